@@ -1,0 +1,1 @@
+"""RAGEN trains language-model agents by multi-turn reinforcement learning."""

@@ -1,0 +1,117 @@
+"""Builds environments from their tags, their registered types, or a user's class."""
+
+import copy
+import dataclasses
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pydantic
+import yaml
+
+from ragen.env.bandit import BanditEnv, BanditEnvConfig
+from ragen.env.base import BaseEnv
+from ragen.env.countdown import CountdownEnv, CountdownEnvConfig
+from ragen.env.frozen_lake import FrozenLakeEnv, FrozenLakeEnvConfig
+from ragen.env.sokoban import SokobanEnv, SokobanEnvConfig
+from ragen.errors import ConfigError, suggest
+from ragen.plugins import load_object
+from ragen.settings.paths import CONFIG_DIR
+from ragen.settings.tags import find_tag
+
+REGISTERED_ENVS: dict[str, type[BaseEnv]] = {
+    "bandit": BanditEnv,
+    "countdown": CountdownEnv,
+    "frozen_lake": FrozenLakeEnv,
+    "sokoban": SokobanEnv,
+}
+REGISTERED_ENV_CONFIGS: dict[str, type] = {
+    "bandit": BanditEnvConfig,
+    "countdown": CountdownEnvConfig,
+    "frozen_lake": FrozenLakeEnvConfig,
+    "sokoban": SokobanEnvConfig,
+}
+
+
+class PlainConfig(dict[str, Any]):
+    """The config of a class that declares no dataclass: read it as `config.size` or as `config["size"]`."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"env_config has no '{name}'") from None
+
+
+@functools.cache
+def shipped_tags() -> dict[str, dict[str, Any]]:
+    """The entries of `envs.yaml`, by tag."""
+    return yaml.safe_load((CONFIG_DIR / "envs.yaml").read_text(encoding="utf-8"))["custom_envs"]
+
+
+def make(tag: str, **env_config: Any) -> BaseEnv:
+    """Build a tag of `envs.yaml`, with `env_config` laid over its own: `make("SimpleSokoban", num_boxes=2)`."""
+    entry = find_tag(tag, shipped_tags())
+    return env_factory(entry["env_type"], {**(entry.get("env_config") or {}), **env_config})()
+
+
+def env_factory(env_type: str, env_config: Mapping[str, Any] | None) -> Callable[[], BaseEnv]:
+    """Check `env_config` once, and return a function that builds instances, each with its own config."""
+    if ":" in env_type:
+        env_class = load_object(env_type)
+        config_class = _declared_config_class(env_class)
+    elif env_type in REGISTERED_ENVS:
+        env_class = REGISTERED_ENVS[env_type]
+        config_class = REGISTERED_ENV_CONFIGS.get(env_type) or _declared_config_class(env_class)
+    else:
+        raise ConfigError(
+            f"Unknown env_type '{env_type}'. {suggest(env_type, REGISTERED_ENVS)} "
+            "For your own class, write path/to/file.py:Class or module:Class."
+        )
+    missing = [name for name in ("reset", "step", "render") if not _implements(env_class, name)]
+    if missing:
+        raise ConfigError(f"{env_type} is not an environment: give it these methods: {', '.join(missing)}.")
+    arguments = _checked_arguments(config_class, dict(env_config or {}))
+    return lambda: env_class(config_class(**copy.deepcopy(arguments)))
+
+
+def _implements(env_class: type, name: str) -> bool:
+    method = getattr(env_class, name, None)
+    return callable(method) and not getattr(method, "__isabstractmethod__", False)
+
+
+def _declared_config_class(env_class: type) -> type:
+    """The dataclass that annotates the constructor's argument, or else `<Class>Config` in the same module."""
+    try:
+        hints = list(typing.get_type_hints(inspect.getattr_static(env_class, "__init__")).values())
+    except (NameError, TypeError):
+        hints = []
+    candidates = [option for hint in hints[:1] for option in typing.get_args(hint) or [hint]]
+    for ancestor in getattr(env_class, "__mro__", ()):
+        candidates.append(getattr(inspect.getmodule(ancestor), f"{ancestor.__name__}Config", None))
+    return next((c for c in candidates if isinstance(c, type) and dataclasses.is_dataclass(c)), PlainConfig)
+
+
+def _checked_arguments(config_class: type, arguments: dict[str, Any]) -> dict[str, Any]:
+    """`arguments`, converted to the types that the dataclass declares."""
+    if not dataclasses.is_dataclass(config_class):
+        return arguments
+    fields = {field.name: field for field in dataclasses.fields(config_class) if field.init}
+    hints = typing.get_type_hints(config_class)
+    for name, value in arguments.items():
+        if name not in fields:
+            raise ConfigError(f"env_config.{name} is not a setting of {config_class.__name__}. {suggest(name, fields)}")
+        if value is None and fields[name].default is None:
+            continue
+        try:
+            arguments[name] = pydantic.TypeAdapter(hints[name]).validate_python(value)
+        except pydantic.PydanticSchemaGenerationError:
+            continue  # a type of the user's own, which only they can check
+        except pydantic.ValidationError as error:
+            raise ConfigError(f"env_config.{name} is {value!r}. {error.errors()[0]['msg']}.") from None
+    for name, field in fields.items():
+        if name not in arguments and field.default is field.default_factory is dataclasses.MISSING:
+            raise ConfigError(f"env_config.{name} is missing, and {config_class.__name__} has no default for it.")
+    return arguments
