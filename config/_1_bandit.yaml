@@ -1,0 +1,23 @@
+defaults:
+  - base
+  - _self_
+
+trainer:
+  experiment_name: bandit-base
+
+actor_rollout_ref:
+  rollout:
+    response_length: 500
+
+agent_proxy:
+  max_turn: 1
+  max_actions_per_turn: 1
+
+es_manager:
+  train:
+    env_configs:
+      tags: [Bandit]
+  val:
+    env_groups: 512
+    env_configs:
+      tags: [Bandit, BanditTest]

@@ -1,0 +1,6 @@
+defaults:
+  - base
+  - _self_
+
+trainer:
+  experiment_name: sokoban-main

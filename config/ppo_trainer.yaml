@@ -1,0 +1,93 @@
+# Defaults that few runs change. base.yaml holds the rest; docs/configuration.md explains every key.
+actor_rollout_ref:
+  model:
+    override_config: {}
+    custom_chat_template: null
+    trust_remote_code: false
+    enable_gradient_checkpointing: true
+  actor:
+    ppo_epochs: 1
+    shuffle: false
+    grad_clip: 1.0
+    clip_ratio_c: 3.0
+    loss_agg_mode: token-mean
+    optim:
+      weight_decay: 0.01
+    fsdp_config:
+      param_offload: false
+      optimizer_offload: false
+  ref:
+    fsdp_config:
+      param_offload: false
+      optimizer_offload: false
+  rollout:
+    dtype: auto
+    top_p: 1.0
+    top_k: -1
+    ignore_eos: false
+    max_num_seqs: 256
+    kv_cache_gb: null
+    val_kwargs:
+      top_p: 1.0
+      top_k: -1
+
+critic:
+  ppo_epochs: ${actor_rollout_ref.actor.ppo_epochs}
+  shuffle: ${actor_rollout_ref.actor.shuffle}
+  loss_agg_mode: ${actor_rollout_ref.actor.loss_agg_mode}
+  grad_clip: 1.0
+  cliprange_value: 0.5
+  optim:
+    weight_decay: 0.01
+  model:
+    override_config: ${actor_rollout_ref.model.override_config}
+    trust_remote_code: ${actor_rollout_ref.model.trust_remote_code}
+    enable_gradient_checkpointing: ${actor_rollout_ref.model.enable_gradient_checkpointing}
+    fsdp_config:
+      param_offload: false
+      optimizer_offload: false
+
+algorithm:
+  norm_adv_by_std_in_grpo: true
+  use_kl_in_reward: null
+  kl_ctrl:
+    horizon: 10000
+    target_kl: 0.1
+
+trainer:
+  seed: 0
+  launcher: ray
+  device: auto
+  deterministic: null
+  critic_warmup: 0
+  val_only: false
+  save_episodes_freq: 1
+  rollout_data_dir: null
+  validation_data_dir: null
+
+output:
+  dir: results/eval
+  filename: val_rollouts.jsonl
+  append_timestamp: true
+
+# RAGEN keeps its own run folder and console, so Hydra writes nothing but a sweep's multirun.yaml.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${trainer.local_log_dir}/.sweeps/${timestamp:}
+    subdir: .
+  job:
+    chdir: false
+  help:
+    template: |
+      Train or evaluate a language-model agent.
+
+        --config-name NAME   start from a preset: quickstart, tiny, base, eval, _1_bandit, _2_sokoban, ...
+        --config-dir DIR     also look for presets in DIR
+        key=value            override any key below
+        -m key=a,b           run a sweep, each job in its own folder
+        --hydra-help         list Hydra's other flags
+
+      $CONFIG

@@ -1,0 +1,158 @@
+"""The vocabulary of training: a `Turn` is one model call, an `Episode` one agent's turns, a `Group` one start."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import numpy.typing as npt
+
+Ids = npt.NDArray[np.int32]
+Outcome = Literal["success", "failure", "max_turn", "overflow", "error"]
+FinishReason = Literal["stop", "length"]
+
+
+def as_ids(tokens: Sequence[int] | Ids) -> Ids:
+    return np.asarray(tokens, dtype=np.int32)
+
+
+def common_prefix(a: Ids, b: Ids) -> int:
+    """How many leading tokens `a` and `b` share."""
+    length = min(len(a), len(b))
+    if length == 0:
+        return 0
+    differs = a[:length] != b[:length]
+    first = int(differs.argmax())
+    return first if differs[first] else length
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Context:
+    """The token ids that a model saw: the first `shared` ids of an earlier context, then `tail`.
+
+    A context stores only what is new in it, so an episode's memory grows linearly with its length.
+
+    >>> first = Context.of([1, 2, 3])
+    >>> second = Context.of([1, 2, 4, 5], after=first)
+    >>> second.shared, second.tail.tolist(), second.ids().tolist()
+    (2, [4, 5], [1, 2, 4, 5])
+    """
+
+    tail: Ids
+    shared: int = 0
+    earlier: Context | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, tokens: Sequence[int] | Ids, after: Context | None = None) -> Context:
+        ids = as_ids(tokens)
+        shared = 0 if after is None else common_prefix(after.ids(), ids)
+        return cls(ids[shared:].copy(), shared, after if shared else None)
+
+    def __len__(self) -> int:
+        return self.shared + len(self.tail)
+
+    def ids(self) -> Ids:
+        if self.earlier is None:
+            return self.tail
+        ids = np.empty(len(self), dtype=np.int32)
+        missing = len(ids)
+        link: Context | None = self
+        while link is not None:
+            if link.shared < missing:
+                ids[link.shared : missing] = link.tail[: missing - link.shared]
+                missing = link.shared
+            link = link.earlier
+        return ids
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Allowed:
+    """The tokens that one position was sampled from: `ids`, or with `inverted` every token but `ids`."""
+
+    ids: Ids
+    inverted: bool = False
+
+
+@dataclass(slots=True)
+class Reply:
+    """What an engine produced. The four lists have one entry for each token."""
+
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    sampled: list[bool] = field(default_factory=list)
+    """False where a constraint forced the token. Only sampled tokens have a loss."""
+    allowed: list[Allowed | None] = field(default_factory=list)
+    """None where the whole vocabulary was open, and at forced tokens."""
+    temperature: float = 1.0
+    finish_reason: FinishReason = "length"
+    policy_version: int = 0
+
+    def append(self, token: int, logprob: float = 0.0, allowed: Allowed | None = None, sampled: bool = True) -> None:
+        self.tokens.append(token)
+        self.logprobs.append(logprob)
+        self.sampled.append(sampled)
+        self.allowed.append(allowed)
+
+
+@dataclass(slots=True)
+class Turn:
+    """One model call and what came of it. Its tokens are never rewritten; its text is derived from them."""
+
+    context: Context
+    reply: Reply
+    observation: str = ""
+    text: str = ""
+    actions: list[str] = field(default_factory=list)
+    """The actions read from the reply, whether or not the environment knew them."""
+    reward: float = 0.0
+    penalty: float = 0.0
+    info: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def num_sampled(self) -> int:
+        return sum(self.reply.sampled)
+
+
+@dataclass(slots=True)
+class Episode:
+    """One agent's turns on one task. `outcome` is None until it ends."""
+
+    id: int
+    tag: str
+    seed: int
+    group: int
+    turns: list[Turn] = field(default_factory=list)
+    outcome: Outcome | None = None
+    error: str | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def reward(self) -> float:
+        """The sum of the environment's rewards."""
+        return sum(turn.reward for turn in self.turns)
+
+    @property
+    def penalty(self) -> float:
+        return sum(turn.penalty for turn in self.turns)
+
+    @property
+    def score(self) -> float:
+        """The raw return that training starts from: rewards plus format penalties."""
+        return self.reward + self.penalty
+
+
+@dataclass(slots=True)
+class Group:
+    """The episodes that share a start, and so a baseline."""
+
+    id: int
+    tag: str
+    seed: int
+    episodes: list[Episode]
+
+    @property
+    def valid_episodes(self) -> list[Episode]:
+        """All but those that ended in an error, which count in neither training nor the baseline."""
+        return [episode for episode in self.episodes if episode.outcome != "error"]

@@ -1,0 +1,102 @@
+"""Composes configs with Hydra, for commands and for Python callers alike."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ragen.errors import ConfigError, suggest
+from ragen.settings.paths import CONFIG_DIR
+from ragen.settings.schema import Config
+from ragen.settings.validation import validate
+
+_PLAIN_OVERRIDE = re.compile(r"\+?(?!hydra[./])([A-Za-z_][\w.-]*=.*)", re.DOTALL)
+
+
+def load_config(config_name: str = "base", overrides: Sequence[str] = ()) -> Config:
+    """Compose a shipped preset, or the YAML file at a path, with command-line style overrides.
+
+    >>> load_config("tiny", ["trainer.seed=3"]).trainer.seed
+    3
+    """
+    folder, name = locate(config_name)
+    with explained(), _own_hydra(), initialize_config_dir(str(folder), version_base="1.3"):
+        return validate(compose(name, [add_or_override(override) for override in overrides]))
+
+
+def locate(config_name: str) -> tuple[Path, str]:
+    """The folder and name of a config given by preset name or by path."""
+    path = Path(config_name).expanduser()
+    if path.suffix == ".yaml" and path.is_file():
+        return path.resolve().parent, path.name
+    return CONFIG_DIR, config_name
+
+
+def add_or_override(argument: str) -> str:
+    """Let `key=value` through Hydra whether or not the key exists.
+
+    The schema gives a better message for a misspelt key, and new tags and `env_config` keys need no `+`.
+    """
+    match = _PLAIN_OVERRIDE.fullmatch(argument)
+    return f"++{match[1]}" if match else argument
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    """Turn the errors of composing into `ConfigError`."""
+    try:
+        yield
+    except MissingConfigException as error:
+        name = error.missing_cfg_file or ""
+        presets = [path.stem for path in CONFIG_DIR.glob("*.yaml") if path.stem not in ("envs", "ppo_trainer")]
+        raise ConfigError(f"There is no config '{name}'. {suggest(name, presets)}") from None
+    except OverrideParseException as error:
+        raise ConfigError(
+            f"Cannot read the override {error.override.lstrip('+')!r}. Write key=value, with quotes around a list or "
+            "a value with special characters: key='[a,b]' or key='\"a=b\"'."
+        ) from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        cause = f": {str(error.__cause__).splitlines()[0]}" if error.__cause__ else ""
+        raise ConfigError(f"{error}{cause}".replace("++", "")) from None
+
+
+@contextlib.contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Set aside the Hydra of a caller that is itself a Hydra application."""
+    shared = GlobalHydra.instance()
+    theirs, shared.hydra = shared.hydra, None
+    try:
+        yield
+    finally:
+        GlobalHydra.instance().hydra = theirs
+
+
+class ShippedConfigs(SearchPathPlugin):
+    """Lets a config in any folder start from `defaults: [base, _self_]`."""
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        search_path.append("ragen", f"file://{CONFIG_DIR}")
+
+
+def _timestamp() -> str:
+    """The time, and a suffix that keeps apart the runs started within one second."""
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+
+
+Plugins.instance().register(ShippedConfigs)
+OmegaConf.register_new_resolver("mul", lambda a, b: a * b, replace=True)
+OmegaConf.register_new_resolver("int_div", lambda a, b: int(a // b), replace=True)
+OmegaConf.register_new_resolver("not", lambda value: not value, replace=True)
+OmegaConf.register_new_resolver("timestamp", _timestamp, replace=True, use_cache=True)

@@ -1,0 +1,86 @@
+"""Turns a composed config into the typed `Config`, or into a message that names the key and the fix."""
+
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from ragen.errors import ConfigError, nearest, suggest
+from ragen.settings import legacy
+from ragen.settings.schema import Config, Section, TagConfig
+
+MAX_PROBLEMS_SHOWN = 5
+
+
+def validate(composed: DictConfig | Config) -> Config:
+    """Resolve `composed`, and check each key's name, type and range."""
+    if isinstance(composed, Config):
+        return composed
+    try:
+        raw = typing.cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
+    except OmegaConfBaseException as error:
+        raise ConfigError(f"{error.full_key} cannot be resolved: {str(error).splitlines()[0]}") from None
+    legacy.translate(raw)
+    try:
+        return Config.model_validate(raw)
+    except ValidationError as error:
+        raise ConfigError(_summarise(error.errors(), raw)) from None
+
+
+def schema_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every dotted key under `section`, with its field."""
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from schema_keys(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def _summarise(problems: list[ErrorDetails], raw: dict[str, Any]) -> str:
+    if {"model_path", "trainer", "es_manager"} - raw.keys():
+        return "The config lacks RAGEN's keys. Start your YAML file with `defaults: [base, _self_]`."
+    # One bad value reaches every key that is fed from it. The first of them is the one the user wrote.
+    messages: dict[object, str] = {}
+    for problem in problems:
+        about_name = problem["type"] in ("missing", "extra_forbidden")
+        fault = problem["loc"] if about_name else (problem["msg"], repr(problem["input"]))
+        messages.setdefault(fault, _describe(problem, raw))
+    return "\n".join(list(messages.values())[:MAX_PROBLEMS_SHOWN])
+
+
+def _describe(problem: ErrorDetails, raw: dict[str, Any]) -> str:
+    path, value = problem["loc"], problem["input"]
+    key = ".".join(map(str, path))
+    match problem["type"]:
+        case "extra_forbidden":
+            return _unknown_key(key, value)
+        case "missing" if path[0] == "custom_envs" and len(path) == 3:
+            near = nearest(str(path[1]), set(raw["custom_envs"]) - {path[1]})
+            return f"{key} is missing; a new tag needs one." + (f" Or did you mean the tag '{near}'?" if near else "")
+        case "missing":
+            return f"{key} is missing. Give it a value."
+        case "literal_error":
+            choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+            return f"{key} cannot be {value!r}. {suggest(str(value), choices)}"
+        case "list_type":
+            return f"{key} is {value!r}, but it should be a list. Write {key}='[{value}]'."
+        case "model_type":
+            return f"{key} is a section, so it cannot be {value!r}. Set one of the keys inside it."
+    return f"{key} is {value!r}, but it {problem['msg'].partition(' ')[2]}."
+
+
+def _unknown_key(key: str, value: Any) -> str:
+    while isinstance(value, dict) and value:  # a misspelt section: name the whole key that the user wrote
+        name, value = next(iter(value.items()))
+        key = f"{key}.{name}"
+    if key.startswith("custom_envs."):
+        return f"Unknown key {key}. {suggest(key.split('.')[2], TagConfig.model_fields)}"
+    known = [name for name, _ in schema_keys()] + legacy.KNOWN
+    misplaced = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
+    match = nearest(key, misplaced) or next(iter(misplaced), None) or nearest(key, known)
+    return f"Unknown key {key}. " + (f"Did you mean {match}?" if match else "Run with --help to list the keys.")
