@@ -11,28 +11,21 @@ from typing import Any
 import pydantic
 import yaml
 
-from ragen.env.bandit import BanditEnv, BanditEnvConfig
 from ragen.env.base import BaseEnv
-from ragen.env.countdown import CountdownEnv, CountdownEnvConfig
-from ragen.env.frozen_lake import FrozenLakeEnv, FrozenLakeEnvConfig
-from ragen.env.sokoban import SokobanEnv, SokobanEnvConfig
+from ragen.env.lazy import LazyClasses
 from ragen.errors import ConfigError, suggest
 from ragen.plugins import load_object
 from ragen.settings.paths import CONFIG_DIR
 from ragen.settings.tags import find_tag
 
-REGISTERED_ENVS: dict[str, type[BaseEnv]] = {
-    "bandit": BanditEnv,
-    "countdown": CountdownEnv,
-    "frozen_lake": FrozenLakeEnv,
-    "sokoban": SokobanEnv,
+_BUILT_IN = {
+    "bandit": "ragen.env.bandit:BanditEnv",
+    "countdown": "ragen.env.countdown:CountdownEnv",
+    "frozen_lake": "ragen.env.frozen_lake:FrozenLakeEnv",
+    "sokoban": "ragen.env.sokoban:SokobanEnv",
 }
-REGISTERED_ENV_CONFIGS: dict[str, type] = {
-    "bandit": BanditEnvConfig,
-    "countdown": CountdownEnvConfig,
-    "frozen_lake": FrozenLakeEnvConfig,
-    "sokoban": SokobanEnvConfig,
-}
+REGISTERED_ENVS = LazyClasses(_BUILT_IN)
+REGISTERED_ENV_CONFIGS = LazyClasses({env_type: f"{reference}Config" for env_type, reference in _BUILT_IN.items()})
 
 
 class PlainConfig(dict[str, Any]):
@@ -74,6 +67,7 @@ def env_factory(env_type: str, env_config: Mapping[str, Any] | None) -> Callable
     if missing:
         raise ConfigError(f"{env_type} is not an environment: give it these methods: {', '.join(missing)}.")
     arguments = _checked_arguments(config_class, dict(env_config or {}))
+    config_class(**copy.deepcopy(arguments))  # runs its range checks now, not when the first episode starts
     return lambda: env_class(config_class(**copy.deepcopy(arguments)))
 
 

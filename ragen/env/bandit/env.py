@@ -1,0 +1,71 @@
+"""The Bandit environment."""
+
+import random
+import secrets
+
+from ragen.env.bandit.arms import ARM_PAIRS
+from ragen.env.bandit.config import BanditEnvConfig
+from ragen.env.base import Action, BaseDiscreteActionEnv, Mode, StepResult
+from ragen.seeds import derive_seed
+
+
+class BanditEnv(BaseDiscreteActionEnv):
+    """One pull of one of two arms. Success is choosing the risky arm, whatever it pays."""
+
+    config: BanditEnvConfig
+
+    def __init__(self, config: BanditEnvConfig | None = None) -> None:
+        super().__init__(config or BanditEnvConfig())
+        self.reset(seed=0)
+
+    def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
+        """Draw a pair of arms. `mode` has no effect, as names are held out by `config.split`."""
+        seed = secrets.randbits(32) if seed is None else seed
+        rng = random.Random(derive_seed("bandit arms", seed))
+        safe, self._risky = rng.choice(ARM_PAIRS[self.config.split])
+        self._arms = rng.sample([safe, self._risky], 2)
+        self._pulled: str | None = None
+        self.seed_episode(seed)
+        return self.render()
+
+    def seed_episode(self, seed: int) -> None:
+        """Reseed the payout alone, so that a group shares its prompt but not its luck."""
+        self._payout_rng = random.Random(derive_seed("bandit payout", seed))
+
+    def step(self, action: Action) -> StepResult:
+        action_id = self.action_id(action)
+        reward, pulls = 0.0, False
+        if action_id is not None and self._pulled is None:
+            self._pulled = self.action_names()[action_id]
+            reward, pulls = self._payout(self._pulled), True
+        info = {
+            "success": self._pulled == self._risky,
+            "action_is_valid": action_id is not None,
+            "action_is_effective": pulls,
+        }
+        return self.render(), reward, self._pulled is not None, info
+
+    def _payout(self, arm: str) -> float:
+        if arm != self._risky:
+            return float(self.config.lo_arm_score)
+        lucky = self._payout_rng.random() < self.config.hi_arm_hiscore_prob
+        return float(self.config.hi_arm_hiscore if lucky else self.config.hi_arm_loscore)
+
+    def render(self) -> str:
+        if self._pulled is not None:
+            return f"You pulled {self._pulled}."
+        return f"Pull one arm: {self._arms[0]} or {self._arms[1]}. Their names hint at how they pay."
+
+    def action_names(self) -> dict[int, str]:
+        return dict(enumerate(self._arms, start=self.config.action_space_start))
+
+    def solve(self) -> list[str] | None:
+        if self._pulled is None:
+            return [self._risky]
+        return [] if self._pulled == self._risky else None
+
+
+if __name__ == "__main__":
+    from ragen.env.play import play
+
+    play("Bandit")

@@ -1,0 +1,62 @@
+"""Loads Countdown puzzles from a user's table."""
+
+import functools
+import itertools
+import logging
+import re
+import unicodedata
+from pathlib import Path
+
+from ragen.env.countdown.puzzle import Puzzle
+from ragen.env.pool import TaskPool
+from ragen.env.tables import Row, read_table
+from ragen.errors import DataError
+
+logger = logging.getLogger(__name__)
+
+MAX_NUMBERS = 10
+"""The search for a solution doubles with each number."""
+MAX_DIGITS = 12
+
+_NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]*)?([eE][+-]?[0-9]{1,2})?")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+
+
+@functools.cache
+def load_puzzles(path: Path, max_instances: int) -> TaskPool[Puzzle]:
+    """The puzzles among the first `max_instances` rows that adding and subtracting can solve."""
+    puzzles = [_puzzle_of(row) for row in itertools.islice(read_table(path, ("nums", "target")), max_instances)]
+    solvable = [puzzle for puzzle in puzzles if puzzle.solution() is not None]
+    if not solvable:
+        raise DataError(
+            f"{path}: none of the {len(puzzles)} rows read can be solved with + and - alone, and only those are kept. "
+            "Add such puzzles, or raise env_config.max_instances if the file has more rows."
+        )
+    logger.info("%s: kept the %d of %d puzzles that + and - can solve.", path, len(solvable), len(puzzles))
+    return TaskPool(solvable, Puzzle.key, source=str(path))
+
+
+def _puzzle_of(row: Row) -> Puzzle:
+    numbers = tuple(_whole_number(item, row, "nums") for item in _items(row.cells["nums"]))
+    if not 2 <= len(numbers) <= MAX_NUMBERS or min(numbers) < 0:
+        raise row.error("nums", f"Give 2 to {MAX_NUMBERS} numbers, none negative, such as [44, 19, 35].")
+    return Puzzle(numbers, _whole_number(row.cells["target"], row, "target"))
+
+
+def _items(cell: object) -> list[object]:
+    """The items of a list, or of one written as text: "[1, 2]", "1; 2", or NumPy's "[1 2]"."""
+    if isinstance(cell, list):
+        return cell
+    text = str(cell).strip().lstrip("[({").rstrip("])}")
+    separator = next((mark for mark in ";|," if mark in text), None)
+    return [item.strip().strip("'\"") for item in text.split(separator)]
+
+
+def _whole_number(value: object, row: Row, column: str) -> int:
+    """Spreadsheets write 98 as 98.0, 98,00 or 9.8E+01. But 1.000 and 1,000 may each mean one or a thousand."""
+    text = unicodedata.normalize("NFKC", str(value)).strip().replace("\N{MINUS SIGN}", "-")
+    if _NUMBER.fullmatch(text) and not _MAYBE_THOUSANDS.fullmatch(text):
+        number = float(text.replace(",", "."))
+        if number.is_integer() and abs(number) < 10**MAX_DIGITS:
+            return int(number)
+    raise row.error(column, f"Write whole numbers of up to {MAX_DIGITS} digits, with no thousands separator.")

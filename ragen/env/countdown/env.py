@@ -1,0 +1,80 @@
+"""The Countdown environment."""
+
+import random
+import secrets
+from pathlib import Path
+
+from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
+from ragen.env.countdown.config import CountdownEnvConfig
+from ragen.env.countdown.data import load_puzzles
+from ragen.env.countdown.expression import ExpressionError, evaluate
+from ragen.env.countdown.puzzle import Puzzle, generate_puzzle
+from ragen.env.holdout import draw_task
+
+FULL_REWARD = 1.0
+RIGHT_NUMBERS_REWARD = 0.1
+
+
+class CountdownEnv(BaseLanguageBasedEnv):
+    """One attempt at an expression that uses each number once and equals the target."""
+
+    config: CountdownEnvConfig
+
+    def __init__(self, config: CountdownEnvConfig | None = None) -> None:
+        super().__init__(config or CountdownEnvConfig())
+        path = self.config.data_path
+        self._pool = (
+            None if path is None else load_puzzles(Path(path).expanduser().absolute(), self.config.max_instances)
+        )
+        self.reset(seed=0)
+
+    def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
+        seed = secrets.randbits(32) if seed is None else seed
+        if self._pool is None:
+            self._puzzle = draw_task(generate_puzzle, Puzzle.key, seed, mode)
+        else:
+            self._puzzle = self._pool.pick(seed, mode)
+        self._answered = self._solved = False
+        return self.render()
+
+    def step(self, action: Action) -> StepResult:
+        text = action if isinstance(action, str) else ""
+        try:
+            is_valid, hits_target = True, evaluate(text) == self._puzzle.target
+        except ZeroDivisionError:
+            is_valid, hits_target = True, False
+        except ExpressionError:
+            is_valid, hits_target = False, False
+        reward = 0.0
+        if not self._answered and self._puzzle.uses_its_numbers(text):
+            reward = FULL_REWARD if hits_target else RIGHT_NUMBERS_REWARD
+            self._solved = hits_target
+        self._answered = True
+        info = {"success": self._solved, "action_is_valid": is_valid, "action_is_effective": reward > 0}
+        return self.render(), reward, True, info
+
+    def render(self) -> str:
+        return f"Target: {self._puzzle.target}\nNumbers: {', '.join(map(str, self._puzzle.numbers))}"
+
+    def task_key(self) -> str:
+        return self._puzzle.key()
+
+    def solve(self) -> list[str] | None:
+        if self._answered:
+            return [] if self._solved else None
+        solution = self._puzzle.solution()
+        return None if solution is None else [solution]
+
+    def sample_action(self, rng: random.Random) -> str:
+        """The numbers in a random order, joined by random operators under random brackets."""
+        terms = [str(number) for number in rng.sample(self._puzzle.numbers, len(self._puzzle.numbers))]
+        while len(terms) > 1:
+            left = rng.randrange(len(terms) - 1)
+            terms[left : left + 2] = [f"({terms[left]} {rng.choice('+-*/')} {terms[left + 1]})"]
+        return terms[0][1:-1]
+
+
+if __name__ == "__main__":
+    from ragen.env.play import play
+
+    play("Countdown")

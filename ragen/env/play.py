@@ -1,0 +1,123 @@
+"""Plays any environment by hand, in a terminal."""
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+from ragen.env.base import Action, find_action
+from ragen.env.registry import env_factory, shipped_tags
+from ragen.errors import suggest
+from ragen.settings.tags import find_tag
+
+MAX_ACTIONS_LISTED = 30
+
+
+def play(tag: str, seed: int | None = None, entries: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+    """Play `tag`, one action per line of standard input. `entries` is `custom_envs`, by default the shipped tags."""
+    entry = find_tag(tag, shipped_tags() if entries is None else entries)
+    env = env_factory(entry["env_type"], entry.get("env_config"))()
+    game = _Game(env, entry.get("env_instruction") or "", entry.get("max_actions_per_traj"))
+    try:
+        game.start(secrets.randbelow(1_000_000) if seed is None else seed)
+        while game.obey(input("> ").strip()):
+            pass
+    except (EOFError, KeyboardInterrupt):
+        print()
+    finally:
+        _call_if_present(env, "close")
+
+
+class _Game:
+    """A person's episodes in one environment, which needs only `reset`, `step` and `render`."""
+
+    def __init__(self, env: Any, instruction: str, budget: int | None) -> None:
+        self.env = env
+        self.instruction = instruction
+        self.budget = budget
+
+    def start(self, seed: int) -> None:
+        self.seed, self.actions_taken, self.total_reward, self.over = seed, 0, 0.0, False
+        self.env.reset(seed=seed)
+        # Otherwise every retry of a task would meet the same luck.
+        _call_if_present(self.env, "seed_episode", secrets.randbits(32))
+        commands = "Type an action, or: hint, reset (this task again), next (another task), quit."
+        introduction = [f"Seed {seed}", self.instruction, _call_if_present(self.env, "legend"), commands]
+        print("\n".join(filter(None, introduction)))
+        self._show_state()
+
+    def obey(self, line: str) -> bool:
+        """Carry out one line of input, and return whether to read another."""
+        is_action = not self.over and line.casefold() in map(str.casefold, self._legal_actions())
+        match None if is_action else line.casefold():  # an action named like a command is still playable
+            case "quit":
+                return False
+            case "reset":
+                self.start(self.seed)
+            case "next":
+                self.start(self.seed + 1)
+            case "":
+                pass
+            case _ if self.over:
+                print("The episode is over. Type reset, next or quit.")
+            case "hint":
+                print(self._hint())
+            case _:
+                self._act(line)
+        return True
+
+    def _act(self, line: str) -> None:
+        names = self._action_names()
+        action = _named_action(names, line) if names else line
+        if action is None:
+            print(f"'{line}' is not an action. {suggest(line, names.values())}")
+            return
+        _, reward, done, info = self.env.step(action)
+        self.actions_taken += 1
+        self.total_reward += reward
+        self.over = done or self.actions_taken == self.budget
+        print(f"Reward: {reward:g}" + ("" if info.get("action_is_valid", True) else " (not a valid action)"))
+        self._show_state()
+        if self.over:
+            result = "Success" if info.get("success") else "Failure" if done else "Out of actions"
+            print(f"{result}. Total reward: {self.total_reward:g}. Type reset, next or quit.")
+
+    def _hint(self) -> str:
+        if not hasattr(self.env, "solve"):
+            return "This environment has no solver."
+        solution = self.env.solve()
+        if solution is None:
+            return "There is no way to win from here. Type reset to try again."
+        names = self._action_names()
+        return "Hint: " + ", ".join(str(names.get(action, action)) for action in solution)
+
+    def _show_state(self) -> None:
+        print(f"\n{self.env.render()}\n")
+        if self.over:
+            return
+        ids = {name: f" ({number})" for number, name in self._action_names().items() if name != str(number)}
+        if actions := [action + ids.get(action, "") for action in self._legal_actions()]:
+            more = ", ..." if len(actions) > MAX_ACTIONS_LISTED else ""
+            print(f"Actions: {', '.join(actions[:MAX_ACTIONS_LISTED])}{more}")
+        if self.budget is not None:
+            print(f"Actions left: {self.budget - self.actions_taken}")
+
+    def _action_names(self) -> dict[int, str]:
+        """The name of each action id, or nothing where actions are free text."""
+        return (
+            _call_if_present(self.env, "action_names")
+            or getattr(getattr(self.env, "config", None), "action_lookup", None)
+            or {number: str(number) for number in _call_if_present(self.env, "get_all_actions") or ()}
+        )
+
+    def _legal_actions(self) -> list[str]:
+        return list(map(str, _call_if_present(self.env, "legal_actions") or self._action_names().values()))
+
+
+def _named_action(names: dict[int, str], line: str) -> Action | None:
+    """The id that `line` gives by name or as a number."""
+    action = find_action(names, line)
+    return find_action({number: str(number) for number in names}, line) if action is None else action
+
+
+def _call_if_present(env: Any, method: str, *arguments: Any) -> Any:
+    return getattr(env, method)(*arguments) if hasattr(env, method) else None
