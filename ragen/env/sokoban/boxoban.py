@@ -1,0 +1,115 @@
+"""Reads level files in the standard notation, as Boxoban's are written.
+
+    ; 0
+    #####
+    #@$.#
+    #####
+
+Levels stay text until one is played, which keeps a collection of a million small.
+"""
+
+import functools
+import threading
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from ragen.env.files import read_text
+from ragen.env.sokoban.board import NOTATION
+from ragen.errors import DataError
+
+# Mail and web pages mangle spaces, so collections often write floor in other ways.
+_PLAIN_FLOOR = str.maketrans("-_\N{NO-BREAK SPACE}", "   ")
+_PIECES = ".$*@+"
+_SYMBOL_HELP = "Use # wall, space floor, . target, $ box, @ player, * box on target, + player on target, ; comment."
+
+_loading = threading.Lock()
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+
+
+def load_levels(data_path: str | Path) -> tuple[str, ...]:
+    """The levels of a file, or of a folder's .txt files by name, for `Board.from_text`. A path is read once."""
+    with _loading:  # or each thread that starts an environment would parse the files for itself
+        return _load(Path(data_path).expanduser().resolve())
+
+
+@functools.cache
+def _load(path: Path) -> tuple[str, ...]:
+    files = [path]
+    if path.is_dir():
+        # By name, as paths sort differently on Windows. A hidden "._x.txt" is macOS's metadata.
+        names = sorted(file.name for file in path.iterdir() if file.suffix.lower() == ".txt" and file.is_file())
+        files = [path / name for name in names if not name.startswith(".")]
+    levels = tuple(_checked_level(file, lines) for file in files for lines in _split_levels(read_text(file)))
+    if not levels:
+        raise DataError(f"{path} has no levels. Set data_path to a file of levels, or to a folder of such .txt files.")
+    return levels
+
+
+def _split_levels(text: str) -> Iterator[list[_Line]]:
+    """The rows of each level. Comments part levels, and so do blank lines, unless they lie within a single level."""
+    lines = [_Line(number, line.rstrip()) for number, line in enumerate(text.split("\n"), start=1)]
+    for is_comment, group in groupby(lines, key=lambda line: line.text.lstrip().startswith(";")):
+        section = [] if is_comment else list(group)
+        rows = [line for line in section if line.text]
+        runs = [list(run) for filled, run in groupby(section, key=lambda line: bool(line.text)) if filled]
+        if _count("@+", rows) > 1 or sum(map(_looks_whole, runs)) > 1:
+            yield from runs
+        elif rows:
+            yield rows
+
+
+def _looks_whole(lines: list[_Line]) -> bool:
+    """Whether the rows have pieces between a top wall and a bottom wall."""
+    return _count(_PIECES, lines) > 0 and all(set(line.text.strip()) == {"#"} for line in (lines[0], lines[-1]))
+
+
+def _checked_level(file: Path, lines: list[_Line]) -> str:
+    """The level as a rectangle in which all that lies outside its walls is wall too."""
+
+    def refuse(row: int, cause: str) -> NoReturn:
+        raise DataError(f"{file}, line {lines[row].number}: {cause}")
+
+    rows = [line.text.translate(_PLAIN_FLOOR) for line in lines]
+    for number, row in enumerate(rows):
+        if unknown := row.lstrip(NOTATION):
+            refuse(number, f"{unknown[0]!r} is not a Sokoban symbol. {_SYMBOL_HELP}")
+    players, boxes, targets = _count("@+", lines), _count("$*", lines), _count(".*+", lines)
+    if players != 1:
+        refuse(0, f"the level that starts here has {players} players. Give it exactly one @ or +.")
+    if boxes != targets:
+        refuse(0, f"the level that starts here has {boxes} boxes and {targets} targets. Make the numbers equal.")
+    if not _count("$", lines):
+        refuse(0, "the level that starts here has no box to move. Give it a $ and a target.")
+
+    indent = min(len(row) - len(row.lstrip()) for row in rows)
+    width = max(map(len, rows))
+    rows = [row.ljust(width)[indent:] for row in rows]
+    for r, c in sorted(_outside(rows)):
+        if rows[r][c] != " ":
+            refuse(r, f"the {rows[r][c]!r} in column {indent + c + 1} is not enclosed. Close the wall around it.")
+        rows[r] = f"{rows[r][:c]}#{rows[r][c + 1 :]}"
+    return "\n".join(rows)
+
+
+def _count(symbols: str, lines: list[_Line]) -> int:
+    return sum(map("".join(line.text for line in lines).count, symbols))
+
+
+def _outside(rows: list[str]) -> set[tuple[int, int]]:
+    """The (row, column) cells that no wall separates from the edge."""
+    height, width = len(rows), len(rows[0])
+    pending = [(r, c) for r in (0, height - 1) for c in range(width)]
+    pending += [(r, c) for r in range(height) for c in (0, width - 1)]
+    outside = set()
+    while pending:
+        r, c = pending.pop()
+        if 0 <= r < height and 0 <= c < width and rows[r][c] != "#" and (r, c) not in outside:
+            outside.add((r, c))
+            pending += [(r - 1, c), (r + 1, c), (r, c - 1), (r, c + 1)]
+    return outside
