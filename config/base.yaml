@@ -113,8 +113,7 @@ es_manager:
       tags: [CoordSokoban]
       n_groups: null
 
-# A user message is `task` (the first) or `feedback` (later ones), then `turn`. A line whose fields are all empty is
-# left out.
+# A user message is `task` (the first) or `feedback` (later ones), then `turn`. A line with an empty field is left out.
 ctx_manager:
   prompts:
     system: You are an agent acting in an environment. Choose the actions that earn the most reward.
@@ -122,7 +121,7 @@ ctx_manager:
       {instruction}
       {legend}
       Actions: {actions}
-      Take up to {max_actions_per_turn} at a time, separated by {separator}, and {max_actions} in all.
+      A reply may hold up to {max_actions_per_turn} actions, separated by {separator}
     feedback: |
       Reward: {reward}
     turn: |-

@@ -1,7 +1,9 @@
 """Errors that users can fix. The commands print them as one short message, with no traceback."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class RagenError(Exception):
@@ -28,3 +30,9 @@ def suggest(word: str, known: Iterable[str]) -> str:
     names = sorted(known)
     match = nearest(word, names)
     return f"Did you mean '{match}'?" if match else f"Choose from: {', '.join(names)}."
+
+
+def describe_fault(error: BaseException) -> str:
+    """One line for an exception in a user's code, with where it was raised."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"

@@ -14,7 +14,7 @@ Outcome = Literal["success", "failure", "max_turn", "overflow", "error"]
 FinishReason = Literal["stop", "length"]
 
 
-def as_ids(tokens: Sequence[int] | Ids) -> Ids:
+def as_ids(tokens: npt.ArrayLike) -> Ids:
     return np.asarray(tokens, dtype=np.int32)
 
 
@@ -109,6 +109,8 @@ class Turn:
     reward: float = 0.0
     penalty: float = 0.0
     info: dict[str, Any] = field(default_factory=dict)
+    credited: float = 0.0
+    """The reward that training pays at the end of this turn, once penalties, placement and normalisation are in."""
 
     @property
     def num_sampled(self) -> int:
@@ -156,3 +158,8 @@ class Group:
     def valid_episodes(self) -> list[Episode]:
         """All but those that ended in an error, which count in neither training nor the baseline."""
         return [episode for episode in self.episodes if episode.outcome != "error"]
+
+    @property
+    def played_episodes(self) -> list[Episode]:
+        """The valid episodes that had a turn, which are those that training can use."""
+        return [episode for episode in self.valid_episodes if episode.turns]

@@ -10,6 +10,7 @@ An environment needs `reset`, `step` and `render`. These optional methods are us
     seed_episode(seed)    called after `reset` with a seed that differs within a group, for private chance
 """
 
+import numbers
 from abc import ABC, abstractmethod
 from typing import Any, Literal
 
@@ -62,7 +63,8 @@ class BaseDiscreteActionEnv(BaseEnv):
     def action_id(self, action: Action) -> int | None:
         """The id of an action given by id or by name, or None if there is no such action."""
         if not isinstance(action, str):
-            return int(action) if action in self.get_all_actions() else None
+            is_id = isinstance(action, numbers.Integral) and not isinstance(action, bool)
+            return int(action) if is_id and action in self.get_all_actions() else None
         names = self.action_names() or {number: str(number) for number in self.get_all_actions()}
         return find_action(names, action)
 

@@ -125,7 +125,9 @@ def _warnings(config: Config, largest_mini_batch: int) -> list[str]:
     train, rollout = config.es_manager.train, config.actor_rollout_ref.rollout
     kept = config.groups_kept * train.group_size
     if largest_mini_batch > kept:
-        warnings.append(f"ppo_mini_batch_size is reduced from {largest_mini_batch} to the {kept} episodes a step keeps.")
+        warnings.append(
+            f"ppo_mini_batch_size is reduced from {largest_mini_batch} to the {kept} episodes a step keeps."
+        )
     if train.group_size == 1 and rollout.rollout_filter_ratio < 1 and "variance" in rollout.rollout_filter_metric:
         warnings.append("Groups of one have no variance to filter by. Set rollout_filter_ratio=1 to train on them all.")
     return warnings

@@ -20,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from ragen.errors import ConfigError, suggest
 from ragen.settings.paths import CONFIG_DIR
 from ragen.settings.schema import Config
+from ragen.settings.stored import register_checkpoint_config, run_of
 from ragen.settings.validation import validate
 
 _PLAIN_OVERRIDE = re.compile(r"\+?(?!hydra[./])([A-Za-z_][\w.-]*=.*)", re.DOTALL)
@@ -31,16 +32,19 @@ def load_config(config_name: str = "base", overrides: Sequence[str] = ()) -> Con
     >>> load_config("tiny", ["trainer.seed=3"]).trainer.seed
     3
     """
-    folder, name = locate(config_name)
-    with explained(), _own_hydra(), initialize_config_dir(str(folder), version_base="1.3"):
-        return validate(compose(name, [add_or_override(override) for override in overrides]))
+    with explained(), _own_hydra():
+        folder, name = locate(str(config_name))
+        with initialize_config_dir(str(folder), version_base="1.3"):
+            return validate(compose(name, [add_or_override(override) for override in overrides]))
 
 
 def locate(config_name: str) -> tuple[Path, str]:
-    """The folder and name of a config given by preset name or by path."""
+    """The folder and name of a config given as a preset's name, a YAML file, or a run or checkpoint folder."""
     path = Path(config_name).expanduser()
     if path.suffix == ".yaml" and path.is_file():
         return path.resolve().parent, path.name
+    if run_of(path) is not None and (path.is_dir() or len(path.parts) > 1):
+        return CONFIG_DIR, register_checkpoint_config(path)
     return CONFIG_DIR, config_name
 
 

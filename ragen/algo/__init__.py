@@ -1,0 +1,1 @@
+"""Algorithms: a credit function plus a loss, each pure tensor code."""

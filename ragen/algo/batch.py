@@ -1,0 +1,66 @@
+"""A training batch, as flat tensors over its sampled tokens. Observations and forced tokens have no place in it."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ragen.rollout import Group
+
+
+class Batch:
+    """Tokens are in order of episode, turn and position. Shapes are [token], [turn] or [episode]."""
+
+    def __init__(self, groups: Sequence[Group]) -> None:
+        members = [group.played_episodes for group in groups]
+        self.episodes = [episode for episodes in members for episode in episodes]
+        self.turns = [turn for episode in self.episodes for turn in episode.turns]
+        self.group_of_episode = _repeat_indices([len(episodes) for episodes in members])
+        self.episode_of_turn = _repeat_indices([len(episode.turns) for episode in self.episodes])
+        self.turn = _repeat_indices([turn.num_sampled for turn in self.turns])
+        self.episode = self.episode_of_turn[self.turn]
+        self.turn_rewards = torch.tensor([turn.credited for turn in self.turns])
+        self.sampler_logprobs = torch.tensor(
+            [p for turn in self.turns for p in itertools.compress(turn.reply.logprobs, turn.reply.sampled)]
+        )
+        self.token_rewards = torch.zeros(len(self))
+        """What single tokens earn besides their turn's reward: the KL penalty."""
+        self.values: Tensor | None = None
+        self.old_logprobs: Tensor | None = None
+        self.ref_logprobs: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.turn)
+
+    def rewards(self) -> Tensor:
+        """[token]. A turn's reward goes to the last token that the episode sampled before earning it."""
+        last = torch.bincount(self.turn, minlength=len(self.turns)).cumsum(0) - 1
+        earned = (last >= 0) & (self.episode[last] == self.episode_of_turn)
+        return self.token_rewards.index_add(0, last[earned], self.turn_rewards[earned])
+
+    def rewards_by_turn(self) -> Tensor:
+        """[turn], with the tokens' own rewards included."""
+        return self.turn_rewards.index_add(0, self.turn, self.token_rewards)
+
+    def scores(self) -> Tensor:
+        """[episode], the sum of its rewards."""
+        return sum_by(self.rewards_by_turn(), self.episode_of_turn, len(self.episodes))
+
+    def lengths(self) -> Tensor:
+        """[episode], the number of its sampled tokens."""
+        return torch.bincount(self.episode, minlength=len(self.episodes))
+
+
+def sum_by(values: Tensor, index: Tensor, size: int) -> Tensor:
+    """[size], the sum of the `values` that have each index."""
+    return values.new_zeros(size).index_add(0, index, values)
+
+
+def is_last(index: Tensor) -> Tensor:
+    """True at the last of each run of equal indices."""
+    return index != torch.cat([index[1:], index.new_tensor([-1])])
+
+
+def _repeat_indices(counts: list[int]) -> Tensor:
+    return torch.repeat_interleave(torch.tensor(counts, dtype=torch.long))

@@ -1,0 +1,43 @@
+"""Decides the reward that training pays for each turn: normalisation, then placement."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ragen.rollout import Episode, Group
+from ragen.settings.schema import RewardNormalizationConfig
+
+EPSILON = 1e-6
+
+
+def normalize(scores: Sequence[float], method: str) -> tuple[list[float], float]:
+    """The normalised scores, and the factor by which their differences were scaled. A lone score is left alone.
+
+    >>> normalize([1, 0, 0, 0], "mean")
+    ([0.75, -0.25, -0.25, -0.25], 1.0)
+    """
+    values = np.array(scores, dtype=float)
+    if method == "identity" or len(values) < 2:
+        return values.tolist(), 1.0
+    std = float(values.std(ddof=1))
+    scale = 1.0 if method == "mean" else 1 / (std + EPSILON) if std > EPSILON else 0.0
+    values = (values - values.mean()) * scale
+    return (values.clip(-1, 3) if method == "asym_clip" else values).tolist(), scale
+
+
+def credit_rewards(groups: Sequence[Group], normalization: RewardNormalizationConfig, per_turn: bool) -> None:
+    """Set `Turn.credited` so that each episode's turns add up to its normalised score.
+
+    The last turn gets it all, or with `per_turn` whatever is left when the other turns have been paid their own.
+    """
+    pools: dict[object, list[Episode]] = {}
+    for group in groups:
+        pool = {"state": group.id, "inductive": group.tag, "batch": None}[normalization.grouping]
+        pools.setdefault(pool, []).extend(group.played_episodes)
+    for episodes in pools.values():
+        totals, scale = normalize([episode.score for episode in episodes], normalization.method)
+        for episode, total in zip(episodes, totals, strict=True):
+            *earlier, last = episode.turns
+            for turn in earlier:
+                turn.credited = (turn.reward + turn.penalty) * scale if per_turn else 0.0
+            last.credited = total - sum(turn.credited for turn in earlier)

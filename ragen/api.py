@@ -1,0 +1,35 @@
+"""Training and evaluation from a script or a notebook. The commands call these too."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ragen.settings.loading import load_config
+from ragen.settings.schema import Config
+from ragen.trainer.preflight import preflight
+
+if TYPE_CHECKING:
+    from ragen.trainer.agent_trainer import TrainResult
+
+
+def train(config_name: str = "base", overrides: Sequence[str] = ()) -> "TrainResult":
+    """Do what `ragen train --config-name NAME OVERRIDES...` does. `config_name` may also be a YAML file's path."""
+    return train_config(load_config(config_name, overrides))
+
+
+def evaluate(config_name: str = "eval", overrides: Sequence[str] = ()) -> dict[str, float]:
+    """Do what `ragen eval` does. `config_name` may also be a YAML file, or a run or checkpoint folder."""
+    return evaluate_config(load_config(config_name, overrides))
+
+
+def train_config(config: Config) -> "TrainResult":
+    hardware = preflight(config, training=True)
+    from ragen.trainer.agent_trainer import RayAgentTrainer  # after the checks, so that an error needs no torch
+
+    return RayAgentTrainer(config, hardware).fit()
+
+
+def evaluate_config(config: Config) -> dict[str, float]:
+    hardware = preflight(config, training=False)
+    from ragen.trainer.evaluation import run_evaluation
+
+    return run_evaluation(config, hardware)

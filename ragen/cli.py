@@ -1,0 +1,150 @@
+"""The `ragen` command, which `train.py` and `python -m ragen.llm_agent.agent_proxy` also run."""
+
+import argparse
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import hydra
+from omegaconf import DictConfig
+
+from ragen.api import evaluate_config, train_config
+from ragen.errors import RagenError, suggest
+from ragen.settings.loading import add_or_override, explained, load_config, locate
+from ragen.settings.paths import CONFIG_DIR
+from ragen.settings.schema import Config
+from ragen.settings.stored import register_checkpoint_config, run_of
+from ragen.settings.sweeps import in_own_folder
+from ragen.settings.validation import validate
+
+USAGE = """\
+usage: ragen COMMAND ...
+
+  ragen train [--config-name NAME] [key=value ...]    train; -m sweeps over key=a,b
+  ragen eval CHECKPOINT [key=value ...]               evaluate a run's checkpoint, as the run validated it
+  ragen eval [--config-name NAME] [key=value ...]     evaluate any model
+  ragen play TAG [--seed N]                           play an environment by hand
+
+Start with `ragen train --config-name tiny`. `ragen COMMAND --help` lists a command's options."""
+
+
+def main() -> None:
+    commands = {"train": train_main, "eval": eval_main, "play": play_main}
+    name, *arguments = sys.argv[1:] or ["--help"]
+    with _short_errors():
+        if name in ("-h", "--help"):
+            print(USAGE)
+        elif name in commands:
+            commands[name](arguments)
+        else:
+            raise RagenError(f"'{name}' is not a command. {suggest(name, commands)}")
+
+
+def train_main(arguments: list[str] | None = None) -> None:
+    with _short_errors():
+        _run_hydra(_train, "base", sys.argv[1:] if arguments is None else arguments)
+
+
+def eval_main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    with _short_errors(), explained():
+        if arguments and not arguments[0].startswith("-") and (Path(arguments[0]).exists() or "=" not in arguments[0]):
+            _run_hydra(evaluate_config, register_checkpoint_config(Path(arguments[0])), arguments[1:])
+        else:
+            _run_hydra(_evaluate_model, "eval", arguments)
+
+
+def play_main(arguments: list[str]) -> None:
+    from ragen.env.play import play
+
+    parser = argparse.ArgumentParser(prog="ragen play", description="Play an environment by hand.")
+    parser.add_argument("tag", help="a tag of custom_envs, such as SimpleSokoban")
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="config overrides")
+    parser.add_argument("--seed", type=int, help="the task to play; a random one by default")
+    parser.add_argument("--config-name", default="base", help="the preset or YAML file that defines the tag")
+    options = parser.parse_intermixed_args(arguments)
+    tags = load_config(options.config_name, options.overrides).custom_envs
+    play(options.tag, options.seed, {tag: entry.model_dump() for tag, entry in tags.items()})
+
+
+def _train(config: Config) -> None:
+    checkpoint = train_config(config).checkpoint
+    if checkpoint is not None:
+        print(f"\nTo evaluate the checkpoint, run:\n\n  {_own_command()} eval {shlex.quote(str(checkpoint))}\n")
+
+
+def _evaluate_model(config: Config) -> None:
+    evaluate_config(config)
+    path = config.actor_rollout_ref.model.path
+    if Path(path).is_dir() and run_of(Path(path)):
+        print(f"To use the prompts and tasks of this checkpoint's own run: {_own_command()} eval {shlex.quote(path)}")
+
+
+def _run_hydra(job: Callable[[Config], object], default_config: str, arguments: list[str]) -> None:
+    """Run `job` once, or once for each point of a sweep. A sweep goes on past a job that fails."""
+    arguments = _for_hydra(arguments)
+    typed, failures = sys.argv, 0
+
+    @hydra.main(version_base="1.3", config_path=str(CONFIG_DIR), config_name=default_config)
+    def run(composed: DictConfig) -> None:
+        nonlocal failures
+        sys.argv = typed  # Hydra has read its version; the run folder records what the user wrote
+        try:
+            job(in_own_folder(validate(composed), arguments))
+        except RagenError as error:
+            _report(error)
+            failures += 1
+
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and we word them
+    sys.argv = [typed[0], *arguments]
+    with explained():
+        run()
+    if failures:
+        sys.exit(1)
+
+
+def _for_hydra(arguments: list[str]) -> list[str]:
+    """Flags first, as Hydra needs overrides in one run; config paths made absolute; unknown keys let through."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-name", "-cn")
+    parser.add_argument("--config-path", "-cp")
+    options, rest = parser.parse_known_args(arguments)
+    flags = [argument for argument in rest if argument.startswith("-") or "=" not in argument]
+    overrides = [add_or_override(argument) for argument in rest if argument not in flags]
+    if options.config_path:
+        flags += ["--config-path", str(Path(options.config_path).resolve())]
+    if options.config_name:
+        folder, name = locate(options.config_name)
+        flags += ["--config-name", name, *([] if options.config_path else ["--config-path", str(folder)])]
+    return flags + overrides
+
+
+def _own_command() -> str:
+    """How to call this installation's `ragen` from the user's shell, where its venv may not be active."""
+    script = shutil.which("ragen", path=Path(sys.executable).parent)
+    if script is None or script == shutil.which("ragen"):
+        return "ragen"
+    return shlex.quote(str(Path(script).relative_to(Path.cwd()) if Path(script).is_relative_to(Path.cwd()) else script))
+
+
+@contextlib.contextmanager
+def _short_errors() -> Iterator[None]:
+    # SIGTERM unwinds like Ctrl-C, so that workers are stopped on the way out.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    except RagenError as error:
+        _report(error)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        print("\nInterrupted.", file=sys.stderr)
+        sys.exit(130)
+
+
+def _report(error: RagenError) -> None:
+    print(f"error: {error}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Engines turn requests into replies, behind one asynchronous interface."""

@@ -1,0 +1,65 @@
+"""The built-in engine's decoding loop, with continuous batching. Each worker has one."""
+
+from collections import deque
+from collections.abc import Mapping
+
+import torch
+from transformers import PreTrainedTokenizerBase
+
+from ragen.engine.flat_cache import FlatCache
+from ragen.engine.interface import Request
+from ragen.engine.prefix_cache import PrefixCache
+from ragen.engine.sampler import sample_next
+from ragen.engine.sequence import Sequence, StopStrings
+from ragen.model.networks import Policy
+from ragen.rollout import Reply
+
+
+class Decoder:
+    def __init__(
+        self,
+        policy: Policy,
+        tokenizer: PreTrainedTokenizerBase,
+        cache_bytes: float = 4e9,
+        tokens_per_pass: int = 8192,
+        max_sequences: int = 256,
+    ) -> None:
+        self.policy = policy
+        self.policy_version = 0
+        self.cache = FlatCache(policy) if policy.flat_reason else PrefixCache(policy, cache_bytes, tokens_per_pass)
+        self._stop_strings = StopStrings(tokenizer)
+        self._max_sequences = max_sequences
+        self._waiting: deque[tuple[int, Sequence]] = deque()
+        self._running: dict[int, Sequence] = {}
+
+    @torch.inference_mode()
+    def generate(self, requests: Mapping[int, Request], drain: bool = True) -> dict[int, Reply]:
+        """Add `requests`, and return finished replies under their keys: all, or without `drain` the first to finish."""
+        finished = {}
+        for key, request in requests.items():
+            sequence = Sequence(request, self._stop_strings, self.policy_version)
+            if sequence.done:  # its constraint left no choice
+                finished[key] = sequence.reply
+            else:
+                self._waiting.append((key, sequence))
+        while (self._waiting or self._running) and (drain or not finished):
+            finished |= self._step()
+        return finished
+
+    def reset(self, policy_version: int) -> None:
+        """Drop the cache and anything unfinished. Call it whenever the weights change."""
+        self.policy_version = policy_version
+        self.cache.clear()
+        self._waiting.clear()
+        self._running.clear()
+
+    def _step(self) -> dict[int, Reply]:
+        while self._waiting and len(self._running) < self._max_sequences and self.cache.admit(self._waiting[0][1]):
+            key, sequence = self._waiting.popleft()
+            self._running[key] = sequence
+        sequences = list(self._running.values())
+        sample_next(sequences, self.policy.logits(self.cache.hidden_states(sequences)))
+        finished = {key: sequence.reply for key, sequence in self._running.items() if sequence.done}
+        for key in finished:
+            self.cache.release(self._running.pop(key))
+        return finished

@@ -1,0 +1,43 @@
+"""What the agent proxy asks of an engine."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from ragen.engine.constraint import Constraint
+from ragen.rollout import Ids, Reply
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    """How tokens are drawn: the constraint applies first, then temperature, then top-k, then top-p."""
+
+    max_tokens: int
+    temperature: float = 1.0
+    """0 is greedy."""
+    top_p: float = 1.0
+    top_k: int = -1
+    stop_ids: tuple[int, ...] = ()
+    stop_strings: tuple[str, ...] = ()
+    """The token that stops a reply is part of it. A constrained reply stops only when its constraint is complete."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    context: Ids
+    sampling: Sampling
+    seed: int
+    constraint: Constraint | None = None
+    episode: int = 0
+    """Orders the requests of a deterministic batch."""
+    group: int = 0
+    """Requests of one group go to one replica, where they share its cache."""
+
+
+class Engine(Protocol):
+    async def generate(self, request: Request) -> Reply: ...
+
+    def join(self, episodes: int) -> None:
+        """This many more episodes are about to make requests, one at a time each."""
+
+    def leave(self) -> None:
+        """One of those episodes has ended."""

@@ -1,0 +1,178 @@
+"""A key-value cache that is itself a prefix tree: one slot for each distinct (prefix, token).
+
+Whatever two sequences have in common is computed and stored once, be it a group's prompt, an episode's earlier turns,
+or the first words of two replies.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ragen.engine.sequence import Sequence
+from ragen.errors import ConfigError
+from ragen.model.blocks import Blocks
+from ragen.model.networks import Policy
+from ragen.rollout import Ids, as_ids
+
+_ROOT = -1
+_HIDDEN = "hidden"
+
+
+@dataclass(slots=True)
+class _Path:
+    """The slots of a running sequence. The rest of the array is the room reserved for its reply."""
+
+    slots: Ids
+    length: int = 0
+
+
+class _Work(NamedTuple):
+    """Tokens that have slots, at the end of `path`, but have not been through the model."""
+
+    path: Ids
+    tokens: list[int]
+
+
+class PrefixCache:
+    def __init__(self, policy: Policy, capacity_bytes: float, tokens_per_pass: int) -> None:
+        self._policy = policy
+        self._tokens_per_pass = tokens_per_pass
+        self.tokens_computed = 0
+        self.capacity = 1
+        self.clear()
+        with torch.inference_mode():  # one token shows what a slot costs, whatever the architecture
+            self._compute([_Work(as_ids([self._allocate()]), [0])])
+        self.capacity = int(capacity_bytes // sum(store[0].nbytes for store in self._stores.values()))
+        self.tokens_computed = 0
+        self.clear()
+
+    def clear(self) -> None:
+        self._children: dict[tuple[int, int], int] = {}  # (parent's slot, token) -> slot
+        self._stores: dict[object, Tensor] = {}  # each layer's keys and values, and the last hidden state, by slot
+        self._running: dict[Sequence, _Path] = {}
+        self._queued: list[_Work] = []
+        self._free: list[int] = []
+        self._slots_made = 0
+        self._reserved = 0
+        self._has_garbage = False
+
+    def admit(self, sequence: Sequence) -> bool:
+        """Take `sequence` in if there is room for it to finish, so that none is ever thrown out halfway."""
+        tokens = sequence.request.context.tolist()
+        longest = len(tokens) + sequence.request.sampling.max_tokens
+        if longest > self.capacity:
+            raise ConfigError(
+                f"The key-value cache holds {self.capacity} tokens, but one turn needs {longest}. "
+                "Raise actor_rollout_ref.rollout.kv_cache_gb."
+            )
+        if longest > self._room() and longest - self._count_cached(tokens) > self._room():
+            self._evict()
+            if longest - self._count_cached(tokens) > self._room():
+                return False
+        self._running[sequence] = _Path(np.empty(longest, dtype=np.int32))
+        self._reserved += longest
+        self._extend(self._running[sequence], tokens)
+        return True
+
+    def hidden_states(self, sequences: list[Sequence]) -> Tensor:
+        """The state after each sequence's last token. All the tokens it gained, forced ones too, take one pass."""
+        self._flush()  # new prompts go separately: long and short queries are best served by different blocks
+        paths = [self._running[sequence] for sequence in sequences]
+        for sequence, path in zip(sequences, paths, strict=True):
+            self._extend(path, sequence.reply.tokens[path.length - len(sequence.request.context) :])
+        self._flush()
+        return self._stores[_HIDDEN][self._policy.tensor([int(path.slots[path.length - 1]) for path in paths])]
+
+    def release(self, sequence: Sequence) -> None:
+        """Its tokens stay, for the episode's next turn, until their room is needed."""
+        path = self._running.pop(sequence)
+        self._reserved -= len(path.slots) - path.length
+        self._has_garbage = True
+
+    def _room(self) -> int:
+        return self.capacity - len(self._children) - self._reserved
+
+    def _cached(self, slot: int, tokens: list[int]) -> list[int]:
+        """The slots of as many of `tokens` as already follow `slot`."""
+        slots = []
+        for token in tokens:
+            if (slot := self._children.get((slot, token), _ROOT)) == _ROOT:
+                break
+            slots.append(slot)
+        return slots
+
+    def _count_cached(self, tokens: list[int]) -> int:
+        return len(self._cached(_ROOT, tokens))
+
+    def _extend(self, path: _Path, tokens: list[int]) -> None:
+        slots = [int(path.slots[path.length - 1]) if path.length else _ROOT]
+        slots += self._cached(slots[0], tokens)
+        new = tokens[len(slots) - 1 :]
+        for token in new:
+            slot = self._children[slots[-1], token] = self._allocate()
+            slots.append(slot)
+        path.slots[path.length : path.length + len(tokens)] = slots[1:]
+        path.length += len(tokens)
+        self._reserved -= len(tokens)
+        if new:
+            self._queued.append(_Work(path.slots[: path.length], new))
+
+    def _allocate(self) -> int:
+        if self._free:
+            return self._free.pop()
+        self._slots_made += 1
+        return self._slots_made - 1
+
+    def _evict(self) -> None:
+        """Forget every token that no running sequence uses."""
+        if not self._has_garbage:
+            return
+        used = np.zeros(self._slots_made, dtype=bool)
+        for path in self._running.values():
+            used[path.slots[: path.length]] = True
+        self._children = {edge: slot for edge, slot in self._children.items() if used[slot]}
+        self._free = np.flatnonzero(~used).tolist()
+        self._has_garbage = False
+
+    def _flush(self) -> None:
+        """Compute the queued tokens in order, in passes of bounded size. A token's ancestors are queued before it."""
+        batch: list[_Work] = []
+        room = self._tokens_per_pass
+        for path, tokens in self._queued:
+            while tokens:
+                now, tokens = tokens[:room], tokens[room:]
+                batch.append(_Work(path[: len(path) - len(tokens)], now))
+                room -= len(now)
+                if room == 0:
+                    self._compute(batch)
+                    batch, room = [], self._tokens_per_pass
+        if batch:
+            self._compute(batch)
+        self._queued = []
+
+    def _compute(self, batch: list[_Work]) -> None:
+        batch = sorted(batch, key=lambda work: work.path.tobytes())
+        paths = [work.path for work in batch]
+        starts = [len(work.path) - len(work.tokens) for work in batch]
+        blocks = Blocks(paths, starts, self._policy.device)
+        slots = self._policy.tensor(np.concatenate([path[start:] for path, start in zip(paths, starts, strict=True)]))
+        tokens = as_ids([token for work in batch for token in work.tokens])
+
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+            keys, values = self._write((layer, "key"), slots, key), self._write((layer, "value"), slots, value)
+            return blocks.attend(query, keys, values, scale)
+
+        self._write(_HIDDEN, slots, self._policy.run(tokens, as_ids(blocks.positions), attend))
+        self.tokens_computed += len(tokens)
+
+    def _write(self, name: object, slots: Tensor, states: Tensor) -> Tensor:
+        """Put `states` in a store, which grows by doubling, and return the whole store."""
+        store = self._stores.get(name, states[:0])
+        if len(store) < self._slots_made:
+            grown = states.new_empty((min(2 * self._slots_made, self.capacity), *states.shape[1:]))
+            grown[: len(store)] = store
+            store = self._stores[name] = grown
+        return store.index_copy_(0, slots, states)

@@ -1,0 +1,97 @@
+"""The agent proxy: one coroutine per episode, passing turns between an engine and an environment."""
+
+import asyncio
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+from ragen.engine.interface import Engine
+from ragen.errors import RagenError
+from ragen.llm_agent.ctx_manager import ContextManager
+from ragen.llm_agent.env_state import EnvState
+from ragen.llm_agent.es_manager import EnvStateManager
+from ragen.rollout import Episode, Group
+from ragen.seeds import derive_seed
+from ragen.settings.schema import Config
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+
+class LLMAgentProxy:
+    def __init__(self, config: Config, engine: Engine, tokenizer: "PreTrainedTokenizerBase") -> None:
+        self.config = config
+        self.engine = engine
+        self.step = 0
+        """Training rollouts so far."""
+        self.train_es_manager = EnvStateManager(config, "train")
+        self.val_es_manager = EnvStateManager(config, "val")
+        self.train_es_manager.avoid = self.val_es_manager.task_keys
+        self.train_ctx_manager = ContextManager(config, tokenizer, "train")
+        self.val_ctx_manager = ContextManager(config, tokenizer, "val")
+
+    def rollout(self, val: bool = False) -> list[Group]:
+        """Play the next training batch, or the validation batch."""
+        if val:
+            # Validation draws the same random numbers every time, so evaluating a checkpoint repeats its score.
+            return self._rollout(self.val_es_manager, self.val_ctx_manager, stream="val")
+        self.step += 1
+        return self._rollout(self.train_es_manager, self.train_ctx_manager, stream=self.step)
+
+    def close(self) -> None:
+        self.train_es_manager.close()
+        self.val_es_manager.close()
+
+    def _rollout(self, envs: EnvStateManager, contexts: ContextManager, stream: int | str) -> list[Group]:
+        async def play(state: EnvState) -> None:
+            episode = state.episode
+            try:
+                while episode.outcome is None:
+                    seed = derive_seed(self.config.trainer.seed, stream, episode.id, len(episode.turns))
+                    if (request := contexts.get_lm_inputs(state, seed)) is None:
+                        state.end("overflow")
+                    else:
+                        reply = await self.engine.generate(request)
+                        await envs.step_async(state, contexts.get_env_inputs(state, request, reply))
+            finally:
+                self.engine.leave()
+
+        async def play_all(states: list[EnvState]) -> None:
+            self.engine.join(len(states))
+            await asyncio.gather(*map(play, states))
+
+        _run(play_all(envs.reset()))
+        episodes = envs.get_rollout_states()
+        self._check_usable(episodes)
+        return contexts.formulate_rollouts(episodes)
+
+    def _check_usable(self, episodes: list[Episode]) -> None:
+        failed = [episode for episode in episodes if episode.outcome == "error"]
+        if len(failed) > len(episodes) / 2:
+            raise RagenError(
+                f"{len(failed)} of {len(episodes)} episodes failed in their environment. "
+                f"The first was {failed[0].tag} with seed {failed[0].seed}: {failed[0].error}"
+            )
+        if not any(episode.turns for episode in episodes):
+            rollout = self.config.actor_rollout_ref.rollout
+            raise RagenError(
+                f"No first prompt leaves room for a reply of {rollout.response_length} tokens within "
+                f"{rollout.max_model_len}. Raise actor_rollout_ref.rollout.max_model_len, or lower response_length."
+            )
+
+
+def _run(coroutine: Coroutine[Any, Any, None]) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # a notebook's loop already runs in this thread
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, coroutine).result()
+    return asyncio.run(coroutine)
+
+
+if __name__ == "__main__":
+    from ragen.cli import eval_main
+
+    eval_main()

@@ -1,0 +1,122 @@
+"""Turns a conversation into token ids under any chat template, with two guarantees.
+
+1. A reply that the template keeps whole reappears as the very ids that were sampled.
+2. Text passed through `plain` never becomes a control token.
+
+Both work by marks that ride through the template inside the text. They are Unicode noncharacters, which are reserved
+for such internal use.
+"""
+
+import functools
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+import jinja2
+import numpy as np
+
+from ragen.errors import ConfigError
+from ragen.rollout import Ids, as_ids
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+_BREAK, _OPEN, _CLOSE = "\ufdd0", "\ufdd1", "\ufdd2"
+_UNUSABLE = re.compile(f"[{_BREAK}-{_CLOSE}\ud800-\udfff]")  # our marks, and surrogates, which tokenizers reject
+_MARKED_REPLY = re.compile(f"{_OPEN}(\\d+):([^{_OPEN}{_CLOSE}]*){_CLOSE}")
+_STRAY_MARK = re.compile(f"{_OPEN}\\d+:|{_CLOSE}")
+
+
+class Message(NamedTuple):
+    role: str
+    content: str
+    ids: tuple[int, ...] | None = None
+    """For a reply, the tokens that spell `content`."""
+
+
+class Chat:
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", enable_thinking: bool = True) -> None:
+        if not tokenizer.chat_template:
+            raise ConfigError(
+                f"{tokenizer.name_or_path} has no chat template. Choose an instruction-tuned model, or set "
+                "actor_rollout_ref.model.custom_chat_template."
+            )
+        self.tokenizer = tokenizer
+        self._enable_thinking = enable_thinking
+        added = tokenizer.added_tokens_decoder.values()
+        self._added = _starts_of(token.content for token in added)
+        self._special = _starts_of(token.content for token in added if token.special)
+        self.encode = functools.lru_cache(4096)(self._encode)
+        self.prompt = functools.lru_cache(2048)(self._prompt)
+        self._takes_system = self._probe_template()
+
+    def plain(self, text: str) -> str:
+        """Untrusted `text`, marked so that each control token in it is encoded as ordinary characters."""
+        return _break_up(self._added, text)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+
+    def end_of_turn_ids(self) -> set[int]:
+        """The tokenizer's end token, and the special token with which the template closes a reply."""
+        ids = set() if self.tokenizer.eos_token_id is None else {self.tokenizer.eos_token_id}
+        rendered = self._render([Message("user", "a"), Message("assistant", _CLOSE), Message("user", "b")])
+        closer = rendered.partition(_CLOSE)[2].lstrip()
+        return ids | set(self.encode(closer)[:1].tolist() if self._special.match(closer) else [])
+
+    def _encode(self, text: str) -> Ids:
+        pieces = [piece for piece in text.split(_BREAK) if piece]
+        return as_ids([token for piece in pieces for token in self.tokenizer.encode(piece, add_special_tokens=False)])
+
+    def _prompt(self, messages: tuple[Message, ...], prefill: str) -> Ids:
+        """The context in which the model writes its next reply, which begins with `prefill`."""
+        if messages[0].role == "system" and not self._takes_system:
+            messages = (Message("user", f"{messages[0].content}\n\n{messages[1].content}"), *messages[2:])
+        # A template may look for tags such as </think> in a reply, so only the special tokens are hidden from it.
+        texts = {i: _break_up(self._special, m.content) for i, m in enumerate(messages) if m.ids is not None}
+        rendered = self._render(
+            message._replace(content=f"{_OPEN}{i}:{texts[i]}{_CLOSE}") if i in texts else message
+            for i, message in enumerate(messages)
+        )
+        pieces = []
+        done = 0
+        for match in _MARKED_REPLY.finditer(rendered):
+            if texts[index := int(match[1])] == match[2]:
+                pieces.append(self.encode(_STRAY_MARK.sub("", rendered[done : match.start()])))
+                pieces.append(as_ids(messages[index].ids or ()))
+                done = match.end()
+        pieces.append(self.encode(_STRAY_MARK.sub("", rendered[done:])))
+        if not rendered.rstrip().endswith(prefill):  # some templates open the thinking themselves
+            pieces.append(self.encode(prefill))
+        return np.concatenate(pieces)
+
+    def _render(self, messages: Iterable[Message]) -> str:
+        return self.tokenizer.apply_chat_template(
+            [{"role": message.role, "content": message.content} for message in messages],
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=self._enable_thinking,
+        )
+
+    def _probe_template(self) -> bool:
+        """Check that the template shows a user's message, and tell whether it shows a system message too."""
+        try:
+            works = _BREAK in self._render([Message("user", _BREAK)])
+        except jinja2.TemplateError as error:
+            raise ConfigError(f"The chat template fails: {error}. Correct custom_chat_template.") from None
+        if not works:
+            raise ConfigError("The chat template leaves out the messages' content. Correct custom_chat_template.")
+        try:
+            return _BREAK in self._render([Message("system", _BREAK), Message("user", "a")])
+        except jinja2.TemplateError:
+            return False
+
+
+def _starts_of(tokens: Iterable[str]) -> re.Pattern[str]:
+    """Matches the first character of any of `tokens`. Runs of white space are text, even when they are added tokens."""
+    options = "|".join(re.escape(token) for token in tokens if len(token) > 1 and not token.isspace())
+    return re.compile(f"(?={options or '(?!)'}).", re.DOTALL)
+
+
+def _break_up(starts: re.Pattern[str], text: str) -> str:
+    return starts.sub(f"\\g<0>{_BREAK}", _UNUSABLE.sub("\ufffd", text))

@@ -1,0 +1,132 @@
+"""One environment and its episode: runs a turn's actions, and records what the agent is shown next."""
+
+import functools
+import inspect
+import math
+import numbers
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ragen.env.base import Action, BaseDiscreteActionEnv, BaseEnv, Mode, find_action
+from ragen.rollout import Episode, Outcome, Turn
+from ragen.settings.schema import Config, TagConfig
+
+
+class View(NamedTuple):
+    """What the agent is told before a turn."""
+
+    turn: int
+    observation: str
+    legend: str
+    legal_actions: tuple[str, ...]
+    """Empty where the environment does not list them."""
+    actions_left: int
+    last_reward: float
+    last_turn_was_idle: bool
+
+
+@dataclass
+class EnvState:
+    env: Any
+    episode: Episode
+    config: Config = field(repr=False)
+    views: list[View] = field(default_factory=list)
+    """One for each turn so far, and one for the next."""
+    actions_taken: int = 0
+
+    @property
+    def tag(self) -> TagConfig:
+        return self.config.custom_envs[self.episode.tag]
+
+    def start(self, mode: Mode, chance_seed: int) -> None:
+        reset_env(self.env, self.episode.seed, mode)
+        if hasattr(self.env, "seed_episode"):
+            self.env.seed_episode(chance_seed)
+        self._observe(last_reward=0.0, idle=False)
+
+    def play(self, turn: Turn) -> None:
+        """Run the turn's known actions in order, until the budget is spent or the environment is done."""
+        self.episode.turns.append(turn)
+        actions = [action for text in turn.actions if (action := self._resolve(text)) is not None]
+        if not actions or len(actions) < len(turn.actions):
+            turn.penalty = self.config.es_manager.format_penalty
+        done = False
+        for action in actions[: self.tag.max_actions_per_traj - self.actions_taken]:
+            reward, done, info = _checked(self.env.step(action))
+            self.actions_taken += 1
+            turn.reward += reward
+            turn.info |= info
+            if done:
+                break
+        if done or self.actions_taken == self.tag.max_actions_per_traj:
+            self.end("success" if done and turn.info.get("success") else "failure")
+        elif len(self.episode.turns) == self.config.agent_proxy.max_turn:
+            self.end("max_turn")
+        else:
+            self._observe(turn.reward, idle=not actions)
+
+    def end(self, outcome: Outcome, error: str | None = None) -> None:
+        """Close the episode. Each numeric `info` key becomes a metric: its sum over the turns, per turn."""
+        episode = self.episode
+        episode.outcome, episode.error = outcome, error
+        for turn in episode.turns:
+            for key, value in turn.info.items():
+                if _is_number(value):
+                    episode.metrics[str(key)] = episode.metrics.get(str(key), 0.0) + float(value) / len(episode.turns)
+        episode.metrics |= {"success": float(outcome == "success"), "num_actions": float(self.actions_taken)}
+
+    def _resolve(self, text: str) -> Action | None:
+        """What `step` gets for an action's text: its id where actions are named, and None if it is unknown."""
+        if isinstance(self.env, BaseDiscreteActionEnv):
+            return self.env.action_id(text)
+        names = _action_lookup(self.env)
+        return find_action(names, text) if names else text
+
+    def _observe(self, last_reward: float, idle: bool) -> None:
+        env = self.env
+        observation = env.render()
+        if not isinstance(observation, str):
+            raise TypeError(f"render() returned {type(observation).__name__}, but observations must be text")
+        legal = env.legal_actions() if hasattr(env, "legal_actions") else _action_lookup(env).values()
+        legend = env.legend() if hasattr(env, "legend") else BaseEnv.legend(env) if hasattr(env, "config") else ""
+        left = self.tag.max_actions_per_traj - self.actions_taken
+        number = len(self.views) + 1
+        self.views.append(View(number, observation, legend, tuple(map(str, legal or ())), left, last_reward, idle))
+
+
+def takes_mode(env: Any) -> bool:
+    """Whether `reset` has a parameter named `mode`, and so splits its tasks itself."""
+    return _has_mode_parameter(type(env))
+
+
+def reset_env(env: Any, seed: int, mode: Mode) -> None:
+    if takes_mode(env):
+        env.reset(seed=seed, mode=mode)
+    else:
+        env.reset(seed=seed)
+
+
+@functools.cache
+def _has_mode_parameter(env_class: Any) -> bool:
+    return "mode" in inspect.signature(env_class.reset).parameters
+
+
+def _action_lookup(env: Any) -> dict[int, str]:
+    return getattr(getattr(env, "config", None), "action_lookup", None) or {}
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real | np.bool_) and math.isfinite(value)
+
+
+def _checked(result: Any) -> tuple[float, bool, dict[str, Any]]:
+    if not isinstance(result, tuple | list) or len(result) != 4:
+        raise TypeError(f"step() must return (observation, reward, done, info), but returned {result!r:.80}")
+    _, reward, done, info = result
+    if not _is_number(reward):
+        raise ValueError(f"step() returned the reward {reward!r:.80}, but it must be a finite number")
+    if not isinstance(info, dict):
+        raise TypeError(f"step() returned the info {info!r:.80}, but it must be a dict")
+    return float(reward), bool(done), info

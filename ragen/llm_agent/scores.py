@@ -1,0 +1,100 @@
+"""What a batch of rollouts scored: success, pass@k, the environments' metrics, and the random baseline."""
+
+import math
+import random
+from collections.abc import Sequence
+from statistics import fmean, variance
+
+from ragen.llm_agent.es_manager import EnvStateManager
+from ragen.rollout import Context, Group, Reply, Turn
+from ragen.seeds import derive_seed
+
+RANDOM_EPISODES = 2048
+"""The random baseline plays the validation batch until it has about this many episodes."""
+MAX_RANDOM_ROUNDS = 16
+_Z = 1.959964  # 95%
+
+
+def rollout_metrics(groups: Sequence[Group]) -> dict[str, float]:
+    """Metrics by tag. Episodes that ended in an error are counted in `errors`, and in nothing else."""
+    metrics: dict[str, float] = {}
+    for tag, tagged in by_tag(groups).items():
+        episodes = [episode for group in tagged for episode in group.valid_episodes]
+        for name in dict.fromkeys(name for episode in episodes for name in episode.metrics):
+            values = [episode.metrics.get(name, 0.0) for episode in episodes]
+            metrics[f"{tag}/{name}"] = fmean(values)
+            if any(values):
+                metrics[f"{tag}/non-zero/{name}"] = fmean(value for value in values if value)
+        metrics[f"{tag}/episode_reward"] = fmean(episode.reward for episode in episodes)
+        metrics[f"{tag}/overflow"] = fmean(episode.outcome == "overflow" for episode in episodes)
+        size = len(tagged[0].episodes)
+        for k in sorted({size, *(2**power for power in range(size.bit_length()))}):
+            metrics[f"{tag}/pass@{k}"] = fmean(pass_at_k(len(g.valid_episodes), _wins(g), k) for g in tagged)
+    episodes = [episode for group in groups for episode in group.valid_episodes]
+    metrics["response_length"] = fmean(sum(turn.num_sampled for turn in episode.turns) for episode in episodes)
+    metrics["success"] = fmean(episode.outcome == "success" for episode in episodes)
+    metrics["episode_score"] = fmean(episode.score for episode in episodes)
+    metrics["errors"] = sum(len(group.episodes) for group in groups) - len(episodes)
+    return metrics
+
+
+def by_tag(groups: Sequence[Group]) -> dict[str, list[Group]]:
+    """The groups that have a valid episode, by tag."""
+    tagged: dict[str, list[Group]] = {}
+    for group in groups:
+        if group.valid_episodes:
+            tagged.setdefault(group.tag, []).append(group)
+    return tagged
+
+
+def pass_at_k(episodes: int, wins: int, k: int) -> float:
+    """The chance that k of a task's episodes, drawn without replacement, include a win."""
+    k = min(k, episodes)
+    return 1 - math.comb(episodes - wins, k) / math.comb(episodes, k)
+
+
+def success_interval(groups: Sequence[Group]) -> tuple[float, float]:
+    """A 95% Wilson interval for the success rate.
+
+    Episodes on one task are not independent, so the sample size is the effective one: between the number of tasks,
+    when a task's episodes always agree, and the number of episodes, when tasks are all alike.
+    """
+    episodes = sum(len(group.valid_episodes) for group in groups)
+    rate = sum(map(_wins, groups)) / episodes
+    size = float(len(groups))
+    if len(groups) > 1 and 0 < rate < 1:
+        noise = variance(_wins(group) / len(group.valid_episodes) for group in groups) / len(groups)
+        size = min(max(rate * (1 - rate) / noise, size), episodes) if noise else episodes
+    centre = rate + _Z**2 / (2 * size)
+    spread = _Z * math.sqrt(rate * (1 - rate) / size + _Z**2 / (4 * size**2))
+    scale = 1 + _Z**2 / size
+    return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)
+
+
+def random_success(envs: EnvStateManager) -> dict[str, float]:
+    """By tag, the success of random legal actions on the validation tasks, with a model's turns and actions.
+
+    A tag whose environment can neither list nor sample its actions is left out.
+    """
+    per_turn = envs.config.agent_proxy.max_actions_per_turn
+    rounds = min(MAX_RANDOM_ROUNDS, math.ceil(RANDOM_EPISODES / (len(envs.group_tags) * envs.group_size)))
+    wins: dict[str, list[bool]] = {}
+    for number in range(rounds):
+        rng = random.Random(derive_seed("random policy", number))
+        for state in envs.reset():
+            episode, sample = state.episode, getattr(state.env, "sample_action", None)
+            if episode.outcome is not None or not (sample or state.views[-1].legal_actions):
+                continue
+            while episode.outcome is None:
+                legal = state.views[-1].legal_actions or ("",)
+                actions = [str(sample(rng)) if sample else rng.choice(legal) for _ in range(per_turn)]
+                envs.step(state, Turn(Context.of([]), Reply(), actions=actions))
+            if episode.outcome != "error":
+                wins.setdefault(episode.tag, []).append(episode.outcome == "success")
+        if not wins:
+            break
+    return {tag: fmean(results) for tag, results in wins.items()}
+
+
+def _wins(group: Group) -> int:
+    return sum(episode.outcome == "success" for episode in group.episodes)

@@ -1,0 +1,1 @@
+"""Models on prefix trees: loading, packing, attention, log-probs and values."""

@@ -1,0 +1,66 @@
+"""Builds actors and critics from pretrained or random weights."""
+
+import torch
+from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
+from transformers.utils import logging as transformers_logging
+
+from ragen.errors import ConfigError, suggest
+from ragen.model.networks import Critic, Policy
+from ragen.model.source import RANDOM, fetch, is_random
+from ragen.model.support import choose_attention
+from ragen.model.tokenizer import byte_tokenizer
+from ragen.settings.schema import ModelConfig
+
+
+def load_policy(model: ModelConfig, max_length: int, seed: int = 0) -> Policy:
+    """An fp32 policy on the CPU, for contexts of up to `max_length`. `seed` draws a random model's weights."""
+    policy = Policy(_load(model, seed))
+    choose_attention(policy, max_length)
+    return policy
+
+
+def load_critic(model: ModelConfig, max_length: int, seed: int = 0) -> Critic:
+    policy = load_policy(model, max_length, seed)
+    critic = Critic(policy.model)
+    critic.flat_reason = policy.flat_reason
+    return critic
+
+
+def _load(model: ModelConfig, seed: int) -> PreTrainedModel:
+    transformers_logging.disable_progress_bar()
+    options = {"dtype": torch.float32, "trust_remote_code": model.trust_remote_code}
+    try:
+        config = _model_config(model)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            if is_random(model.path):
+                return AutoModelForCausalLM.from_config(config, **options)
+            return AutoModelForCausalLM.from_pretrained(fetch(model.path), config=config, **options)
+    except ConfigError:
+        raise
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot load {model.path} as a causal language model: {str(error)[:300]}") from None
+
+
+def _model_config(model: ModelConfig) -> PreTrainedConfig:
+    if not is_random(model.path):
+        config = AutoConfig.from_pretrained(fetch(model.path), trust_remote_code=model.trust_remote_code)
+        _check_fields(model, config)
+        for name, value in model.override_config.items():
+            setattr(config, name, value)
+        return config
+    kind = model.path.removeprefix(RANDOM)
+    if kind not in CONFIG_MAPPING:
+        raise ConfigError(f"'{kind}' in {model.path} is not a model type. {suggest(kind, CONFIG_MAPPING)[:80]}")
+    if not model.override_config:
+        raise ConfigError(f"{model.path} needs a shape. Set actor_rollout_ref.model.override_config, as tiny does.")
+    _check_fields(model, CONFIG_MAPPING[kind]())
+    tokenizer = byte_tokenizer()
+    ids = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id, "bos_token_id": None}
+    return CONFIG_MAPPING[kind](**{"vocab_size": len(tokenizer), **ids, **model.override_config})
+
+
+def _check_fields(model: ModelConfig, config: PreTrainedConfig) -> None:
+    for name in model.override_config:
+        if not hasattr(config, name):
+            raise ConfigError(f"override_config.{name} is not a field of {model.path}. {suggest(name, vars(config))}")

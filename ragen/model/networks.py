@@ -1,0 +1,104 @@
+"""The actor and the critic: a Hugging Face backbone over a tree, and a head at the trained positions."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import GradientCheckpointingLayer, PreTrainedModel
+
+from ragen.model.attention import Attend, tree_attention
+from ragen.model.logprobs import score_entries
+from ragen.model.packing import Pack
+from ragen.model.tree import Tree
+from ragen.rollout import Ids
+
+
+class Network(nn.Module):
+    """A model that stays in eval mode, so that training sees the same function as sampling."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__()
+        self.model = model.eval()
+        self.device = torch.device("cpu")
+        """Where passes run. Offloaded weights rest elsewhere."""
+        self.flat_reason: str | None = None
+        """Why tree attention cannot express this model, if it cannot."""
+        self._checkpointed: list[nn.Module] = []
+
+    def layers(self) -> list[nn.Module]:
+        return [module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer)]
+
+    def enable_gradient_checkpointing(self) -> None:
+        self.model.gradient_checkpointing_enable({"use_reentrant": False})
+        self._checkpointed = self.layers()
+
+    def for_inference(self, device: torch.device, dtype: torch.dtype) -> Self:
+        """Move and cast in place. Buffers keep their precision: rotary frequencies in bf16 would shift positions."""
+        for parameter in self.requires_grad_(False).parameters():
+            parameter.data = parameter.data.to(dtype)
+        self.device = device
+        return self.to(device)
+
+    def hidden_states(self, tree: Tree) -> Tensor:
+        """The last layer's state [node, hidden] of every node."""
+        if self.flat_reason is None:
+            return self.run(tree.tokens, tree.positions, tree_attention(tree, self.device))
+        # One right-padded row for each branch. A causal model never looks right, so padding needs no mask.
+        rows = np.zeros((len(tree.branches), max(map(len, tree.branches))), dtype=np.int64)
+        for row, branch in zip(rows, tree.branches, strict=True):
+            row[: len(branch)] = tree.tokens[branch]
+        states = self._backbone(input_ids=self.tensor(rows))
+        return torch.cat([states[i, tree.forks[i] : len(branch)] for i, branch in enumerate(tree.branches)])
+
+    def run(self, tokens: Ids, positions: Ids, attend: Attend) -> Tensor:
+        """One pass over `tokens`, which see what `attend` lets them."""
+        ids, at = self.tensor(tokens)[None], self.tensor(positions)[None]
+        return self._backbone(input_ids=ids, position_ids=at, attend=attend)[0]
+
+    def tensor(self, indices: Any) -> Tensor:
+        return torch.as_tensor(indices, dtype=torch.long, device=self.device)
+
+    def _backbone(self, **inputs: Any) -> Tensor:
+        for layer in self._checkpointed:  # a layer checkpoints only while its own flag is set; its children stay eval
+            layer.training = torch.is_grad_enabled()
+        return self.model.base_model(**inputs, use_cache=False).last_hidden_state
+
+
+class Policy(Network):
+    """A causal language model."""
+
+    entropy_grad = True
+    """False saves memory and time where the entropy is only logged."""
+
+    def forward(self, pack: Pack) -> tuple[Tensor, Tensor]:
+        """The log-prob and the entropy of each entry, under the distribution that it was sampled from."""
+        hidden = self.hidden_states(pack.tree)[self.tensor(pack.nodes)]
+        vocab_size = self.model.config.get_text_config().vocab_size
+        return score_entries(self.logits, hidden, pack, vocab_size, self.entropy_grad)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        config = self.model.config.get_text_config()
+        logits = self.model.get_output_embeddings()(hidden)
+        if scale := getattr(config, "logit_scale", None):
+            logits = logits * scale
+        if divisor := getattr(config, "logits_scaling", None):
+            logits = logits / divisor
+        if cap := getattr(config, "final_logit_softcapping", None):
+            logits = torch.tanh(logits / cap) * cap
+        return logits
+
+
+class Critic(Network):
+    """A backbone with a value head, which starts at zero."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__(model.base_model)
+        self.value_head = nn.Linear(model.get_output_embeddings().in_features, 1)
+        for parameter in self.value_head.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, pack: Pack) -> tuple[Tensor]:
+        """The value of each entry's state: everything before its token."""
+        hidden = self.hidden_states(pack.tree)[self.tensor(pack.nodes[pack.rows])]
+        return (self.value_head(hidden).squeeze(-1).float(),)

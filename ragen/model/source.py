@@ -1,0 +1,97 @@
+"""Where a model's files come from: a folder, the Hugging Face hub, or nowhere for random weights."""
+
+import json
+import logging
+import math
+import os
+import re
+from pathlib import Path
+
+from ragen.errors import ConfigError
+
+RANDOM = "random:"
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
+
+
+def is_random(path: str) -> bool:
+    return path.startswith(RANDOM)
+
+
+def quiet_libraries() -> None:
+    """Turn off Hugging Face's telemetry and chatter, unless the user has asked for it. Call before importing it."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+
+
+def fetch(path: str) -> str:
+    """A path that every worker can load with no network: an absolute folder, or a `random:` name as it is."""
+    if is_random(path):
+        return path
+    folder = Path(path).expanduser()
+    if (folder / "config.json").is_file():
+        return str(folder.resolve())
+    if folder.exists():
+        inside = [*folder.glob("actor/config.json"), *folder.glob("global_step_*/actor/config.json")]
+        hint = f" Did you mean {max(inside, key=os.path.getmtime).parent}?" if inside else ""
+        raise ConfigError(f"{path} is not a model: it has no config.json.{hint}")
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", path):
+        raise ConfigError(f"There is no model folder {folder.absolute()}. Correct the model's path.")
+    return _download(path)
+
+
+def _download(name: str) -> str:
+    import httpx2
+    from huggingface_hub import snapshot_download
+
+    try:
+        cached = Path(snapshot_download(name, local_files_only=True))
+        if _is_complete(cached):
+            return str(cached)
+    except OSError:
+        pass
+    logging.getLogger("ragen").info("Downloading %s from the Hugging Face hub.", name)
+    try:
+        folder = snapshot_download(name, allow_patterns=[*_SMALL_FILES, "*.safetensors"], ignore_patterns=["*/*"])
+    except (OSError, ValueError, httpx2.HTTPError) as error:
+        raise ConfigError(
+            f"'{name}' is not a folder, and the Hugging Face hub did not give it ({str(error).splitlines()[0]}). "
+            "Check the name, your connection and, for a gated model, HF_TOKEN."
+        ) from None
+    if not _is_complete(Path(folder)):
+        raise ConfigError(f"{name} has no safetensors weights. Convert it with save_pretrained and give the folder.")
+    return folder
+
+
+def _is_complete(folder: Path) -> bool:
+    index = folder / "model.safetensors.index.json"
+    shards = set(json.loads(index.read_text())["weight_map"].values()) if index.is_file() else {"model.safetensors"}
+    has_tokenizer = any((folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model", "vocab.json"))
+    return has_tokenizer and all((folder / name).is_file() for name in ("config.json", *shards))
+
+
+def billions_of_parameters(path: str) -> float | None:
+    """A model's size as far as it shows without loading or downloading it: from its files, or else from its name."""
+    folder = Path(path).expanduser()
+    if folder.is_dir():
+        return sum(_count_parameters(file) for file in folder.glob("*.safetensors")) / 1e9
+    match = re.search(r"(?<![\w.])(\d+(?:\.\d+)?)B(?![a-z])", path, re.IGNORECASE)
+    return float(match[1]) if match else None
+
+
+def _count_parameters(file: Path) -> int:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(file, framework="numpy") as tensors:
+            return sum(math.prod(tensors.get_slice(name).get_shape()) for name in tensors.keys())  # noqa: SIM118
+    except SafetensorError as error:
+        raise ConfigError(f"{file} is damaged ({error}). Copy or download it again.") from None
+
+
+def generation_end_ids(path: str) -> set[int]:
+    """The end tokens in a model folder's generation config. Its sampling settings are never used."""
+    file = Path(path) / "generation_config.json"
+    ids = json.loads(file.read_text()).get("eos_token_id") if path and file.is_file() else None
+    return {ids} if isinstance(ids, int) else set(ids or ())

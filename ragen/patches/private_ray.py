@@ -1,0 +1,30 @@
+"""Makes a private Ray cluster that contacts nothing but loopback.
+
+Left alone, `ray.init()` asks a public DNS server's address for the route that reveals its own, and its dashboard
+process queries cloud metadata addresses even when the dashboard and usage statistics are off.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from unittest import mock
+
+_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this binds Ray to loopback on any system
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would copy the working folder and build a new venv
+}
+
+
+@contextlib.contextmanager
+def loopback_only() -> Iterator[None]:
+    """Import Ray and call `ray.init` inside this."""
+    os.environ.update(_ENVIRONMENT)  # for the processes that Ray starts
+    from ray._private import node, ray_constants
+
+    ray_constants.ENABLE_RAY_CLUSTER = False  # for this one, in case it had imported Ray already
+    with (
+        mock.patch.object(node.Node, "start_api_server"),
+        mock.patch.object(node.Node, "start_monitor"),  # the autoscaler, which one machine has no use for
+    ):
+        yield

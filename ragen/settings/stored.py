@@ -1,0 +1,49 @@
+"""Uses a run's stored config, so that a checkpoint is evaluated with the prompts and tasks it was trained with."""
+
+from pathlib import Path
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import OmegaConf
+
+from ragen.errors import ConfigError
+
+_NAME = "stored_run"
+
+
+def register_checkpoint_config(path: Path) -> str:
+    """Make a config from a run folder (its last checkpoint), a `global_step_N` or its `actor`; return its name.
+
+    It is laid over `base`, which supplies any key that is newer than the run.
+    """
+    run = run_of(path)
+    if run is None:
+        raise ConfigError(
+            f"{path} is not a run folder or a checkpoint inside one. "
+            f"To evaluate any other model, write actor_rollout_ref.model.path={path}."
+        )
+    if path.resolve() == run:
+        if not (saved := checkpoints_in(path)):
+            raise ConfigError(f"{path} has no checkpoint yet. A run saves one every trainer.save_freq steps.")
+        path = saved[-1]
+    actor = path if path.resolve().name == "actor" else path / "actor"
+    if not actor.is_dir():
+        raise ConfigError(f"There is no {actor}. The run has: {', '.join(p.name for p in checkpoints_in(run))}.")
+    changes = {
+        "defaults": ["base", "_self_"],
+        "actor_rollout_ref": {"model": {"path": str(actor), "custom_chat_template": None}},  # saved with the tokenizer
+        "trainer": {"n_gpus_per_node": 1},
+    }
+    ConfigStore.instance().store(_NAME, OmegaConf.merge(OmegaConf.load(run / "config.yaml"), changes))
+    return _NAME
+
+
+def run_of(path: Path) -> Path | None:
+    """The run folder that `path` is, or is a checkpoint of."""
+    path = path.resolve()
+    return next((folder for folder in (path, *path.parents[:2]) if (folder / "run.json").is_file()), None)
+
+
+def checkpoints_in(run: Path) -> list[Path]:
+    """A run's `global_step_N` folders, oldest first."""
+    steps = (path.name.removeprefix("global_step_") for path in run.glob("global_step_*"))
+    return [run / f"global_step_{step}" for step in sorted(filter(str.isdigit, steps), key=int)]

@@ -1,0 +1,57 @@
+"""A step's metrics: where its time went, and what its batch looked like."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from ragen.algo.batch import Batch, sum_by
+from ragen.algo.credit import Credit
+from ragen.rollout import Group
+
+
+class Metrics(dict[str, float]):
+    def __init__(self, on_phase: Callable[[str], None] = lambda phase: None) -> None:
+        self._on_phase = on_phase
+
+    @contextlib.contextmanager
+    def timed(self, phase: str) -> Iterator[None]:
+        self._on_phase(phase)
+        started = time.perf_counter()
+        yield
+        self[f"timing_s/{phase}"] = time.perf_counter() - started
+
+    def add(self, prefix: str, values: dict[str, float]) -> None:
+        self.update({f"{prefix}/{name}": value for name, value in values.items()})
+
+    def describe(self, prefix: str, values: Tensor) -> None:
+        self.add(prefix, {"mean": float(values.float().mean()), "max": float(values.max()), "min": float(values.min())})
+
+    def describe_batch(self, batch: Batch, credit: Credit) -> None:
+        self["train/batch_size"] = len(batch.episodes)
+        self.describe("critic/score", sum_by(batch.turn_rewards, batch.episode_of_turn, len(batch.episodes)))
+        self.describe("critic/rewards", batch.scores())
+        self.describe("critic/advantages", credit.advantages)
+        self.describe("critic/returns", credit.returns)
+        self.describe("response_length", batch.lengths())
+        self.describe("prompt_length", torch.tensor([len(turn.context) for turn in batch.turns]))
+        if batch.values is not None:
+            self.describe("critic/values", batch.values)
+            missed = (credit.returns - batch.values).var(correction=0) / (credit.returns.var(correction=0) + 1e-5)
+            self["critic/vf_explained_var"] = 1 - float(missed)
+
+    def describe_gap(self, batch: Batch, logprobs: Tensor) -> None:
+        """How far the trainer's log-probs are from the sampler's, at the same weights."""
+        gap = (logprobs - batch.sampler_logprobs).abs()
+        self.add("rollout", {"logprob_gap_max": float(gap.max()), "logprob_gap_mean": float(gap.mean())})
+
+    def describe_speed(self, groups: Sequence[Group], tree_tokens: int) -> None:
+        """Tokens are counted as a flat trainer would see them: whatever a turn adds to the one before it."""
+        turns = [turn for group in groups for episode in group.episodes for turn in episode.turns]
+        last_replies = [e.turns[-1].reply for group in groups for e in group.episodes if e.turns]
+        tokens = sum(len(turn.context.tail) for turn in turns) + sum(len(reply.tokens) for reply in last_replies)
+        seconds = self["timing_s/step"]
+        self.add("perf", {"total_num_tokens": tokens, "time_per_step": seconds, "throughput": tokens / seconds})
+        self["perf/tree_tokens"] = tree_tokens

@@ -1,0 +1,119 @@
+"""The worker: one rank's shards of the actor, critic and reference, and a decoder with the actor's weights."""
+
+import copy
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ragen.algo.losses import Loss, Targets
+from ragen.engine.decoder import Decoder
+from ragen.engine.interface import Request
+from ragen.errors import ConfigError
+from ragen.model.loading import load_critic, load_policy
+from ragen.model.networks import Network, Policy
+from ragen.model.packing import Pack
+from ragen.model.tokenizer import load_tokenizer
+from ragen.rollout import Reply
+from ragen.seeds import derive_seed
+from ragen.settings.schema import Config, FsdpConfig, LearnerConfig, ModelConfig
+from ragen.workers.hardware import Hardware
+from ragen.workers.learner import Learner
+from ragen.workers.messages import Role, StepReport
+from ragen.workers.sharding import Rank
+
+CPU_CACHE_GB = 4.0
+
+
+class Worker:
+    """Every method but `generate` is collective: all ranks call it together, with equally many packs."""
+
+    def __init__(self, config: Config, hardware: Hardware, training: bool, index: int, meeting_file: str) -> None:
+        self.config = config
+        self.rank = Rank(index, hardware, meeting_file)
+        self.networks: dict[Role, Network] = {}
+        self.learners: dict[Role, Learner] = {}
+        model, rollout = config.actor_rollout_ref.model, config.actor_rollout_ref.rollout
+        self.tokenizer = load_tokenizer(model, model.custom_chat_template)
+        actor = load_policy(model, rollout.max_model_len, derive_seed("actor", config.trainer.seed))
+        sampler = actor
+        if self.rank.shards:  # decoding cannot wait for a gather at every token, so it gets a whole copy
+            sampler = (copy.deepcopy(actor) if training else actor).for_inference(self.rank.device, self.rank.dtype)
+        self.decoder = Decoder(
+            sampler, self.tokenizer, self._cache_bytes(sampler), rollout.max_num_batched_tokens, rollout.max_num_seqs
+        )
+        if training:
+            self._prepare_training(actor)
+
+    def flat_reasons(self) -> dict[Role, str]:
+        """For each role that cannot use trees, why."""
+        networks = {"actor": self.decoder.policy} | self.networks
+        return {role: network.flat_reason for role, network in networks.items() if network.flat_reason}
+
+    def generate(self, requests: dict[int, Request], drain: bool) -> dict[int, Reply]:
+        return self.decoder.generate(requests, drain)
+
+    def free_cache(self) -> None:
+        self.decoder.reset(self.decoder.policy_version)
+
+    @torch.no_grad()
+    def score(self, role: Role, packs: list[Pack]) -> list[tuple[Tensor, ...]]:
+        """For each pack, (log-probs, entropies) from a policy or (values,) from the critic."""
+        return [tuple(part.cpu() for part in self.networks[role](pack)) for pack in packs]
+
+    def update(self, role: Role, loss: Loss, passes: list[tuple[Pack, Targets]]) -> StepReport:
+        return self.learners[role].step(passes, loss)
+
+    @torch.no_grad()
+    def publish_weights(self, policy_version: int) -> None:
+        """Give the decoder the actor's weights, and drop what it computed with the old ones."""
+        if self.decoder.policy is not self.networks["actor"]:
+            copies = self.decoder.policy.model.state_dict()
+            for names, weight in self.rank.whole_weights(self.networks["actor"].model):
+                copies[names[0]].copy_(weight)
+        self.decoder.reset(policy_version)
+
+    def save_actor(self, folder: Path) -> None:
+        """Write the actor and its tokenizer in Hugging Face's format."""
+        model, weights = self.networks["actor"].model, {}
+        for names, weight in self.rank.whole_weights(model):
+            if self.rank.index == 0:
+                weights |= dict.fromkeys(names, weight.cpu())
+        if self.rank.index == 0:
+            model.save_pretrained(folder, state_dict=weights)
+            self.tokenizer.save_pretrained(folder)
+
+    def close(self) -> None:
+        self.rank.close()
+
+    def _prepare_training(self, actor: Policy) -> None:
+        config, roles = self.config, self.config.actor_rollout_ref
+        if config.uses_reference:
+            reference = copy.deepcopy(actor).requires_grad_(False)
+            self.networks["ref"] = self.rank.shard(reference, roles.ref.fsdp_config.param_offload)
+        actor.entropy_grad = roles.actor.entropy_coeff > 0
+        self._add_learner("actor", actor, roles.model, roles.actor, roles.actor.fsdp_config)
+        if config.uses_critic:
+            model = config.critic.model
+            critic = load_critic(model, roles.rollout.max_model_len, derive_seed("critic", config.trainer.seed))
+            if load_tokenizer(model).get_vocab() != self.tokenizer.get_vocab():
+                raise ConfigError(
+                    f"The critic reads the actor's tokens, but {model.path} and {roles.model.path} have different "
+                    "tokenizers. Set model_path, which feeds both, or set critic.model.path to match."
+                )
+            self._add_learner("critic", critic, model, config.critic, model.fsdp_config)
+
+    def _add_learner(
+        self, role: Role, network: Network, model: ModelConfig, learner: LearnerConfig, fsdp: FsdpConfig
+    ) -> None:
+        if model.enable_gradient_checkpointing:
+            network.enable_gradient_checkpointing()
+        self.networks[role] = self.rank.shard(network, fsdp.param_offload)
+        self.learners[role] = Learner(network, learner, fsdp, self.rank)
+
+    def _cache_bytes(self, sampler: Policy) -> float:
+        rollout = self.config.actor_rollout_ref.rollout
+        if rollout.kv_cache_gb is not None or self.rank.device.type == "cpu":
+            return (rollout.kv_cache_gb or CPU_CACHE_GB) * 1e9
+        share = torch.cuda.get_device_properties(self.rank.device).total_memory * rollout.gpu_memory_utilization
+        return max(0, share - sum(weight.nbytes for weight in sampler.parameters()))

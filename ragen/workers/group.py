@@ -1,0 +1,124 @@
+"""The driver's view of its workers: it hands over turns, and gets back one number for each sampled token."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ragen.algo.losses import Loss, Targets
+from ragen.engine.batching import BatchingEngine
+from ragen.engine.interface import Request
+from ragen.model.packing import Pack, pack_turns
+from ragen.rollout import Reply, Turn
+from ragen.settings.schema import Config
+from ragen.workers.hardware import Hardware
+from ragen.workers.launcher import InlineLauncher, Launcher
+from ragen.workers.messages import Role
+from ragen.workers.ray_launcher import RayLauncher
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def start_workers(config: Config, hardware: Hardware, training: bool = True) -> Iterator["WorkerGroup"]:
+    """Workers that go on loading in the background, and are gone when the block ends."""
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ragen-"))
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(
+            1
+        )  # the driver's tensors are small, and its idle threads would spin on the workers' cores
+        launcher: Launcher = RayLauncher(hardware) if config.trainer.launcher == "ray" else InlineLauncher()
+        stack.callback(launcher.close)
+        yield WorkerGroup(config, hardware, training, launcher, meeting_file=str(Path(folder) / "ranks"))
+
+
+class WorkerGroup:
+    def __init__(
+        self, config: Config, hardware: Hardware, training: bool, launcher: Launcher, meeting_file: str
+    ) -> None:
+        self._config = config
+        self._launcher = launcher
+        self._ranks = range(hardware.ranks)
+        self._loading = [launcher.submit(r, "start", config, hardware, training, r, meeting_file) for r in self._ranks]
+        self._flat: dict[Role, str] = {}
+        self.tokens_computed = 0
+        """The nodes of all the trees that were scored or trained on."""
+        deterministic = config.trainer.deterministic
+        self.engine = BatchingEngine(
+            [functools.partial(self._decode, rank) for rank in self._ranks],
+            deterministic=hardware.device == "cpu" if deterministic is None else deterministic,
+        )
+
+    def wait_until_loaded(self) -> None:
+        self._flat = _gather(self._loading)[0]
+        for reason in dict.fromkeys(self._flat.values()):
+            log.warning("The model has %s, which a prefix tree cannot express, so it runs flat and slower.", reason)
+
+    def score(self, role: Role, turns: Sequence[Turn]) -> tuple[Tensor, ...]:
+        """(log-probs, entropies) from a policy or (values,) from the critic, for the sampled tokens of `turns`."""
+        shares = self._pack(role, turns, training=False)
+        results = _gather([self._launcher.submit(rank, "score", role, shares[rank]) for rank in self._ranks])
+        outputs = [output for result in results for output in result]
+        return tuple(_unpack(shares, parts) for parts in zip(*outputs, strict=True))
+
+    def update(
+        self, role: Role, loss: Loss, turns: Sequence[Turn], targets: Targets
+    ) -> tuple[dict[str, float], Tensor]:
+        """One optimiser step. Returns the loss's statistics, and the log-probs or values from before the step."""
+        shares = self._pack(role, turns, training=True)
+        passes = [[(pack, targets.select(torch.as_tensor(pack.places))) for pack in packs] for packs in shares]
+        reports = _gather([self._launcher.submit(rank, "update", role, loss, passes[rank]) for rank in self._ranks])
+        stats = {name: sum(report.stats[name] for report in reports) for name in reports[0].stats}
+        outputs = [output for report in reports for output in report.outputs]
+        return stats | {"grad_norm": reports[0].grad_norm}, _unpack(shares, outputs)
+
+    def publish_weights(self, policy_version: int) -> None:
+        self._call_all("publish_weights", policy_version)
+
+    def free_cache(self) -> None:
+        self._call_all("free_cache")
+
+    def save_actor(self, folder: Path) -> None:
+        self._call_all("save_actor", folder.absolute())
+
+    async def _decode(self, rank: int, requests: dict[int, Request], drain: bool) -> dict[int, Reply]:
+        return await asyncio.wrap_future(self._launcher.submit(rank, "generate", requests, drain))
+
+    def _call_all(self, method: str, *arguments: Any) -> list[Any]:
+        return _gather([self._launcher.submit(rank, method, *arguments) for rank in self._ranks])
+
+    def _pack(self, role: Role, turns: Sequence[Turn], training: bool) -> list[list[Pack]]:
+        config, roles = self._config, self._config.actor_rollout_ref
+        sequences = {
+            "actor": roles.actor.ppo_micro_batch_size_per_gpu
+            if training
+            else roles.rollout.log_prob_micro_batch_size_per_gpu,
+            "critic": config.critic.ppo_micro_batch_size_per_gpu,
+            "ref": roles.ref.log_prob_micro_batch_size_per_gpu,
+        }[role]
+        budget = config.micro_token_budget or sequences * max(len(t.context) + len(t.reply.tokens) for t in turns)
+        shares = pack_turns(turns, budget, len(self._ranks), flat=role in self._flat)
+        self.tokens_computed += sum(len(pack.tree) for packs in shares for pack in packs)
+        return shares
+
+
+def _gather(calls: list[Future[Any]]) -> list[Any]:
+    """All results, or the first failure: the other ranks may wait for the failed one for ever."""
+    for call in wait(calls, return_when=FIRST_EXCEPTION).done:
+        call.result()
+    return [call.result() for call in calls]
+
+
+def _unpack(shares: list[list[Pack]], outputs: Sequence[Tensor]) -> Tensor:
+    """The packs' outputs, back in the order of the turns' tokens."""
+    places = torch.cat([torch.as_tensor(pack.places) for packs in shares for pack in packs])
+    return torch.empty(len(places)).index_copy_(0, places, torch.cat(list(outputs)))

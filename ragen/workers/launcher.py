@@ -1,0 +1,42 @@
+"""Where workers live. A launcher starts one for each rank and carries calls to it."""
+
+from concurrent.futures import Future
+from typing import Any, Protocol
+
+
+class Launcher(Protocol):
+    def submit(self, rank: int, method: str, *arguments: Any) -> Future[Any]:
+        """Call a method of one rank's `Host`. A rank runs its calls in order."""
+
+    def close(self) -> None: ...
+
+
+class Host:
+    """Holds a worker. It imports nothing heavy itself, so the driver can go on while the models load."""
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        if method != "start":
+            return getattr(self._worker, method)(*arguments)
+        from ragen.workers.fsdp_workers import Worker
+
+        self._worker = Worker(*arguments)
+        return self._worker.flat_reasons()
+
+
+class InlineLauncher:
+    """One worker in this process, where a debugger or a profiler can follow it."""
+
+    def __init__(self) -> None:
+        self._host = Host()
+        self._started = False
+
+    def submit(self, rank: int, method: str, *arguments: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(self._host.call(method, *arguments))
+        self._started = True
+        return future
+
+    def close(self) -> None:
+        if self._started:
+            self._host.call("close")
+        self._host, self._started = Host(), False

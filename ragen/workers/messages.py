@@ -1,0 +1,17 @@
+"""What the driver and its workers say to each other, apart from the model stack, which the driver never imports."""
+
+from typing import Literal, NamedTuple
+
+from torch import Tensor
+
+Role = Literal["actor", "critic", "ref"]
+
+
+class StepReport(NamedTuple):
+    """One rank's part in an optimiser step."""
+
+    stats: dict[str, float]
+    """Weighted sums, which add up over the ranks to means."""
+    grad_norm: float
+    outputs: list[Tensor]
+    """The log-probs or values of each pack, from before the step."""

@@ -1,0 +1,119 @@
+"""Workers as Ray actors, on a private cluster that lives as long as the run."""
+
+import contextlib
+import logging
+import os
+import pickle
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Future
+from typing import Any
+
+import psutil
+
+from ragen.errors import RagenError
+from ragen.patches.private_ray import loopback_only
+from ragen.workers.hardware import Hardware
+from ragen.workers.launcher import Host
+
+OBJECT_STORE_BYTES = 2 * 10**9
+
+
+class RayLauncher:
+    def __init__(self, hardware: Hardware) -> None:
+        self._actors: list[Any] = []
+        self._others = set(psutil.Process().children())
+        self._cluster: set[psutil.Process] | None = None
+        # NCCL needs each rank to see its peers' GPUs, so ranks pick their own device.
+        os.environ.setdefault("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES", "1")
+        with loopback_only(), _own_signal_handlers(), warnings.catch_warnings(action="ignore"):
+            import ray
+
+            if ray.is_initialized():
+                raise RagenError(
+                    "Ray is already running in this process. Call ray.shutdown(), or use trainer.launcher=inline."
+                )
+            gpus = int(hardware.device == "cuda")
+            try:
+                ray.init(
+                    address="local",
+                    num_cpus=hardware.ranks,  # Ray starts an idle process for each CPU that it is told of
+                    num_gpus=gpus * hardware.ranks,
+                    object_store_memory=min(OBJECT_STORE_BYTES, psutil.virtual_memory().available // 10),
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                )
+                self._cluster = set(psutil.Process().children()) - self._others
+                actor_class = ray.remote(num_cpus=1, num_gpus=gpus)(_PicklingHost)
+                self._actors = [actor_class.remote() for _ in range(hardware.ranks)]
+            except BaseException:
+                self.close()
+                raise
+
+    def submit(self, rank: int, method: str, *arguments: Any) -> Future[Any]:
+        result: Future[Any] = Future()
+        result.set_running_or_notify_cancel()
+
+        def deliver(call: Future[bytes]) -> None:
+            try:
+                result.set_result(pickle.loads(call.result()))
+            except Exception as error:
+                result.set_exception(_explain(error, rank))
+
+        self._actors[rank].call.remote(pickle.dumps((method, *arguments))).future().add_done_callback(deliver)
+        return result
+
+    def close(self) -> None:
+        """Stop the cluster, and wait until each of its processes has gone."""
+        import ray
+
+        roots = self._cluster if self._cluster is not None else set(psutil.Process().children()) - self._others
+        processes = list(roots)
+        for root in roots:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                processes += root.children(recursive=True)
+        self._actors = []
+        try:
+            ray.shutdown()
+        finally:
+            for process in processes:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(processes, timeout=2)
+
+
+class _PicklingHost:
+    """Calls travel as plain pickles. Ray's own format is slow for many small arrays, and makes them read-only."""
+
+    def __init__(self) -> None:
+        self._host = Host()
+
+    def call(self, request: bytes) -> bytes:
+        return pickle.dumps(self._host.call(*pickle.loads(request)))
+
+
+@contextlib.contextmanager
+def _own_signal_handlers() -> Iterator[None]:
+    """Ray replaces the SIGTERM handler with one that skips our clean-up."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread() and handler is not None:
+            signal.signal(signal.SIGTERM, handler)
+
+
+def _explain(error: Exception, rank: int) -> BaseException:
+    from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
+
+    if isinstance(error, RayTaskError) and isinstance(error.cause, RagenError):
+        return error.cause
+    if isinstance(error, RayActorError | OutOfMemoryError):
+        return RagenError(
+            f"Worker {rank} died. The usual cause is too little memory: lower micro_token_budget or "
+            "actor_rollout_ref.rollout.kv_cache_gb. With trainer.launcher=inline, its own output is shown."
+        )
+    return error
