@@ -1,0 +1,58 @@
+"""Run a benchmark in a process of its own and record its peak memory."""
+
+import contextlib
+import json
+import shlex
+import subprocess
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+
+SAMPLE_SECONDS = 0.25
+MAX_CORE_SHARE = 0.015
+TAIL_LINES = 30
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The highest sampled PSS of a process tree, and the JSON object that its root printed last."""
+
+    peak_bytes: int
+    result: dict[str, Any]
+
+
+def run_measured(command: list[str]) -> Measured:
+    """Run `command`, whose last line of output must be a JSON object. Needs Linux, for PSS."""
+    peak_bytes = 0
+    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, errors="replace") as child:
+        while True:
+            started = time.thread_time()
+            peak_bytes = max(peak_bytes, _tree_pss(child))
+            # Reading PSS walks the page tables, so a large tree is sampled less often to leave it the cores.
+            pause = max(SAMPLE_SECONDS, (time.thread_time() - started) / MAX_CORE_SHARE)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                stdout, stderr = child.communicate(timeout=pause)
+                break
+    if child.returncode != 0:
+        raise RuntimeError(f"`{shlex.join(command)}` exited with status {child.returncode}:\n{_tail(stderr)}")
+    with contextlib.suppress(json.JSONDecodeError):
+        result = json.loads(stdout.rstrip().rpartition("\n")[2])
+        if isinstance(result, dict):
+            return Measured(peak_bytes, result)
+    raise RuntimeError(f"`{shlex.join(command)}` must print a JSON object as its last line:\n{_tail(stdout)}")
+
+
+def _tree_pss(root: psutil.Process) -> int:
+    """PSS splits each shared page between its users, so the sum counts it once."""
+    total = 0
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in [root, *root.children(recursive=True)]:
+            with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # it is exiting
+                total += process.memory_full_info().pss
+    return total
+
+
+def _tail(text: str) -> str:
+    return "\n".join(text.splitlines()[-TAIL_LINES:])
