@@ -65,6 +65,10 @@ trainer:
   rollout_data_dir: null
   validation_data_dir: null
 
+custom_reward_function:
+  path: null
+  name: compute_score
+
 output:
   dir: results/eval
   filename: val_rollouts.jsonl

@@ -129,6 +129,8 @@ class Episode:
     outcome: Outcome | None = None
     error: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+    custom_score: float | None = None
+    """What `custom_reward_function` gave."""
 
     @property
     def reward(self) -> float:
@@ -141,8 +143,8 @@ class Episode:
 
     @property
     def score(self) -> float:
-        """The raw return that training starts from: rewards plus format penalties."""
-        return self.reward + self.penalty
+        """The raw return that training starts from: rewards plus format penalties, or the custom score."""
+        return self.reward + self.penalty if self.custom_score is None else self.custom_score
 
 
 @dataclass(slots=True)

@@ -46,7 +46,7 @@ def grpo(batch: Batch, config: Config) -> Credit:
 def rloo(batch: Batch, config: Config) -> Credit:
     """The return's distance from the mean of the rest of its group."""
     peers = compare_in_group(batch, config.agent_proxy.use_turn_scores)
-    return Credit(peers.centred * peers.count / (peers.count - 1).clamp(min=1), peers.returns)
+    return Credit(peers.centred * peers.size / (peers.size - 1).clamp(min=1), peers.returns)
 
 
 def reinforce_plus_plus(batch: Batch, config: Config) -> Credit:
@@ -72,7 +72,7 @@ class Comparison(NamedTuple):
     returns: Tensor
     centred: Tensor
     std: Tensor
-    count: Tensor
+    size: Tensor
 
 
 def compare_in_group(batch: Batch, per_turn: bool) -> Comparison:

@@ -39,5 +39,6 @@ def credit_rewards(groups: Sequence[Group], normalization: RewardNormalizationCo
         for episode, total in zip(episodes, totals, strict=True):
             *earlier, last = episode.turns
             for turn in earlier:
-                turn.credited = (turn.reward + turn.penalty) * scale if per_turn else 0.0
+                paid_here = per_turn and episode.custom_score is None
+                turn.credited = (turn.reward + turn.penalty) * scale if paid_here else 0.0
             last.credited = total - sum(turn.credited for turn in earlier)

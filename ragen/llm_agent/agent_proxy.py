@@ -69,7 +69,7 @@ class LLMAgentProxy:
         failed = [episode for episode in episodes if episode.outcome == "error"]
         if len(failed) > len(episodes) / 2:
             raise RagenError(
-                f"{len(failed)} of {len(episodes)} episodes failed in their environment. "
+                f"{len(failed)} of {len(episodes)} episodes failed. "
                 f"The first was {failed[0].tag} with seed {failed[0].seed}: {failed[0].error}"
             )
         if not any(episode.turns for episode in episodes):

@@ -73,7 +73,7 @@ class EnvState:
         episode.outcome, episode.error = outcome, error
         for turn in episode.turns:
             for key, value in turn.info.items():
-                if _is_number(value):
+                if is_number(value):
                     episode.metrics[str(key)] = episode.metrics.get(str(key), 0.0) + float(value) / len(episode.turns)
         episode.metrics |= {"success": float(outcome == "success"), "num_actions": float(self.actions_taken)}
 
@@ -98,7 +98,7 @@ class EnvState:
 
 def takes_mode(env: Any) -> bool:
     """Whether `reset` has a parameter named `mode`, and so splits its tasks itself."""
-    return _has_mode_parameter(type(env))
+    return _has_mode_parameter(env.__class__)
 
 
 def reset_env(env: Any, seed: int, mode: Mode) -> None:
@@ -117,7 +117,7 @@ def _action_lookup(env: Any) -> dict[int, str]:
     return getattr(getattr(env, "config", None), "action_lookup", None) or {}
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real | np.bool_) and math.isfinite(value)
 
 
@@ -125,7 +125,7 @@ def _checked(result: Any) -> tuple[float, bool, dict[str, Any]]:
     if not isinstance(result, tuple | list) or len(result) != 4:
         raise TypeError(f"step() must return (observation, reward, done, info), but returned {result!r:.80}")
     _, reward, done, info = result
-    if not _is_number(reward):
+    if not is_number(reward):
         raise ValueError(f"step() returned the reward {reward!r:.80}, but it must be a finite number")
     if not isinstance(info, dict):
         raise TypeError(f"step() returned the info {info!r:.80}, but it must be a dict")

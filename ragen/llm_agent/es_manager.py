@@ -10,6 +10,7 @@ from ragen.env.base import Mode
 from ragen.env.holdout import candidate_seeds, split_of
 from ragen.env.registry import env_factory
 from ragen.errors import ConfigError, RagenError, describe_fault
+from ragen.llm_agent.custom_reward import load_reward_function
 from ragen.llm_agent.env_state import EnvState, reset_env, takes_mode
 from ragen.rollout import Episode, Turn
 from ragen.seeds import derive_seed
@@ -36,6 +37,7 @@ class EnvStateManager:
         """Tasks that are never drawn."""
         self.states: list[EnvState] = []
         tags = {tag: config.custom_envs[tag] for tag in self.group_tags}
+        self._reward_function = load_reward_function(config)
         self._factories = {tag: build_factory(tag, config) for tag in tags}
         self._threads = {tag: ThreadPoolExecutor(c.max_workers, tag) for tag, c in tags.items() if c.parallel_friendly}
 
@@ -64,7 +66,12 @@ class EnvStateManager:
             self.step(state, turn)
 
     def get_rollout_states(self) -> list[Episode]:
-        """The episodes of the current batch."""
+        """The episodes of the current batch. Those that have ended get their custom score here."""
+        for state in self.states:
+            episode = state.episode
+            if self._reward_function and episode.outcome not in (None, "error") and episode.custom_score is None:
+                with _contained(state):
+                    episode.custom_score = self._reward_function(episode)
         return [state.episode for state in self.states]
 
     def close(self) -> None:

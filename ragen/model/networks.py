@@ -24,14 +24,14 @@ class Network(nn.Module):
         """Where passes run. Offloaded weights rest elsewhere."""
         self.flat_reason: str | None = None
         """Why tree attention cannot express this model, if it cannot."""
-        self._checkpointed: list[nn.Module] = []
 
     def layers(self) -> list[nn.Module]:
         return [module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer)]
 
     def enable_gradient_checkpointing(self) -> None:
-        self.model.gradient_checkpointing_enable({"use_reentrant": False})
-        self._checkpointed = self.layers()
+        self.model.activation_checkpointing_enable()
+        for layer in self.layers():
+            layer.training = True  # a layer checkpoints only with its own flag set; its parts stay in eval mode
 
     def for_inference(self, device: torch.device, dtype: torch.dtype) -> Self:
         """Move and cast in place. Buffers keep their precision: rotary frequencies in bf16 would shift positions."""
@@ -60,8 +60,6 @@ class Network(nn.Module):
         return torch.as_tensor(indices, dtype=torch.long, device=self.device)
 
     def _backbone(self, **inputs: Any) -> Tensor:
-        for layer in self._checkpointed:  # a layer checkpoints only while its own flag is set; its children stay eval
-            layer.training = torch.is_grad_enabled()
         return self.model.base_model(**inputs, use_cache=False).last_hidden_state
 
 

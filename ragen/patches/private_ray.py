@@ -6,7 +6,9 @@ process queries cloud metadata addresses even when the dashboard and usage stati
 
 import contextlib
 import os
+import secrets
 from collections.abc import Iterator
+from pathlib import Path
 from unittest import mock
 
 _ENVIRONMENT = {
@@ -20,6 +22,8 @@ _ENVIRONMENT = {
 def loopback_only() -> Iterator[None]:
     """Import Ray and call `ray.init` inside this."""
     os.environ.update(_ENVIRONMENT)  # for the processes that Ray starts
+    if "RAY_AUTH_TOKEN_PATH" not in os.environ and not (Path.home() / ".ray" / "auth_token").exists():
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # or Ray would write one to that file
     from ray._private import node, ray_constants
 
     ray_constants.ENABLE_RAY_CLUSTER = False  # for this one, in case it had imported Ray already

@@ -40,8 +40,6 @@ FIXED: dict[str, tuple[Any, str]] = {
     "trainer.nnodes": (1, "This version trains on one machine. Set trainer.n_gpus_per_node for more workers."),
     "trainer.resume_mode": ("disable", "This version does not resume. Start from a checkpoint with model_path."),
     "trainer.resume_from_path": (None, "This version does not resume. Start from a checkpoint with model_path."),
-    "custom_reward_function.path": (None, "Compute the reward in an environment of your own (custom_envs)."),
-    "custom_reward_function.name": ("compute_score", "Compute the reward in an environment of your own."),
     "data.max_prompt_length": (None, f"Set {_ROLLOUT}.max_model_len, which limits context plus reply."),
     "data.train_batch_size": (None, "Set es_manager.train.env_groups and es_manager.train.group_size."),
     "output.keep_batch_keys": (None, "Evaluation writes whole episodes as JSON lines."),

@@ -345,6 +345,13 @@ class TagConfig(Section):
     """Arguments of the environment's config."""
 
 
+class RewardFunctionConfig(Section):
+    path: Text | None
+    """A Python file or module with a function whose result replaces each episode's score."""
+    name: Text
+    """That function's name."""
+
+
 class OutputConfig(Section):
     dir: Text
     """The folder for an evaluation's episodes and metrics."""
@@ -375,6 +382,7 @@ class Config(Section):
     es_manager: EsManagerConfig
     ctx_manager: CtxManagerConfig
     custom_envs: dict[str, TagConfig]
+    custom_reward_function: RewardFunctionConfig
     output: OutputConfig
 
     @property

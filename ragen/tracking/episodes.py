@@ -82,6 +82,7 @@ def _record(episode: Episode, kept: Collection[int] | None) -> dict[str, Any]:
         "policy": "learner",
         "reward": episode.reward,
         "penalty": episode.penalty,
+        "score": episode.score,
         "outcome": episode.outcome,
         "error": episode.error,
         "kept": None if kept is None else episode.id in kept,

@@ -3,6 +3,7 @@
 import logging
 
 from ragen.errors import ConfigError, RagenError, describe_fault
+from ragen.llm_agent.custom_reward import load_reward_function
 from ragen.llm_agent.es_manager import build_factory
 from ragen.model.source import fetch, quiet_libraries
 from ragen.settings.checks import check_evaluation, check_training
@@ -23,6 +24,7 @@ def preflight(config: Config, training: bool) -> Hardware:
     splits = [config.es_manager.val, *[config.es_manager.train] * training]
     for tag in dict.fromkeys(tag for split in splits for tag in split.group_tags()):
         warnings += _try_environment(tag, config)
+    load_reward_function(config)
     hardware = choose_hardware(config, training)
     if training:
         RunFolder(config).check_unused()

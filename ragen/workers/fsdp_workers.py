@@ -47,7 +47,7 @@ class Worker:
 
     def flat_reasons(self) -> dict[Role, str]:
         """For each role that cannot use trees, why."""
-        networks = {"actor": self.decoder.policy} | self.networks
+        networks: dict[Role, Network] = {"actor": self.decoder.policy, **self.networks}
         return {role: network.flat_reason for role, network in networks.items() if network.flat_reason}
 
     def generate(self, requests: dict[int, Request], drain: bool) -> dict[int, Reply]:
@@ -75,7 +75,8 @@ class Worker:
 
     def save_actor(self, folder: Path) -> None:
         """Write the actor and its tokenizer in Hugging Face's format."""
-        model, weights = self.networks["actor"].model, {}
+        model = self.networks["actor"].model
+        weights: dict[str, Tensor] = {}
         for names, weight in self.rank.whole_weights(model):
             if self.rank.index == 0:
                 weights |= dict.fromkeys(names, weight.cpu())

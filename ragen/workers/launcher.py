@@ -14,6 +14,8 @@ class Launcher(Protocol):
 class Host:
     """Holds a worker. It imports nothing heavy itself, so the driver can go on while the models load."""
 
+    _worker: Any
+
     def call(self, method: str, *arguments: Any) -> Any:
         if method != "start":
             return getattr(self._worker, method)(*arguments)

@@ -39,7 +39,8 @@ class Rank:
             return network
         precision = MixedPrecisionPolicy(param_dtype=self.dtype, reduce_dtype=torch.float32)
         resting = CPUOffloadPolicy() if offload and self.device.type == "cuda" else OffloadPolicy()
-        for module in [*network.layers(), network]:
+        units: list[nn.Module] = [*network.layers(), network]
+        for module in units:
             fully_shard(
                 module, mesh=self._join(), mp_policy=precision, offload_policy=resting, reshard_after_forward=True
             )

@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Makes .venv and installs RAGEN into it. Arguments name extras: dev, bench, all.
+# Set PYTHON to choose the interpreter. When nothing has changed, this returns at once.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+stamp=.venv/.installed
+version=$(cat pyproject.toml setup.py requirements.txt <(pwd) | cksum | tr ' ' -)
+missing=false
+for extra in core "$@"; do
+    grep -qsxE "($extra|all) $version" "$stamp" || missing=true
+done
+$missing || exit 0
+
+known=$(sed -n '/^\[project.optional-dependencies\]/,/^$/s/^\([a-z]*\) = .*/\1/p' pyproject.toml | xargs)
+for extra in "$@"; do
+    [[ " $known " == *" $extra "* ]] || { echo "error: there is no extra '$extra'. Choose from: $known." >&2; exit 1; }
+done
+
+if [[ ! -x .venv/bin/python ]]; then
+    for python in ${PYTHON:-python3 python3.11 python3.12 python3.13} ""; do
+        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
+    done
+    [[ -n $python ]] || { echo "error: RAGEN needs Python 3.11 or newer. Install it, or set PYTHON." >&2; exit 1; }
+    "$python" -m venv .venv || { rm -rf .venv; exit 1; }
+fi
+
+echo "Installing RAGEN into .venv${*:+ with: $*}"
+[[ -x .venv/bin/uv ]] || .venv/bin/python -m pip install --quiet --disable-pip-version-check uv
+
+# uv is several times faster than pip, but reads none of pip's settings.
+options=()
+for links in ${PIP_FIND_LINKS:-}; do options+=(--find-links "$links"); done
+[[ -z ${PIP_INDEX_URL:-} ]] || options+=(--default-index "$PIP_INDEX_URL")
+extras=$(IFS=,; echo "$*")
+.venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode --constraint requirements.txt \
+    ${options[@]+"${options[@]}"} --editable ".${extras:+[$extras]}"
+
+for extra in core "$@"; do echo "$extra $version"; done >>"$stamp"
+echo "Done. Activate it with: source .venv/bin/activate"

@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Sets up if needed, then runs lint, types and tests. Further arguments go to pytest.
+# --all adds the tests that need large components or minutes of training, and installs those components.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+if [[ " $* " == *" --all "* ]]; then
+    bash scripts/setup_ragen.sh all
+    if ! type strace ip >/dev/null 2>&1 && command -v apt-get >/dev/null && [[ $EUID == 0 ]]; then
+        apt-get update -qq && apt-get install -y -qq strace iproute2  # shows what a run connects to
+    fi
+else
+    bash scripts/setup_ragen.sh dev
+fi
+
+export PATH="$PWD/.venv/bin:$PATH"
+ruff check .
+ruff format --check .
+mypy
+lint-imports
+pytest "$@"

@@ -1,0 +1,93 @@
+import pytest
+import torch
+
+from ragen.algo.batch import Batch
+from ragen.algo.credit import CREDIT_FUNCTIONS
+from tests.support import made_up_group, small_config
+from tests.support import made_up_turn as turn
+
+
+def credit(name, groups, *overrides, values=None):
+    batch = Batch(groups)
+    batch.values = None if values is None else torch.tensor(values, dtype=torch.float)
+    result = CREDIT_FUNCTIONS[name](batch, small_config(*overrides))
+    return pytest.approx(result.advantages.tolist(), abs=1e-3), pytest.approx(result.returns.tolist(), abs=1e-5)
+
+
+def test_gae_by_hand():
+    # deltas: 0.9*0.2 - 0.5 = -0.32, 0.9*0.1 - 0.2 = -0.11, 1 - 0.1 = 0.9; each advantage adds 0.45 of the next
+    group = made_up_group([turn(2), turn(1, reward=1)])
+    advantages, returns = credit("gae", [group], "algorithm.gamma=0.9", "algorithm.lam=0.5", values=[0.5, 0.2, 0.1])
+    assert returns == [-0.18725 + 0.5, 0.295 + 0.2, 0.9 + 0.1]
+    assert advantages == [-0.9603, -0.0751, 1.0354]  # mean 0.33592, sample deviation 0.54478
+
+
+def test_gae_steps_across_observations_and_forced_tokens_but_not_across_episodes():
+    group = made_up_group([turn(1, forced=3), turn(1, reward=1)], [turn(1, reward=5)])
+    assert credit("gae", [group], "algorithm.gamma=0.5", values=[0, 0, 99])[1] == [0.5, 1, 5]
+
+
+def test_the_reward_of_a_turn_without_choice_goes_to_the_choice_before_it():
+    group = made_up_group([turn(2), turn(0, reward=1, forced=2)], [turn(0, reward=9, forced=1), turn(1, reward=2)])
+    assert Batch([group]).rewards().tolist() == [0, 1, 2]
+    assert Batch([group]).scores().tolist() == [1, 11]
+
+
+@pytest.mark.parametrize(
+    ("rewards", "values", "expected"),
+    [
+        ([1, 2], [0.1, 0.2, 0.3, 0.4], [2.9, 2.9, 2, 2]),
+        ([0, 1], [0] * 4, [0.95, 0.95, 1, 1]),
+        ([1, 0], [0] * 4, [1, 1, 0, 0]),
+    ],
+)
+def test_bi_level_gae_uses_explicit_turn_ends(rewards, values, expected):
+    group = made_up_group([turn(2, reward=reward) for reward in rewards])
+    assert credit("gae", [group], "algorithm.bi_level_gae=true", values=values)[1] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "expected"),
+    [
+        ("grpo", [], [1.5, -0.5, -0.5, -0.5, 0, 0]),
+        ("grpo", ["algorithm.norm_adv_by_std_in_grpo=false"], [0.75, -0.25, -0.25, -0.25, 0, 0]),
+        ("rloo", [], [1, -1 / 3, -1 / 3, -1 / 3, 0, 0]),
+        ("reinforce_plus_plus_baseline", [], [1.9365, -0.6455, -0.6455, -0.6455, 0, 0]),  # deviation sqrt(0.75 / 5)
+    ],
+)
+def test_group_baselines(name, overrides, expected):
+    assert credit(name, [made_up_group(1, 0, 0, 0), made_up_group(3, 3, number=1)], *overrides)[0] == expected
+
+
+def test_equal_returns_give_exactly_no_advantage():
+    advantages = CREDIT_FUNCTIONS["grpo"](Batch([made_up_group(*[10.9] * 7)]), small_config()).advantages
+    assert advantages.tolist() == [0] * 7
+
+
+def test_the_last_valid_episode_of_a_group_has_no_advantage():
+    group = made_up_group(1, 0)
+    group.episodes[1].outcome = "error"
+    assert credit("grpo", [group])[0] == credit("rloo", [group])[0].expected == [0]
+
+
+def test_every_token_of_every_turn_gets_the_episodes_advantage():
+    group = made_up_group([turn(9), turn(2, reward=1)], 0, 0, 0)
+    assert credit("grpo", [group])[0] == [1.5] * 11 + [-0.5] * 3
+
+
+def test_length_weight_divides_by_relative_length():
+    group = made_up_group([turn(3, reward=1)], [turn(1)])
+    overrides = "grpo_advantage_length_weight=true", "algorithm.norm_adv_by_std_in_grpo=false"
+    assert credit("grpo", [group], *overrides)[0] == [1 / 3, 1 / 3, 1 / 3, -1]
+
+
+def test_turn_scores_let_grpo_tell_an_early_reward_from_a_late_one():
+    group = made_up_group([turn(reward=1), turn()], [turn(), turn(reward=1)])
+    assert credit("grpo", [group])[0] == [0, 0, 0, 0]
+    assert credit("grpo", [group], "agent_proxy.use_turn_scores=true")[0] == [0, -0.7071, 0, 0.7071]
+
+
+def test_reinforce_plus_plus_reaches_early_turns():
+    group = made_up_group([turn(2), turn(2, reward=1)])
+    assert credit("reinforce_plus_plus", [group])[1] == [1, 1, 1, 1]
+    assert credit("reinforce_plus_plus", [group], "algorithm.gamma=0.5")[1] == [0.125, 0.25, 0.5, 1]

@@ -1,0 +1,97 @@
+import math
+
+import pytest
+import torch
+
+from ragen.model import logprobs
+from ragen.model.logprobs import log_distribution
+from ragen.model.packing import pack_turns
+from ragen.rollout import Allowed, as_ids
+from tests.support import FAMILIES, plain_logprobs, random_turns, small_critic, small_policy, stock
+
+
+def on_trees(network, turns, budget=10_000):
+    [packs] = pack_turns(turns, budget, flat=network.flat_reason is not None)
+    order = torch.cat([torch.as_tensor(pack.places) for pack in packs]).argsort()
+    return [torch.cat(parts).cpu()[order] for parts in zip(*map(network, packs), strict=True)]
+
+
+def flat_policy(model, turns):
+    scored = [plain_logprobs(model, turn.context.ids(), turn.reply) for turn in turns]
+    return [torch.cat(parts) for parts in zip(*scored, strict=True)]
+
+
+def assert_same_outputs_and_gradients(ours, expected, our_model, their_model, tolerance=1e-4):
+    weights = torch.randn(len(ours), len(ours[0]), generator=torch.Generator().manual_seed(0)) / len(ours[0])
+    for outputs in (ours, expected):
+        (torch.stack(outputs) * weights).sum().backward()
+    torch.testing.assert_close(ours, expected, atol=tolerance, rtol=0)
+    gradients = [{name: p.grad.cpu() for name, p in model.named_parameters()} for model in (our_model, their_model)]
+    assert max(gradient.abs().max() for gradient in gradients[1].values()) > 100 * 1e-4
+    torch.testing.assert_close(*gradients, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("budget", [40, 10_000])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_tree_and_flat_logprobs_entropies_and_gradients_agree(family, budget):
+    policy, turns = small_policy(family), random_turns()
+    model = stock(policy)
+    assert policy.flat_reason is None
+    assert_same_outputs_and_gradients(on_trees(policy, turns, budget), flat_policy(model, turns), policy.model, model)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_tree_and_flat_values_and_gradients_agree(family):
+    critic, turns = small_critic(family), random_turns(seed=1)
+    model, expected = stock(critic), []
+    for turn in turns:
+        states = model(torch.tensor([[*turn.context.ids().tolist(), *turn.reply.tokens]])).last_hidden_state[0]
+        expected.append(critic.value_head(states[len(turn.context) - 1 : -1])[turn.reply.sampled, 0])
+    assert_same_outputs_and_gradients(on_trees(critic, turns), [torch.cat(expected)], critic.model, model)
+
+
+def test_a_chunked_head_and_checkpointed_layers_change_nothing(monkeypatch):
+    monkeypatch.setitem(logprobs.LOGITS_PER_CHUNK, "cpu", 7 * 265)
+    policy, turns = small_policy(tie_word_embeddings=True, attention_dropout=0.5), random_turns()
+    model = stock(policy)
+    policy.enable_gradient_checkpointing()
+    calls = []
+    policy.layers()[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
+    assert_same_outputs_and_gradients(on_trees(policy, turns), flat_policy(model, turns), policy.model, model)
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize(
+    ("family", "fields", "reason"),
+    [
+        ("mistral", {"sliding_window": 6}, "sliding attention"),
+        ("gemma2", {"sliding_window": 6, "attn_logit_softcapping": None}, "sliding attention"),
+        ("lfm2", {"layer_types": ["conv", "full_attention"]}, "conv"),
+    ],
+)
+def test_models_that_a_tree_cannot_express_run_flat_and_stay_right(family, fields, reason):
+    policy, turns = small_policy(family, **fields), random_turns()
+    model = stock(policy)
+    assert reason in policy.flat_reason
+    assert_same_outputs_and_gradients(on_trees(policy, turns, 200), flat_policy(model, turns), policy.model, model)
+
+
+def test_a_window_that_no_context_fills_still_gets_trees():
+    assert small_policy("mistral", sliding_window=4096).flat_reason is None
+
+
+def test_temperature_and_allowed_sets_renormalise():
+    logits = torch.tensor([[1.0, 0.0, 9.0]] * 2)
+    allowed = [Allowed(as_ids([0, 1])), Allowed(as_ids([2]), inverted=True)]
+    result = log_distribution(logits, torch.tensor([0.5, 1.0]), allowed)
+    assert result[:, 0].tolist() == pytest.approx([-0.1269, -math.log(1 + math.exp(-1))], abs=1e-4)
+    assert result[:, 2].exp().tolist() == [0, 0]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", FAMILIES)
+def test_flex_attention_on_cuda_agrees_with_flat_on_the_cpu(family):
+    policy, turns = small_policy(family), random_turns()
+    model = stock(policy)
+    policy.cuda().device = torch.device("cuda")
+    assert_same_outputs_and_gradients(on_trees(policy, turns), flat_policy(model, turns), policy.model, model, 2e-3)

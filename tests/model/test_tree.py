@@ -1,0 +1,97 @@
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.attention.flex_attention import create_mask
+
+from ragen.model.attention import flex_mask, flex_tree_attention, tree_attention
+from ragen.model.blocks import Blocks
+from ragen.model.packing import pack_turns
+from ragen.model.tree import build_tree, cut
+from ragen.rollout import as_ids
+from tests.support import made_up_turn, random_turns
+
+CPU = torch.device("cpu")
+# 0, 1 and 256 sort differently as bytes and as numbers.
+sequence_sets = st.lists(st.lists(st.sampled_from([0, 1, 256]), min_size=1, max_size=14), min_size=1, max_size=14)
+
+
+def prefixes(sequences):
+    return {tuple(sequence[: end + 1]) for sequence in sequences for end in range(len(sequence))}
+
+
+def dense_mask(sequences):
+    """From the definition: a node sees the nodes whose prefix begins its own."""
+    tree, paths = build_tree([as_ids(sequence) for sequence in sequences])
+    spelled = {int(n): s[: i + 1] for s, path in zip(sequences, paths, strict=True) for i, n in enumerate(path)}
+    nodes = range(len(tree))
+    return tree, torch.tensor([[spelled[q][: len(spelled[k])] == spelled[k] for k in nodes] for q in nodes])
+
+
+@given(sequence_sets)
+def test_a_tree_has_one_node_per_distinct_prefix(sequences):
+    tree, paths = build_tree([as_ids(sequence) for sequence in sequences])
+    assert len(tree) == len(prefixes(sequences))
+    assert [tree.tokens[path].tolist() for path in paths] == sequences
+    assert all(tree.positions[path].tolist() == list(range(len(path))) for path in paths)
+
+
+@given(sequence_sets)
+def test_the_flex_attention_mask_equals_the_dense_one(sequences):
+    tree, expected = dense_mask(sequences)
+    assert torch.equal(create_mask(flex_mask(tree, CPU), 1, 1, len(tree), len(tree), CPU)[0, 0], expected)
+
+
+@given(sequence_sets)
+def test_blocks_show_each_query_each_ancestor_exactly_once(sequences):
+    tree, expected = dense_mask(sequences)
+    blocks = Blocks(tree.branches, tree.forks, CPU)
+    keys = blocks.keys[:, None].expand_as(blocks.visible).flatten(0, 1)
+    seen = torch.zeros(len(keys), len(tree)).scatter_add(1, keys, blocks.visible.flatten(0, 1).float())
+    assert torch.equal(seen[: len(tree)], expected.float())
+
+
+def test_both_kernels_give_the_attention_of_the_dense_mask():
+    sequences = [[*turn.context.ids().tolist(), *turn.reply.tokens] for turn in random_turns()]
+    tree, mask = dense_mask(sequences)
+    torch.manual_seed(0)
+    query, key, value = torch.randn(len(tree), 4, 16), torch.randn(len(tree), 2, 16), torch.randn(len(tree), 2, 16)
+    scores = torch.einsum("qhd,khd->hqk", query, key.repeat_interleave(2, 1)) * 0.3
+    expected = torch.einsum(
+        "hqk,khd->qhd", scores.masked_fill(~mask, -torch.inf).softmax(-1), value.repeat_interleave(2, 1)
+    )
+    for attention in (tree_attention, flex_tree_attention):
+        torch.testing.assert_close(attention(tree, CPU)(0, query, key, value, 0.3), expected, atol=1e-5, rtol=0)
+
+
+def test_attention_cost_follows_depth_rather_than_size():
+    tree, _ = build_tree([as_ids([row, *range(40)]) for row in range(200)])
+    assert Blocks(tree.branches, tree.forks, CPU).visible.numel() < len(tree) * 41 * 3
+
+
+@given(sequence_sets, st.integers(1, 40))
+def test_cutting_keeps_every_sequence_and_the_budget(sequences, budget):
+    parts = cut([as_ids(sequence) for sequence in sequences], budget)
+    assert sorted(index for part in parts for index in part) == list(range(len(sequences)))
+    for part in parts:
+        members = [sequences[index] for index in part]
+        assert len(prefixes(members)) <= max(budget, *map(len, members))
+
+
+def test_a_cut_falls_between_groups_rather_than_through_a_prompt():
+    sequences = [as_ids([group] * 20 + [reply] * 5) for group in range(3) for reply in range(10, 14)]
+    assert cut(sequences, budget=70) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]
+
+
+def test_identical_turns_share_their_logits_but_keep_their_entries():
+    [[pack]] = pack_turns([made_up_turn(sampled=3, forced=2)] * 4, budget=100)
+    assert (len(pack.tree), len(pack.nodes), len(pack.rows)) == (3, 3, 12)
+
+
+def test_ranks_get_equally_many_packs_and_every_token_once():
+    turns = random_turns()
+    for budget in (20, 10_000):
+        shares = pack_turns(turns, budget, ranks=4)
+        assert len({len(packs) for packs in shares}) == 1
+        assert all(len(packs[0].places) for packs in shares)
+        places = sorted(place for packs in shares for pack in packs for place in pack.places)
+        assert places == list(range(sum(turn.num_sampled for turn in turns)))

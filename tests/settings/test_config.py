@@ -1,0 +1,128 @@
+import pytest
+from omegaconf import OmegaConf
+
+from ragen import load_config
+from ragen.errors import ConfigError
+from ragen.settings import legacy
+from ragen.settings.checks import check_training
+from ragen.settings.paths import CONFIG_DIR
+from ragen.settings.validation import schema_keys
+from tests.support import ROOT
+
+ACTOR, ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
+PRESETS = sorted({path.stem for path in CONFIG_DIR.glob("*.yaml")} - {"envs", "ppo_trainer"})
+
+
+@pytest.mark.parametrize("name", [*PRESETS, *map(str, (ROOT / "examples").glob("*.yaml"))])
+def test_every_shipped_config_loads_without_a_warning(name):
+    assert check_training(load_config(name)) == []
+
+
+def test_base_has_the_original_defaults():
+    config = load_config("base")
+    actor, rollout = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout
+    assert config.critic.model.path == config.actor_rollout_ref.model.path == "Qwen/Qwen2.5-3B-Instruct"
+    assert (actor.optim.lr, config.critic.optim.lr, actor.clip_ratio_low, actor.clip_ratio_high) == (
+        1e-6,
+        1e-5,
+        0.2,
+        0.28,
+    )
+    assert (rollout.max_model_len, rollout.response_length, config.groups_kept) == (3600, 400, 2)
+    assert config.es_manager.train.group_tags() == ["CoordSokoban"] * 8
+    assert config.uses_critic and not config.uses_reference
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("trainer.sed=1", "Unknown key trainer.sed. Did you mean trainer.seed?"),
+        ("+traner.seed=1", "Did you mean trainer.seed?"),
+        ("max_turn=3", "Did you mean agent_proxy.max_turn?"),
+        ("custom_envs.Bandit.max_token=3", "Did you mean 'max_tokens'?"),
+        ("custom_envs.Bandt.max_tokens=3", "did you mean the tag 'Bandit'?"),
+        ("es_manager.val.env_configs.tags=[simplesokoban]", "Did you mean 'SimpleSokoban'?"),
+        ("es_manager.train.env_configs.tags=[VisualSimpleSokoban]", "not images"),
+        ("es_manager.train.env_configs.tags=Bandit", "tags='[Bandit]'"),
+        ("algorithm.adv_estimator=gpro", "Did you mean 'grpo'?"),
+        ("trainer.total_training_steps=many", "'many', but it should be a valid integer"),
+        ("agent_proxy.enable_think=1", "should be a valid boolean"),
+        (f"{ROLLOUT}.top_p=1.5", "less than or equal to 1"),
+        (f"{ACTOR}.optim.lr=nan", "finite"),
+        ("es_manager.train.env_configs.n_groups=[6]", "Set es_manager.train.env_groups=6"),
+        ("es_manager.train.env_configs.n_groups=[4,4]", "one number for each tag"),
+        ("ppo_mini_batch_size=30", "Set ppo_mini_batch_size=32"),
+        ("trainer.n_gpus_per_node=3", "Set ppo_mini_batch_size=36"),
+        ("critic.ppo_mini_batch_size=9", "Set critic.ppo_mini_batch_size=8"),
+        ("trainer.n_gpus_per_node=2 trainer.launcher=inline", "runs one worker"),
+        (f"{ROLLOUT}.response_length=3600", "no room for a prompt"),
+        (f"{ROLLOUT}.temperature=0", "no gradient"),
+        ("algorithm.adv_estimator=grpo es_manager.train.group_size=1", "group_size of 2"),
+        ("algorithm.adv_estimator=grpo algorithm.bi_level_gae=true", "needs algorithm.adv_estimator=gae"),
+        (f"{ACTOR}.kl_loss_coef=0.1", "use_kl_loss=true"),
+        (f"algorithm.kl_ctrl.kl_coef=0.1 {ACTOR}.use_ref=false", "use_ref=true"),
+        ("ctx_manager.prompts.turn='{stat}'", "Did you mean 'state'?"),
+        (f"{ROLLOUT}.prompt_length=1", "max_model_len"),
+        ("enable_response_mask=false", "Only sampled tokens"),
+        ("output.filename=val.pkl", ".jsonl"),
+        ("trainer.seed=${nowhere}", "cannot be resolved"),
+        ("trainer.seed", "Write key=value"),
+    ],
+)
+def test_a_mistake_gets_a_short_message_with_the_fix(overrides, message):
+    with pytest.raises(ConfigError) as error:
+        check_training(load_config("base", overrides.split()))
+    assert message in str(error.value) and "\n" not in str(error.value)
+
+
+def test_a_misspelt_preset_gets_the_nearest():
+    with pytest.raises(ConfigError, match="Did you mean '_2_sokoban'"):
+        load_config("2_sokoban")
+
+
+def test_groups_and_filter_can_each_be_overridden_alone():
+    [warning] = check_training(load_config("base", ["es_manager.train.env_groups=4"]))
+    assert "from 32 to the 16" in warning
+    assert (
+        load_config("base", ["es_manager.train.env_groups=100", f"{ROLLOUT}.rollout_filter_ratio=0.29"]).groups_kept
+        == 29
+    )
+
+
+def test_resolvers():
+    overrides = ["trainer.seed=${mul:3,4}", "seed.val=${int_div:7,2}", "trainer.val_only=${not:false}"]
+    config = load_config("base", overrides)
+    assert (config.trainer.seed, config.seed.val, config.trainer.val_only) == (12, 3, True)
+
+
+def test_the_originals_other_names_work():
+    config = load_config(
+        "base", [f"{ACTOR}.optim.grad_clip=0.5", f"{ROLLOUT}.rollout_filter_type=std_rev", "lora.rank=0"]
+    )
+    roles = config.actor_rollout_ref
+    assert (roles.actor.grad_clip, roles.rollout.rollout_filter_type) == (0.5, "smallest")
+
+
+def test_legacy_keys_stand_beside_the_schema_and_point_into_it():
+    ours = dict(schema_keys()).keys()
+    assert not ours & set(legacy.KNOWN) and set(legacy.ALIASES.values()) <= ours
+
+
+def test_each_load_of_a_timestamped_preset_names_a_new_run():
+    assert load_config("tiny").trainer.experiment_name != load_config("tiny").trainer.experiment_name
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_users_file_builds_on_a_preset(tmp_path, encoding):
+    file = tmp_path / "mine.yaml"
+    file.write_text(
+        OmegaConf.to_yaml({"defaults": ["tiny", "_self_"], "trainer": {"seed": 5}}), encoding, newline="\r\n"
+    )
+    assert (load_config(str(file)).trainer.seed, load_config(str(file)).model_path) == (5, "random:qwen2")
+
+
+@pytest.mark.parametrize(("text", "message"), [("trainer: {seed: 5}", "defaults: "), ("trainer: [", "mine.yaml")])
+def test_a_broken_file_says_what_is_wrong(tmp_path, text, message):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        load_config(str(tmp_path / "mine.yaml"))

@@ -1,0 +1,126 @@
+"""Small models, made-up turns, and an independent way to score them, shared by the tests."""
+
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from ragen import load_config
+from ragen.model.loading import load_critic, load_policy
+from ragen.rollout import Allowed, Context, Episode, Group, Reply, Turn, as_ids
+from ragen.settings.schema import ModelConfig
+
+ROOT = Path(__file__).parent.parent
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FAMILIES = ["llama", "qwen2", "qwen3"]
+SHAPE = {
+    "num_hidden_layers": 2,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "initializer_range": 0.2,  # large enough that a wrong mask or position shows
+}
+SMALL_RUN = [
+    "trainer.launcher=inline",
+    "trainer.device=cpu",
+    "trainer.total_training_steps=2",
+    "es_manager.train.env_groups=4",
+    "es_manager.train.group_size=4",
+    "es_manager.val.env_groups=8",
+    "ppo_mini_batch_size=16",
+    "agent_proxy.max_turn=3",
+]
+
+
+def small_config(*overrides):
+    return load_config("tiny", [*SMALL_RUN, *overrides])
+
+
+def model_config(family="qwen2", **fields):
+    shape = SHAPE | ({"head_dim": 16} if family in ("qwen3", "gemma2") else {}) | fields
+    return ModelConfig(
+        path=f"random:{family}", override_config=shape, trust_remote_code=False, enable_gradient_checkpointing=False
+    )
+
+
+def small_policy(family="qwen2", seed=0, **fields):
+    return load_policy(model_config(family, **fields), max_length=512, seed=seed)
+
+
+def small_critic(family="qwen2"):
+    critic = load_critic(model_config(family), max_length=512)
+    torch.nn.init.normal_(critic.value_head.weight, std=0.2, generator=torch.Generator().manual_seed(0))
+    return critic
+
+
+def stock(network):
+    """The network's model with Hugging Face's own attention, to compare against."""
+    import copy
+
+    model = copy.deepcopy(network.model)
+    model.set_attn_implementation("eager")
+    return model
+
+
+def plain_logprobs(model, context, reply):
+    """Log-probs and entropies of a reply's sampled tokens, from one ordinary forward pass and no code of ours."""
+    logits = model(torch.tensor([[*map(int, context), *reply.tokens]])).logits[0, len(context) - 1 :]
+    logprobs, entropies = [], []
+    for row, token, sampled, allowed in zip(logits, reply.tokens, reply.sampled, reply.allowed, strict=False):
+        if sampled:
+            listed = set() if allowed is None else set(allowed.ids.tolist())
+            ids = [i for i in range(len(row)) if allowed is None or (i in listed) != allowed.inverted]
+            distribution = torch.distributions.Categorical(logits=row[ids] / reply.temperature)
+            logprobs.append(distribution.logits[ids.index(token)])
+            entropies.append(distribution.entropy())
+    return torch.stack(logprobs), torch.stack(entropies)
+
+
+def random_turns(seed=0, groups=3, episodes=3):
+    """Shared prompts, growing and rewritten histories, identical replies, forced tokens and restricted sampling."""
+    rng = random.Random(seed)
+
+    def tokens(most):
+        return [rng.randrange(200) for _ in range(rng.randint(1, most))]
+
+    turns = []
+    for _ in range(groups):
+        prompt = tokens(30)
+        for _ in range(episodes):
+            context = prompt
+            for _ in range(rng.randint(1, 3)):
+                reply = Reply(temperature=rng.choice([1.0, 0.7]))
+                for index, token in enumerate(rng.choice([[5, 6], tokens(6)])):
+                    only, all_but = Allowed(as_ids([token, 201, 202])), Allowed(as_ids([203]), inverted=True)
+                    forced = index > 0 and rng.random() < 0.25
+                    reply.append(token, -1.0, None if forced else rng.choice([None, None, only, all_but]), not forced)
+                turns.append(Turn(Context.of(context), reply))
+                context = rng.choice([context + reply.tokens, prompt[:-1]]) + tokens(8)
+    return turns
+
+
+def made_up_turn(sampled=1, reward=0.0, penalty=0.0, forced=0):
+    reply = Reply()
+    for index in range(sampled + forced):
+        reply.append(1, sampled=index < sampled)
+    return Turn(Context.of([1]), reply, reward=reward, penalty=penalty, credited=reward + penalty)
+
+
+def made_up_group(*episodes, number=0, tag="Tag"):
+    """Each episode is a reward, or a list of turns."""
+    turns = [episode if isinstance(episode, list) else [made_up_turn(reward=episode)] for episode in episodes]
+    members = [Episode(100 * number + i, tag, 0, number, own, "failure") for i, own in enumerate(turns)]
+    return Group(number, tag, 0, members)
+
+
+def read_lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def run_python(*arguments, cwd=ROOT, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900, **options)

@@ -1,0 +1,169 @@
+"""The commands, run as a user runs them."""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import ROOT, SMALL_RUN, SMOLLM, read_lines, run_python
+
+TRAIN = ROOT / "train.py"
+RAGEN = Path(sys.executable).with_name("ragen")
+
+
+def succeeds(*arguments, cwd):
+    result = run_python(*arguments, cwd=cwd)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train trainer.totl_training_steps=3", "Did you mean trainer.total_training_steps?"),
+        ("train --config-name tny", "Did you mean 'tiny'?"),
+        ("train --config-name tiny custom_envs.FrozenLake.env_config.size=one", "env_config.size is 'one'"),
+        ("train --config-name tiny trainer.seed=1,2", "--multirun"),
+        ("train system.CUDA_VISIBLE_DEVICES=-1", "about 102 GB of GPU memory"),
+        ("train system.CUDA_VISIBLE_DEVICES=-1", "--config-name quickstart"),
+        ("eval results/nothing/global_step_1/actor", "not a run folder"),
+        ("play Sokoban", "Did you mean"),
+        ("trian", "Did you mean 'train'?"),
+    ],
+)
+def test_a_mistake_ends_with_a_short_message_before_any_heavy_import(tmp_path, arguments, message):
+    result = run_python("-X", "importtime", RAGEN, *arguments.split(), cwd=tmp_path)
+    imports, said = [], []
+    for line in result.stderr.splitlines():
+        (imports if line.startswith("import time:") else said).append(line)
+    assert result.returncode == 1 and message in "\n".join(said) and said[0].startswith("error: ") and len(said) < 6
+    assert not {line.split()[-1] for line in imports} & {"transformers", "ray"}
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_lists_the_keys(tmp_path):
+    assert "ragen train" in succeeds(RAGEN, "--help", cwd=tmp_path).stdout
+    assert "total_training_steps: 200" in succeeds(TRAIN, "--config-name", "base", "--help", cwd=tmp_path).stdout
+
+
+def test_play_takes_a_users_tag():
+    arguments = "play", "GuessNumber", "--config-name", "examples/guess_number.yaml", "--seed", "1"
+    assert "from 1 to 20" in run_python(RAGEN, *arguments, input="quit\n").stdout
+
+
+def test_training_prints_an_evaluation_command_that_works(tmp_path):
+    trained = succeeds(TRAIN, "--config-name", "tiny", *SMALL_RUN, cwd=tmp_path)
+    assert trained.stderr == ""
+    assert re.search(r"^step 2/2  reward .* entropy .* left$", trained.stdout, re.MULTILINE)
+    _, *arguments = shlex.split(trained.stdout.strip().splitlines()[-1])
+    table = succeeds(RAGEN, *arguments, cwd=tmp_path).stdout
+    assert re.search(r"^FrozenLake +8 x 1 +[\d.]+ +[\d.]+ to [\d.]+( +[\d.]+){3}$", table, re.MULTILINE)
+
+    overrides = [f"actor_rollout_ref.model.path={arguments[-1]}", "agent_proxy.max_context_window=5", *SMALL_RUN]
+    overrides += ["actor_rollout_ref.rollout.response_length=8", "es_manager.val.group_size=2"]
+    default = succeeds("-m", "ragen.llm_agent.agent_proxy", "--config-name", "eval", *overrides, cwd=tmp_path)
+    assert "CoordSokoban  8 x 2" in default.stdout and "pass@2" in default.stdout and default.stderr == ""
+
+
+def test_a_sweep_gives_each_job_a_folder_and_outlives_a_bad_one(tmp_path):
+    sweep = "algorithm.adv_estimator=gae,gpro,grpo", "trainer.seed=1,2", "trainer.experiment_name=sweep"
+    result = run_python(TRAIN, "--config-name", "tiny", *SMALL_RUN, "-m", *sweep, cwd=tmp_path)
+    assert result.returncode == 1 and result.stderr.count("Did you mean 'grpo'?") == 2
+    jobs = {run.name: read_lines(run / "metrics.jsonl")[-1] for run in (tmp_path / "results" / "sweep").iterdir()}
+    assert {name: "critic/vf_loss" in last for name, last in jobs.items()} == {
+        f"adv_estimator-{name}_seed-{seed}": name == "gae" for name in ("gae", "grpo") for seed in (1, 2)
+    }
+
+
+@pytest.mark.parametrize(
+    ("moment", "stop", "status"),
+    [("never", None, 0), ("step", signal.SIGINT, 130), ("step", signal.SIGTERM, 143), ("start", signal.SIGINT, 130)],
+)
+def test_a_run_on_ray_leaves_no_process_behind(tmp_path, moment, stop, status):
+    steps = "trainer.total_training_steps=100000" if stop else "trainer.total_training_steps=2"
+    command = [sys.executable, TRAIN, "--config-name", "tiny", *SMALL_RUN, "trainer.launcher=ray", steps]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    marked = os.environ | {"RAGEN_TEST_MARK": str(tmp_path), "SPT_NOENV": "1"}
+    with subprocess.Popen(command, cwd=tmp_path, env=marked, start_new_session=True, **pipes) as run:
+        if moment == "start":
+            while not any("gcs_server" in child.name() for child in psutil.Process(run.pid).children()):
+                time.sleep(0.05)
+        else:
+            next(line for line in run.stdout if line.startswith("step"))
+        started = psutil.Process(run.pid).children(recursive=True)
+        if stop:
+            os.killpg(run.pid, stop) if stop == signal.SIGINT else run.send_signal(stop)  # as a terminal does
+        _, stderr = run.communicate(timeout=300)
+    assert (run.returncode, "Traceback" in stderr) == (status, False), stderr
+    started += [p for p in psutil.process_iter(["environ"]) if str(tmp_path) in (p.info["environ"] or {}).values()]
+    assert [p for p in started if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
+
+
+@pytest.mark.large
+def test_a_run_on_ray_talks_only_to_loopback(tmp_path):
+    assert shutil.which("strace"), "this test needs strace"
+    # In a network namespace with loopback alone, a stray connection shows in the trace but reaches nothing.
+    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    traced = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg", "-o", "trace"]
+    train = [
+        sys.executable,
+        TRAIN,
+        "--config-name",
+        "tiny",
+        *SMALL_RUN,
+        "trainer.launcher=ray",
+        "trainer.n_gpus_per_node=2",
+    ]
+    subprocess.run([*isolated, *traced, *train], cwd=tmp_path, check=True, timeout=900)
+    trace = (tmp_path / "trace").read_text()
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]*)"', trace))
+    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert "htons(53)" not in trace
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_package_trains_outside_the_checkout(tmp_path, source):
+    def run(*command, **options):
+        return subprocess.run(list(map(str, command)), check=True, text=True, timeout=900, **options)
+
+    copy, venv = tmp_path / "copy", tmp_path / "venv"
+    for name in run("git", "ls-files", cwd=ROOT, capture_output=True).stdout.splitlines():
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, copy / name)
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", tmp_path, copy, capture_output=True)
+        [package] = tmp_path.glob("*.whl")
+    else:
+        identity = "-c", "user.name=Test", "-c", "user.email=test@example.com"
+        for arguments in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Copy"]):
+            run("git", *arguments, cwd=copy)
+        package = f"ragen @ git+{copy.as_uri()}"
+    uv, links = RAGEN.with_name("uv"), [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
+    run(uv, "venv", "-q", "--python", sys.executable, venv)
+    run(uv, "pip", "install", "-q", "--python", venv, "--constraint", ROOT / "requirements.txt", *links, package)
+    shutil.rmtree(copy)
+    run(venv / "bin" / "ragen", "train", "--config-name", "tiny", "trainer.total_training_steps=2", cwd=tmp_path)
+    assert len(list(tmp_path.glob("results/tiny-*/global_step_2/actor/model.safetensors"))) == 1
+    shutil.rmtree(venv)
+
+
+@pytest.mark.large
+def test_a_real_model_runs_ppo_on_sokoban_with_free_thinking(tmp_path):
+    small = "es_manager.train.env_groups=2 es_manager.train.group_size=2 ppo_mini_batch_size=4 agent_proxy.max_turn=2"
+    small += " actor_rollout_ref.rollout.response_length=24 actor_rollout_ref.rollout.rollout_filter_ratio=1"
+    small += " trainer.total_training_steps=2 trainer.val_before_train=false trainer.test_freq=0 trainer.save_freq=0"
+    succeeds(TRAIN, "--config-name", "_2_sokoban", f"model_path={SMOLLM}", *small.split(), cwd=tmp_path)
+    run = tmp_path / "results" / "sokoban-main"
+    for line in read_lines(run / "metrics.jsonl"):
+        assert line["rollout/logprob_gap_max"] < 1e-3 and line["critic/grad_norm"] > 0
+    replies = {episode["turns"][0]["reply"] for episode in read_lines(run / "episodes" / "train_step_2.jsonl")}
+    assert len(replies) == 4 and all(reply.startswith("<think>") for reply in replies)

@@ -1,0 +1,192 @@
+import json
+
+import pytest
+import torch
+from safetensors.numpy import load_file
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import ragen
+from ragen.algo.credit import CREDIT_FUNCTIONS
+from ragen.env.registry import shipped_tags
+from ragen.errors import ConfigError
+from ragen.model.tokenizer import byte_tokenizer
+from ragen.trainer.learning import mini_batches
+from tests.support import ROOT, SMALL_RUN, read_lines, small_config
+
+ACTOR, ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
+FREE = "agent_proxy.constrain_actions=false"
+HISTORY = "agent_proxy.without_history=false"
+
+
+@pytest.fixture
+def train(tmp_path):
+    def run(*overrides, name="tiny"):
+        result = ragen.train(name, [*SMALL_RUN, f"trainer.local_log_dir={tmp_path}", *overrides])
+        return result, read_lines(result.run_dir / "metrics.jsonl")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "trainer.seed=1",
+        f"{FREE} {HISTORY}",
+        f"{FREE} {ROLLOUT}.temperature=0.5",
+        f"{FREE} {ROLLOUT}.top_p=0.6",
+        f"{FREE} {ROLLOUT}.top_k=5",
+        f"{FREE} {ROLLOUT}.ignore_eos=true {ROLLOUT}.top_k=50 {ROLLOUT}.top_p=0.9 {ROLLOUT}.temperature=1.7",
+        f"{HISTORY} agent_proxy.enable_think=true agent_proxy.max_actions_per_turn=3",
+        f"{HISTORY} agent_proxy.enable_think=true agent_proxy.max_context_window=2 {ROLLOUT}.top_p=0.7",
+        f"{ROLLOUT}.temperature=0.3 {ROLLOUT}.top_k=3 ppo_mini_batch_size=4 {ACTOR}.ppo_epochs=2 {ACTOR}.shuffle=true",
+        f"{HISTORY} trainer.deterministic=false {ROLLOUT}.max_num_seqs=5 {ROLLOUT}.kv_cache_gb=0.0005",
+        f"{HISTORY} model_path=random:mistral actor_rollout_ref.model.override_config.sliding_window=8",
+    ],
+)
+def test_the_trainer_scores_the_distribution_that_was_sampled(train, overrides):
+    _, lines = train("actor_rollout_ref.model.override_config.initializer_range=0.2", *overrides.split())
+    assert all(line["rollout/logprob_gap_max"] < 1e-3 and line["actor/grad_norm"] > 0 for line in lines[1:])
+
+
+def test_two_ranks_sample_from_the_weights_that_they_trained(train):
+    _, lines = train("trainer.launcher=ray", "trainer.n_gpus_per_node=2", "algorithm.adv_estimator=gae", HISTORY)
+    assert [line["rollout/logprob_gap_max"] < 1e-3 for line in lines[1:]] == [True, True]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_bf16_passes_keep_fp32_weights(train, device):
+    checkpointing = "actor_rollout_ref.model.enable_gradient_checkpointing=true"
+    result, lines = train(
+        f"trainer.device={device}", f"{ROLLOUT}.dtype=bfloat16", "algorithm.adv_estimator=gae", checkpointing
+    )
+    assert all(line["rollout/logprob_gap_max"] < 0.02 for line in lines[1:])
+    assert AutoModelForCausalLM.from_pretrained(result.checkpoint).dtype == torch.float32
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        *(f"algorithm.adv_estimator={name}" for name in CREDIT_FUNCTIONS),
+        "algorithm.adv_estimator=gae algorithm.bi_level_gae=true",
+        "agent_proxy.use_turn_scores=true agent_proxy.reward_normalization.method=asym_clip",
+        f"{ROLLOUT}.rollout_filter_ratio=0.5 {ROLLOUT}.rollout_filter_metric=entropy_variance",
+    ],
+)
+def test_every_estimator_finishes_a_step(train, overrides):
+    result, _ = train(
+        "es_manager.train.env_configs.tags=[SimpleSokoban]", "es_manager.train.group_size=16", *overrides.split()
+    )
+    assert all(value == value for value in result.metrics.values()) and result.metrics["actor/skipped_updates"] == 0
+
+
+@pytest.mark.parametrize("tag", shipped_tags())
+def test_tiny_trains_on_any_tag(train, tag):
+    result, _ = train(f"es_manager.train.env_configs.tags=[{tag}]", "trainer.total_training_steps=1")
+    assert 0 <= result.metrics[f"train/{tag}/success"] <= 1 and result.metrics["actor/grad_norm"] > 0
+
+
+def test_the_example_environment_trains(train, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    assert "val-env/GuessNumber/random_success" in train(name="examples/guess_number.yaml")[0].metrics
+
+
+@pytest.mark.parametrize(
+    ("overrides", "passes"),
+    [
+        ("", {"update_actor"}),
+        ("ppo_mini_batch_size=8", {"old_log_prob", "update_actor"}),
+        (f"{ACTOR}.use_kl_loss=true {ACTOR}.kl_loss_coef=0.1", {"ref", "update_actor"}),
+        ("algorithm.adv_estimator=gae", {"values", "update_critic", "update_actor"}),
+        ("algorithm.adv_estimator=gae trainer.critic_warmup=3", {"values", "update_critic"}),
+    ],
+)
+def test_no_pass_runs_whose_result_is_unused(train, overrides, passes):
+    metrics = train(*overrides.split())[0].metrics
+    names = {"old_log_prob", "ref", "values", "update_critic", "update_actor"}
+    assert {name for name in names if f"timing_s/{name}" in metrics} == passes
+
+
+def test_groups_that_the_filter_drops_cost_no_pass(train):
+    result, lines = train(f"{ROLLOUT}.rollout_filter_ratio=0.25")
+    episodes = read_lines(result.run_dir / "episodes" / "train_step_1.jsonl")
+    assert len({episode["group"] for episode in episodes if episode["kept"]}) == 1
+    assert lines[1]["train/batch_size"] == 4
+    assert lines[1]["perf/tree_tokens"] < train()[1][1]["perf/tree_tokens"] / 2
+
+
+def test_kl_coef_alone_changes_rewards_once_the_policy_has_moved(train):
+    _, (_, first, second) = train("algorithm.kl_ctrl.kl_coef=0.01")
+    assert first["critic/rewards/mean"] == pytest.approx(first["critic/score/mean"], abs=1e-7)
+    assert second["critic/rewards/mean"] != pytest.approx(second["critic/score/mean"], abs=1e-6)
+
+
+def test_each_epoch_holds_each_episode_once():
+    learner = small_config("ppo_mini_batch_size=4", f"{ACTOR}.ppo_epochs=2", f"{ACTOR}.shuffle=true").critic
+    steps = list(mini_batches(7, learner, seed=0))
+    assert [len(step) for step in steps] == [4, 3, 4, 3] and steps[0] != steps[2]
+    assert sorted(steps[0] + steps[1]) == sorted(steps[2] + steps[3]) == list(range(7))
+
+
+def test_a_run_is_a_function_of_its_config(train):
+    def weights(*overrides):
+        return (train(HISTORY, *overrides)[0].checkpoint / "model.safetensors").read_bytes()
+
+    assert weights() == weights("custom_envs.FrozenLake.parallel_friendly=true") != weights("trainer.seed=1")
+
+
+def test_the_run_folder(train, tmp_path):
+    result, lines = train(HISTORY, "trainer.save_freq=1", f"trainer.rollout_data_dir={tmp_path}/extra")
+    run = result.run_dir
+    assert {p.name for p in run.iterdir()} == {"config.yaml", "run.json", "metrics.jsonl", "episodes", "global_step_2"}
+    assert json.loads((run / "run.json").read_text())["format_version"] == 1
+    assert [(line["step"], "val-env/FrozenLake/success" in line) for line in lines] == [
+        (0, True),
+        (1, False),
+        (2, True),
+    ]
+
+    episodes = read_lines(run / "episodes" / "train_step_2.jsonl")
+    assert episodes == read_lines(tmp_path / "extra" / "2.jsonl")
+    assert (
+        " ".join(episodes[0])
+        == "id tag seed group game seat policy reward penalty score outcome error kept metrics turns"
+    )
+    turns = [turn for episode in episodes for turn in episode["turns"]]
+    assert " ".join(turns[0]) == "observation reply actions reward info finish_reason policy_version"
+    assert {turn["policy_version"] for turn in turns} == {1}
+
+    tokens, tokenizer = (
+        load_file(run / "episodes" / "train_step_2.safetensors"),
+        AutoTokenizer.from_pretrained(result.checkpoint),
+    )
+    assert tokenizer.decode(tokens["reply_ids"]) == "".join(turn["reply"].removeprefix("<answer>") for turn in turns)
+    assert (tokens["advantages"] == tokens["advantages"]).tolist() == tokens["sampled"].tolist()
+    assert tokenizer.encode("é√ <answer>\n\n12<|end|>") == byte_tokenizer().encode("é√ <answer>\n\n12<|end|>")
+
+
+def test_evaluating_a_checkpoint_repeats_its_validation(train, tmp_path):
+    result, _ = train("es_manager.val.env_groups=64", "ctx_manager.prompts.system='\\${a}'".replace("{a}", "{{a}}"))
+    for path in (result.checkpoint, result.run_dir):
+        metrics = ragen.evaluate(str(path), [f"output.dir={tmp_path}/eval"])
+        del metrics["timing_s/testing"]
+        assert metrics == {name: value for name, value in result.metrics.items() if name.startswith("val-")}
+    assert len(list((tmp_path / "eval").glob("*.jsonl"))) == 2
+
+
+def test_a_folder_that_holds_a_run_is_left_alone(train):
+    result, lines = train("trainer.experiment_name=mine")
+    with pytest.raises(ConfigError, match="already holds a run"):
+        train("trainer.experiment_name=mine")
+    assert read_lines(result.run_dir / "metrics.jsonl") == lines
+
+
+def test_secrets_stay_out_of_the_run_folder(train, monkeypatch):
+    secret = "custom_envs.Other={env_type: bandit, env_config: {api_key: hunter2}}"
+    monkeypatch.setattr("sys.argv", ["train.py", secret, "custom_envs.Other.env_config.api_key=hunter2"])
+    run = train(secret)[0].run_dir
+    assert "hunter2" not in (run / "config.yaml").read_text() + (run / "run.json").read_text()
+
+
+def test_val_only_trains_and_saves_nothing(train):
+    result, lines = train("trainer.val_only=true")
+    assert result.checkpoint is None and [line["step"] for line in lines] == [0]
