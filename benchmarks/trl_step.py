@@ -4,7 +4,6 @@ The defaults are the fastest settings found for W1 on two CPU cores. The last li
 """
 
 import argparse
-import ctypes
 import json
 import os
 import random
@@ -21,6 +20,7 @@ from transformers import AutoTokenizer, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.workloads import MODEL, WORKLOADS, Workload, prompts
+from ragen.patches.allocator import keep_freed_memory
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Settings:
     page_size: int = 83  # three pages hold all but the last token of a W1 prompt
     max_batch_tokens: int = 256
     max_batch_requests: int = 32
-    keep_freed_memory: bool = True  # an option of glibc, not of TRL
+    keep_freed_memory: bool = True  # an option of glibc that RAGEN's workers set, so TRL gets it too
 
 
 class StepTimer(TrainerCallback):
@@ -52,14 +52,6 @@ class StepTimer(TrainerCallback):
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
         self.seconds.append(time.perf_counter() - self._started)
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse freed tensors' pages. Otherwise a quarter of the update goes on faulting them in again."""
-    m_trim_threshold, m_mmap_max = -1, -4  # from malloc.h
-    libc = ctypes.CDLL("libc.so.6")
-    libc.mallopt(m_trim_threshold, -1)
-    libc.mallopt(m_mmap_max, 0)
 
 
 def generation_options(workload: Workload, settings: Settings) -> dict[str, Any]:

@@ -4,15 +4,17 @@ defaults:
   - _self_
 
 model_path: HuggingFaceTB/SmolLM2-135M-Instruct
-ppo_mini_batch_size: 128
+ppo_mini_batch_size: 512
 micro_token_budget: 1024
 
 actor_rollout_ref:
   model:
-    enable_gradient_checkpointing: false
+    enable_gradient_checkpointing: selective
   actor:
+    # Without this the model soon stops trying the arms that it disliked at first.
+    entropy_coeff: 0.04
     optim:
-      lr: 2e-5
+      lr: 1e-5
   rollout:
     rollout_filter_ratio: 1.0
 
@@ -23,7 +25,7 @@ algorithm:
 
 trainer:
   experiment_name: quickstart-${timestamp:}
-  total_training_steps: 40
+  total_training_steps: 30
 
 agent_proxy:
   max_turn: 1
@@ -33,6 +35,8 @@ agent_proxy:
 
 es_manager:
   train:
+    env_groups: 16
+    group_size: 32
     env_configs:
       tags: [Bandit]
   val:

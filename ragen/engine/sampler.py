@@ -29,14 +29,21 @@ def sample_next(sequences: list[Sequence], logits: Tensor) -> None:
                 allowed[row] = kept
         logprobs = log_distribution(logits, temperatures, allowed)
 
-    cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
-    if not cumulative[:, -1].isfinite().all():
-        raise RagenError("The model's logits are not finite, so its weights have diverged. Lower the learning rate.")
-    draws = cumulative.new_tensor([[sequence.random.random()] for sequence in sequences])
-    tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:], right=True)
+    tokens = _draw(logprobs, [sequence.random.random() for sequence in sequences])
     chosen = zip(sequences, tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), allowed, strict=True)
     for sequence, token, logprob, among in chosen:
         sequence.append(token, logprob, among)
+
+
+def _draw(logprobs: Tensor, uniforms: list[float]) -> Tensor:
+    """[row, 1], the token at which each row's cumulative probability passes its number in [0, 1)."""
+    # A GPU's parallel sum can wobble upwards at a token of probability 0; in fp64 no draw lands there.
+    cumulative = logprobs.to(torch.float64 if logprobs.is_cuda else torch.float32).exp().cumsum_(-1)
+    total = cumulative[:, -1:]
+    if not total.isfinite().all():
+        raise RagenError("The model's logits are not finite, so its weights have diverged. Lower the learning rate.")
+    marks = torch.minimum(total.new_tensor(uniforms)[:, None] * total, total.nextafter(torch.zeros_like(total)))
+    return torch.searchsorted(cumulative, marks, right=True)
 
 
 def _likeliest(logprobs: Tensor, sampling: Sampling) -> list[Allowed]:

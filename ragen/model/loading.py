@@ -9,6 +9,7 @@ from ragen.model.networks import Critic, Policy
 from ragen.model.source import RANDOM, fetch, is_random
 from ragen.model.support import choose_attention
 from ragen.model.tokenizer import byte_tokenizer
+from ragen.patches import cpu_linear
 from ragen.settings.schema import ModelConfig
 
 
@@ -16,6 +17,8 @@ def load_policy(model: ModelConfig, max_length: int, seed: int = 0) -> Policy:
     """An fp32 policy on the CPU, for contexts of up to `max_length`. `seed` draws a random model's weights."""
     policy = Policy(_load(model, seed))
     choose_attention(policy, max_length)
+    if cpu_linear.is_faster_here():
+        cpu_linear.use_onednn(policy)
     return policy
 
 

@@ -1,10 +1,12 @@
 """The actor and the critic: a Hugging Face backbone over a tree, and a head at the trained positions."""
 
+import functools
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import create_selective_checkpoint_contexts, noop_context_fn
 from transformers import GradientCheckpointingLayer, PreTrainedModel
 
 from ragen.model.attention import Attend, tree_attention
@@ -12,6 +14,8 @@ from ragen.model.logprobs import score_entries
 from ragen.model.packing import Pack
 from ragen.model.tree import Tree
 from ragen.rollout import Ids
+
+_COSTLY = ("aten::mm", "aten::addmm", "mkldnn::_linear_pointwise", "aten::_scaled_dot_product")
 
 
 class Network(nn.Module):
@@ -28,8 +32,9 @@ class Network(nn.Module):
     def layers(self) -> list[nn.Module]:
         return [module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer)]
 
-    def enable_gradient_checkpointing(self) -> None:
-        self.model.activation_checkpointing_enable()
+    def enable_gradient_checkpointing(self, selective: bool = False) -> None:
+        contexts = functools.partial(create_selective_checkpoint_contexts, _keeps) if selective else noop_context_fn
+        self.model.activation_checkpointing_enable({"use_reentrant": False, "context_fn": contexts})
         for layer in self.layers():
             layer.training = True  # a layer checkpoints only with its own flag set; its parts stay in eval mode
 
@@ -100,3 +105,8 @@ class Critic(Network):
         """The value of each entry's state: everything before its token."""
         hidden = self.hidden_states(pack.tree)[self.tensor(pack.nodes[pack.rows])]
         return (self.value_head(hidden).squeeze(-1).float(),)
+
+
+def _keeps(context: Any, operation: Any, *args: Any, **kwargs: Any) -> bool:
+    """Whether selective checkpointing stores an operation's result."""
+    return operation.name().startswith(_COSTLY)

@@ -1,16 +1,18 @@
 """Where a model's files come from: a folder, the Hugging Face hub, or nowhere for random weights."""
 
+import functools
 import json
 import logging
 import math
 import os
 import re
+import sys
 from pathlib import Path
 
 from ragen.errors import ConfigError
 
 RANDOM = "random:"
-_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
+_FILES = ["*.safetensors", "*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
 
 
 def is_random(path: str) -> bool:
@@ -20,6 +22,8 @@ def is_random(path: str) -> bool:
 def quiet_libraries() -> None:
     """Turn off Hugging Face's telemetry and chatter, unless the user has asked for it. Call before importing it."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
@@ -45,15 +49,16 @@ def _download(name: str) -> str:
     import httpx2
     from huggingface_hub import snapshot_download
 
+    download = functools.partial(snapshot_download, name, allow_patterns=_FILES, ignore_patterns=["*/*"])
     try:
-        cached = Path(snapshot_download(name, local_files_only=True))
+        cached = Path(download(local_files_only=True))
         if _is_complete(cached):
             return str(cached)
     except OSError:
         pass
     logging.getLogger("ragen").info("Downloading %s from the Hugging Face hub.", name)
     try:
-        folder = snapshot_download(name, allow_patterns=[*_SMALL_FILES, "*.safetensors"], ignore_patterns=["*/*"])
+        folder = download()
     except (OSError, ValueError, httpx2.HTTPError) as error:
         raise ConfigError(
             f"'{name}' is not a folder, and the Hugging Face hub did not give it ({str(error).splitlines()[0]}). "

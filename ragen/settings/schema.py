@@ -63,8 +63,8 @@ class ModelConfig(Section):
     """Fields of the Hugging Face config to change. They give a `random:` model its shape."""
     trust_remote_code: bool
     """Run the Python code that comes with the model."""
-    enable_gradient_checkpointing: bool
-    """Recompute each layer in the backward pass: less memory for a third more time."""
+    enable_gradient_checkpointing: Literal[True, False, "selective"]
+    """Recompute each layer in the backward pass. `selective` keeps matrix products and recomputes the cheap rest."""
 
 
 class PolicyModelConfig(ModelConfig):

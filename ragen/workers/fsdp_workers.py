@@ -108,7 +108,7 @@ class Worker:
         self, role: Role, network: Network, model: ModelConfig, learner: LearnerConfig, fsdp: FsdpConfig
     ) -> None:
         if model.enable_gradient_checkpointing:
-            network.enable_gradient_checkpointing()
+            network.enable_gradient_checkpointing(selective=model.enable_gradient_checkpointing == "selective")
         self.networks[role] = self.rank.shard(network, fsdp.param_offload)
         self.learners[role] = Learner(network, learner, fsdp, self.rank)
 

@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 
 from ragen.errors import RagenError
+from ragen.patches.allocator import keep_freed_memory
 from ragen.patches.private_ray import loopback_only
 from ragen.workers.hardware import Hardware
 from ragen.workers.launcher import Host
@@ -48,7 +49,7 @@ class RayLauncher:
                 )
                 self._cluster = set(psutil.Process().children()) - self._others
                 actor_class = ray.remote(num_cpus=1, num_gpus=gpus)(_PicklingHost)
-                self._actors = [actor_class.remote() for _ in range(hardware.ranks)]
+                self._actors = [actor_class.remote(hardware) for _ in range(hardware.ranks)]
             except BaseException:
                 self.close()
                 raise
@@ -88,7 +89,9 @@ class RayLauncher:
 class _PicklingHost:
     """Calls travel as plain pickles. Ray's own format is slow for many small arrays, and makes them read-only."""
 
-    def __init__(self) -> None:
+    def __init__(self, hardware: Hardware) -> None:
+        if hardware.device == "cpu":
+            keep_freed_memory()
         self._host = Host()
 
     def call(self, request: bytes) -> bytes:

@@ -8,7 +8,7 @@ from ragen.rollout import Reply, as_ids
 
 
 def play(deterministic, turns, replicas=1, failure=None):
-    """Episode i makes turns[i] requests, and later episodes are quicker between them. Returns each replica's batches."""
+    """Episode i makes turns[i] requests, and later episodes are quicker between them. Returns the batches."""
     batches = [[] for _ in range(replicas)]
 
     def replica(seen):

@@ -35,8 +35,8 @@ def test_replicates_never_share_a_task_seed():
 
 @pytest.mark.parametrize(("counts", "expected"), [("null", "BBBFF"), ("[1,4]", "BFFFF"), ("[0,5]", "FFFFF")])
 def test_tags_are_mixed_by_group(counts, expected):
-    split = f"es_manager.train={{env_groups: 5, group_size: 2, env_configs: {{tags: [Bandit, FrozenLake], n_groups: {counts}}}}}"
-    states = EnvStateManager(small_config(split)).reset()
+    mix = f"es_manager.train.env_configs={{tags: [Bandit, FrozenLake], n_groups: {counts}}}"
+    states = EnvStateManager(small_config("es_manager.train={env_groups: 5, group_size: 2}", mix)).reset()
     assert "".join(state.episode.tag[0] for state in states[::2]) == expected
     assert [state.episode.group for state in states] == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
 

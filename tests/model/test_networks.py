@@ -50,11 +50,12 @@ def test_tree_and_flat_values_and_gradients_agree(family):
     assert_same_outputs_and_gradients(on_trees(critic, turns), [torch.cat(expected)], critic.model, model)
 
 
-def test_a_chunked_head_and_checkpointed_layers_change_nothing(monkeypatch):
+@pytest.mark.parametrize("selective", [False, True])
+def test_a_chunked_head_and_checkpointed_layers_change_nothing(monkeypatch, selective):
     monkeypatch.setitem(logprobs.LOGITS_PER_CHUNK, "cpu", 7 * 265)
     policy, turns = small_policy(tie_word_embeddings=True, attention_dropout=0.5), random_turns()
     model = stock(policy)
-    policy.enable_gradient_checkpointing()
+    policy.enable_gradient_checkpointing(selective)
     calls = []
     policy.layers()[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
     assert_same_outputs_and_gradients(on_trees(policy, turns), flat_policy(model, turns), policy.model, model)

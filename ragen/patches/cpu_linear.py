@@ -1,0 +1,57 @@
+"""Runs large fp32 linear layers on oneDNN instead of MKL, on AMD processors.
+
+PyTorch ships both libraries and always picks MKL, whose kernels for AMD are up to twice as slow at the small batch
+sizes of decoding. The arithmetic is the same, up to the order of additions.
+"""
+
+import os
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+MIN_WEIGHTS = 2**16
+"""In a smaller layer, preparing a kernel for each new batch size costs more than it saves."""
+
+
+def is_faster_here() -> bool:
+    return torch.backends.mkldnn.is_available() and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+
+
+def use_onednn(model: nn.Module) -> None:
+    """Change `model` in place. Its parameters and their names stay as they are."""
+    # Both caches keep a kernel for each shape that they meet, and trees come in every size.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+    for module in model.modules():
+        if type(module) is nn.Linear and module.weight.numel() >= MIN_WEIGHTS:
+            module.__class__ = OneDnnLinear
+
+
+class OneDnnLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if not (input.is_cpu and input.dtype == torch.float32 and input.numel()):
+            return super().forward(input)
+        return _Linear.apply(input, self.weight, self.bias)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(input, weight)
+        return _product(input, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        input, weight = ctx.saved_tensors
+        for_input, for_weight, for_bias = ctx.needs_input_grad
+        rows = grad.flatten(0, -2)
+        return (
+            _product(grad, weight.T, None) if for_input else None,
+            rows.T @ input.flatten(0, -2) if for_weight else None,  # MKL is as fast at this one
+            rows.sum(0) if for_bias else None,
+        )
+
+
+def _product(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
