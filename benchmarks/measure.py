@@ -29,7 +29,7 @@ def run_measured(command: list[str]) -> Measured:
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, errors="replace") as child:
         while True:
             started = time.thread_time()
-            peak_bytes = max(peak_bytes, _tree_pss(child))
+            peak_bytes = max(peak_bytes, tree_pss(child))
             # Reading PSS walks the page tables, so a large tree is sampled less often to leave it the cores.
             pause = max(SAMPLE_SECONDS, (time.thread_time() - started) / MAX_CORE_SHARE)
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -44,7 +44,7 @@ def run_measured(command: list[str]) -> Measured:
     raise RuntimeError(f"`{shlex.join(command)}` must print a JSON object as its last line:\n{_tail(stdout)}")
 
 
-def _tree_pss(root: psutil.Process) -> int:
+def tree_pss(root: psutil.Process) -> int:
     """PSS splits each shared page between its users, so the sum counts it once."""
     total = 0
     with contextlib.suppress(psutil.NoSuchProcess):

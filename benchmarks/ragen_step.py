@@ -62,6 +62,7 @@ def overrides_for(workload: Workload, steps: int, folder: str) -> list[str]:
         f"model_path={MODEL}",
         f"ppo_mini_batch_size={workload.num_prompts * workload.replies_per_prompt}",
         "algorithm.adv_estimator=grpo",
+        "collapse_detection.compute_freq=0",
         "actor_rollout_ref.model.custom_chat_template='{{ messages[-1].content }}'",
         "actor_rollout_ref.actor.entropy_coeff=0",
         f"actor_rollout_ref.rollout={{response_length: {workload.reply_tokens}, ignore_eos: true, dtype: float32}}",

@@ -19,9 +19,17 @@ micro_token_budget: null
 ppo_mini_batch_size: 32
 grpo_advantage_length_weight: false
 
+lora:
+  rank: 0
+  alpha: 64
+  target_modules: all-linear
+
 actor_rollout_ref:
   model:
     path: ${model_path}
+    lora_rank: ${lora.rank}
+    lora_alpha: ${lora.alpha}
+    target_modules: ${lora.target_modules}
   actor:
     ppo_mini_batch_size: ${ppo_mini_batch_size}
     ppo_micro_batch_size_per_gpu: ${micro_batch_size_per_gpu}
@@ -57,12 +65,16 @@ critic:
   ppo_micro_batch_size_per_gpu: ${micro_batch_size_per_gpu}
   model:
     path: ${model_path}
+    lora_rank: ${lora.rank}
+    lora_alpha: ${lora.alpha}
+    target_modules: ${lora.target_modules}
   optim:
     lr: 1e-5
     betas: [0.9, 0.999]
 
 algorithm:
   adv_estimator: gae
+  policy_loss: ppo
   gamma: 1.0
   lam: 1.0
   bi_level_gae: false

@@ -11,6 +11,8 @@ actor_rollout_ref:
     grad_clip: 1.0
     clip_ratio_c: 3.0
     loss_agg_mode: token-mean
+    tis_imp_ratio_cap: null
+    filter_loss_scaling: none
     optim:
       weight_decay: 0.01
     fsdp_config:
@@ -27,11 +29,18 @@ actor_rollout_ref:
     ignore_eos: false
     max_num_seqs: 256
     kv_cache_gb: null
+    rollout_filter_strategy: top_p
+    rollout_filter_value: null
+    rollout_filter_top_p_prob_mode: linear
+    rollout_filter_selection_eps: 0.01
+    rollout_filter_include_zero: true
+    rollout_filter_empty_stop_steps: 5
     val_kwargs:
       top_p: 1.0
       top_k: -1
 
 critic:
+  enable: null
   ppo_epochs: ${actor_rollout_ref.actor.ppo_epochs}
   shuffle: ${actor_rollout_ref.actor.shuffle}
   loss_agg_mode: ${actor_rollout_ref.actor.loss_agg_mode}
@@ -48,11 +57,32 @@ critic:
       optimizer_offload: false
 
 algorithm:
+  options: {}
   norm_adv_by_std_in_grpo: true
+  step_advantage_weight: 1.0
+  soft_advantage_reweight: false
   use_kl_in_reward: null
   kl_ctrl:
     horizon: 10000
     target_kl: 0.1
+
+sft:
+  source: null
+  episodes_per_task: 1
+  min_score: null
+
+collapse_detection:
+  window: 10
+  compute_freq: 5
+  num_samples: 64
+  first_turn_enabled: true
+  multi_turn_enabled: false
+
+es_manager:
+  curriculum:
+    stages: []
+    window: 5
+    retire_at: null
 
 trainer:
   seed: 0
@@ -60,6 +90,10 @@ trainer:
   device: auto
   deterministic: null
   critic_warmup: 0
+  resume_mode: auto
+  resume_from_path: null
+  max_restarts: 3
+  worker_timeout_s: 3600
   val_only: false
   save_episodes_freq: 1
   rollout_data_dir: null
@@ -90,6 +124,7 @@ hydra:
 
         --config-name NAME   start from a preset: quickstart, tiny, base, eval, _1_bandit, _2_sokoban, ...
         --config-dir DIR     also look for presets in DIR
+        algorithm=NAME       lay an algorithm over it: starpo, starpo_s, grpo, dapo, scalerl, gigpo, ...
         key=value            override any key below
         -m key=a,b           run a sweep, each job in its own folder
         --hydra-help         list Hydra's other flags

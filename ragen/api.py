@@ -1,10 +1,13 @@
 """Training and evaluation from a script or a notebook. The commands call these too."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ragen.settings.loading import load_config
+from ragen.settings.loading import explained, load_config
 from ragen.settings.schema import Config
+from ragen.settings.stored import register_checkpoint_config
+from ragen.trainer.exporting import export_model
 from ragen.trainer.preflight import preflight
 
 if TYPE_CHECKING:
@@ -19,6 +22,13 @@ def train(config_name: str = "base", overrides: Sequence[str] = ()) -> "TrainRes
 def evaluate(config_name: str = "eval", overrides: Sequence[str] = ()) -> dict[str, float]:
     """Do what `ragen eval` does. `config_name` may also be a YAML file, or a run or checkpoint folder."""
     return evaluate_config(load_config(config_name, overrides))
+
+
+def export(checkpoint: str | Path, destination: str | Path) -> None:
+    """Do what `ragen export` does: write a run's checkpoint as a whole model, with any adapter merged in."""
+    with explained():
+        name = register_checkpoint_config(Path(checkpoint).expanduser())
+    export_model(load_config(name), Path(destination).expanduser())
 
 
 def train_config(config: Config) -> "TrainResult":

@@ -13,8 +13,8 @@ from pathlib import Path
 import hydra
 from omegaconf import DictConfig
 
-from ragen.api import evaluate_config, train_config
-from ragen.errors import RagenError, suggest
+from ragen.api import evaluate_config, export, train_config
+from ragen.errors import Interrupted, RagenError, suggest
 from ragen.settings.loading import add_or_override, explained, load_config, locate
 from ragen.settings.paths import CONFIG_DIR
 from ragen.settings.schema import Config
@@ -28,13 +28,14 @@ usage: ragen COMMAND ...
   ragen train [--config-name NAME] [key=value ...]    train; -m sweeps over key=a,b
   ragen eval CHECKPOINT [key=value ...]               evaluate a run's checkpoint, as the run validated it
   ragen eval [--config-name NAME] [key=value ...]     evaluate any model
+  ragen export CHECKPOINT FOLDER                      write a whole model, with a LoRA adapter merged in
   ragen play TAG [--seed N]                           play an environment by hand
 
 Start with `ragen train --config-name tiny`. `ragen COMMAND --help` lists a command's options."""
 
 
 def main() -> None:
-    commands = {"train": train_main, "eval": eval_main, "play": play_main}
+    commands = {"train": train_main, "eval": eval_main, "export": export_main, "play": play_main}
     name, *arguments = sys.argv[1:] or ["--help"]
     with _short_errors():
         if name in ("-h", "--help"):
@@ -59,6 +60,17 @@ def eval_main(arguments: list[str] | None = None) -> None:
             _run_hydra(_evaluate_model, "eval", arguments)
 
 
+def export_main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="ragen export", description="Write a whole model, with any adapter merged in."
+    )
+    parser.add_argument("checkpoint", help="a run folder for its last checkpoint, or a global_step_N in one")
+    parser.add_argument("folder", help="a new folder for the model and its tokenizer")
+    options = parser.parse_args(arguments)
+    export(options.checkpoint, options.folder)
+    print(f"Wrote {options.folder}")
+
+
 def play_main(arguments: list[str]) -> None:
     from ragen.env.play import play
 
@@ -75,6 +87,8 @@ def play_main(arguments: list[str]) -> None:
 def _train(config: Config) -> None:
     checkpoint = train_config(config).checkpoint
     if checkpoint is not None:
+        if config.sft.source:
+            print(f"\nTo start RL from this model, train with:\n\n  model_path={shlex.quote(str(checkpoint))}")
         print(f"\nTo evaluate the checkpoint, run:\n\n  {_own_command()} eval {shlex.quote(str(checkpoint))}\n")
 
 
@@ -135,15 +149,19 @@ def _own_command() -> str:
 @contextlib.contextmanager
 def _short_errors() -> Iterator[None]:
     # SIGTERM unwinds like Ctrl-C, so that workers are stopped on the way out.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, _interrupt)
     try:
         yield
     except RagenError as error:
         _report(error)
         sys.exit(1)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("\nInterrupted.", file=sys.stderr)
-        sys.exit(130)
+        sys.exit(128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT))
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise Interrupted(number)
 
 
 def _report(error: RagenError) -> None:

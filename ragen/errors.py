@@ -1,6 +1,8 @@
 """Errors that users can fix. The commands print them as one short message, with no traceback."""
 
 import difflib
+import errno
+import os
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,6 +18,18 @@ class ConfigError(RagenError, ValueError):
 
 class DataError(RagenError, ValueError):
     """A user's file is missing or cannot be read."""
+
+
+class WorkerDied(RagenError):
+    """A worker's process is gone or has stopped answering. Training can start it again."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """SIGINT or SIGTERM has asked the command to stop."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__()
+        self.signal_number = signal_number
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
@@ -36,3 +50,17 @@ def describe_fault(error: BaseException) -> str:
     """One line for an exception in a user's code, with where it was raised."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether `error`, or what caused it, is a failed allocation. PyTorch has a type for that only on GPUs."""
+    if error is None:
+        return False
+    words = ("out of memory", "can't allocate memory", "cannot allocate memory", "not enough memory", "bad_alloc")
+    said = isinstance(error, RuntimeError | OSError) and any(phrase in str(error).lower() for phrase in words)
+    return said or isinstance(error, MemoryError) or is_out_of_memory(error.__cause__)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """The libraries that write weights and tokenizers keep only the text of the system's error."""
+    return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))

@@ -4,11 +4,12 @@ import functools
 import importlib
 import importlib.util
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ragen.errors import ConfigError, suggest
+from ragen.errors import ConfigError, RagenError, describe_fault, suggest
 from ragen.seeds import derive_seed
 
 
@@ -27,6 +28,21 @@ def load_object(reference: str) -> Any:
         public = [attribute for attribute in vars(module) if not attribute.startswith("_")]
         raise ConfigError(f"{source} does not define '{name}'. {suggest(name, public)}")
     return getattr(module, name)
+
+
+def load_function(reference: str) -> Callable[..., Any]:
+    """The function that `reference` names. A fault inside it is reported in one line, with where it happened."""
+    function = load_object(reference)
+    if not callable(function):
+        raise ConfigError(f"{reference} should be a function, but it is {function!r:.60}.")
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except Exception as error:
+            raise RagenError(f"{reference} failed with {describe_fault(error)}") from error
+
+    return call
 
 
 def _import(name: str) -> ModuleType:

@@ -131,6 +131,12 @@ class Episode:
     metrics: dict[str, float] = field(default_factory=dict)
     custom_score: float | None = None
     """What `custom_reward_function` gave."""
+    policy: str = "learner"
+    """Who wrote the replies."""
+
+    @property
+    def num_sampled(self) -> int:
+        return sum(turn.num_sampled for turn in self.turns)
 
     @property
     def reward(self) -> float:

@@ -1,5 +1,6 @@
 """Small models, made-up turns, and an independent way to score them, shared by the tests."""
 
+import hashlib
 import json
 import random
 import subprocess
@@ -11,7 +12,7 @@ import torch
 from ragen import load_config
 from ragen.model.loading import load_critic, load_policy
 from ragen.rollout import Allowed, Context, Episode, Group, Reply, Turn, as_ids
-from ragen.settings.schema import ModelConfig
+from ragen.settings.schema.models import ModelConfig
 
 ROOT = Path(__file__).parent.parent
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -42,9 +43,9 @@ def small_config(*overrides):
 
 def model_config(family="qwen2", **fields):
     shape = SHAPE | ({"head_dim": 16} if family in ("qwen3", "gemma2") else {}) | fields
-    return ModelConfig(
-        path=f"random:{family}", override_config=shape, trust_remote_code=False, enable_gradient_checkpointing=False
-    )
+    plain = {"trust_remote_code": False, "enable_gradient_checkpointing": False}
+    no_lora = {"lora_rank": 0, "lora_alpha": 64, "target_modules": "all-linear"}
+    return ModelConfig(path=f"random:{family}", override_config=shape, **plain, **no_lora)
 
 
 def small_policy(family="qwen2", seed=0, **fields):
@@ -103,11 +104,11 @@ def random_turns(seed=0, groups=3, episodes=3):
     return turns
 
 
-def made_up_turn(sampled=1, reward=0.0, penalty=0.0, forced=0):
+def made_up_turn(sampled=1, reward=0.0, penalty=0.0, forced=0, saw=""):
     reply = Reply()
     for index in range(sampled + forced):
         reply.append(1, sampled=index < sampled)
-    return Turn(Context.of([1]), reply, reward=reward, penalty=penalty, credited=reward + penalty)
+    return Turn(Context.of([1]), reply, saw, reward=reward, penalty=penalty, credited=reward + penalty)
 
 
 def made_up_group(*episodes, number=0, tag="Tag"):
@@ -119,6 +120,18 @@ def made_up_group(*episodes, number=0, tag="Tag"):
 
 def read_lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def without_timings(lines):
+    timed = ("timing_s/", "perf/time_per_step", "perf/throughput")
+    return [{name: value for name, value in line.items() if not name.startswith(timed)} for line in lines]
+
+
+def results_of(run):
+    """All that a run produced, but for its timings and the record of how it was started."""
+    files = [file for pattern in ("episodes/*", "global_step_*/**/*.safetensors") for file in run.glob(pattern)]
+    digests = {str(file.relative_to(run)): hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
+    return without_timings(read_lines(run / "metrics.jsonl")), digests
 
 
 def run_python(*arguments, cwd=ROOT, **options):

@@ -20,6 +20,7 @@ class Batch:
         self.episode_of_turn = _repeat_indices([len(episode.turns) for episode in self.episodes])
         self.turn = _repeat_indices([turn.num_sampled for turn in self.turns])
         self.episode = self.episode_of_turn[self.turn]
+        self.group = self.group_of_episode[self.episode]
         self.turn_rewards = torch.tensor([turn.credited for turn in self.turns])
         self.sampler_logprobs = torch.tensor(
             [p for turn in self.turns for p in itertools.compress(turn.reply.logprobs, turn.reply.sampled)]
@@ -46,6 +47,12 @@ class Batch:
     def scores(self) -> Tensor:
         """[episode], the sum of its rewards."""
         return sum_by(self.rewards_by_turn(), self.episode_of_turn, len(self.episodes))
+
+    def states(self) -> Tensor:
+        """[turn], a number that is the same for the turns of one group that saw the same observation."""
+        numbers: dict[tuple[int, str], int] = {}
+        seen = zip(self.group_of_episode[self.episode_of_turn].tolist(), self.turns, strict=True)
+        return torch.tensor([numbers.setdefault((group, turn.observation), len(numbers)) for group, turn in seen])
 
     def lengths(self) -> Tensor:
         """[episode], the number of its sampled tokens."""

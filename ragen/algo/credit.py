@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ragen.algo.batch import Batch, is_last, sum_by
-from ragen.algo.rewards import EPSILON
+from ragen.algo.returns import compare, compare_in_group, discount, rewards_to_go, whiten
 from ragen.settings.schema import Config
 
 
@@ -35,18 +35,30 @@ def gae(batch: Batch, config: Config) -> Credit:
 
 def grpo(batch: Batch, config: Config) -> Credit:
     """The return's distance from its group's mean, in standard deviations."""
-    peers = compare_in_group(batch, config.agent_proxy.use_turn_scores)
-    advantages = peers.centred / (peers.std + EPSILON) if config.algorithm.norm_adv_by_std_in_grpo else peers.centred
+    peers, unit = compare_in_group(batch, config.agent_proxy.use_turn_scores)
+    advantages = (peers.standardised() if config.algorithm.norm_adv_by_std_in_grpo else peers.centred)[unit]
     if config.grpo_advantage_length_weight:
         lengths = batch.lengths().float()
         advantages = advantages / (lengths / lengths.mean())[batch.episode]
-    return Credit(advantages, peers.returns)
+    return Credit(advantages, peers.returns[unit])
+
+
+def dr_grpo(batch: Batch, config: Config) -> Credit:
+    """The return's distance from its group's mean."""
+    peers, unit = compare_in_group(batch, config.agent_proxy.use_turn_scores)
+    return Credit(peers.centred[unit], peers.returns[unit])
 
 
 def rloo(batch: Batch, config: Config) -> Credit:
     """The return's distance from the mean of the rest of its group."""
-    peers = compare_in_group(batch, config.agent_proxy.use_turn_scores)
-    return Credit(peers.centred * peers.size / (peers.size - 1).clamp(min=1), peers.returns)
+    peers, unit = compare_in_group(batch, config.agent_proxy.use_turn_scores)
+    return Credit((peers.centred * peers.size / (peers.size - 1).clamp(min=1))[unit], peers.returns[unit])
+
+
+def hybrid(batch: Batch, config: Config) -> Credit:
+    """ScaleRL's: the return's distance from its group's mean, in standard deviations of all such distances."""
+    peers, unit = compare_in_group(batch, config.agent_proxy.use_turn_scores)
+    return Credit(peers.centred[unit] / (peers.centred.std(correction=0) + 1e-8), peers.returns[unit])
 
 
 def reinforce_plus_plus(batch: Batch, config: Config) -> Credit:
@@ -57,62 +69,39 @@ def reinforce_plus_plus(batch: Batch, config: Config) -> Credit:
 
 def reinforce_plus_plus_baseline(batch: Batch, config: Config) -> Credit:
     """The return's distance from its group's mean, whitened over the batch."""
-    peers = compare_in_group(batch, config.agent_proxy.use_turn_scores)
-    return Credit(whiten(peers.centred), peers.returns)
+    advantages, returns = dr_grpo(batch, config)
+    return Credit(whiten(advantages), returns)
+
+
+def monte_carlo(batch: Batch, config: Config) -> Credit:
+    """The turn's discounted reward to go, with no baseline."""
+    returns = rewards_to_go(batch, config.algorithm.high_level_gamma)[batch.turn]
+    return Credit(returns, returns)
+
+
+def gigpo(batch: Batch, config: Config) -> Credit:
+    """GRPO's advantage, plus how the turn did among the turns of its group that saw the same state."""
+    algorithm = config.algorithm
+    episodes = compare(batch.scores(), batch.group_of_episode).take(batch.episode)
+    steps = compare(rewards_to_go(batch, algorithm.high_level_gamma), batch.states()).take(batch.turn)
+    whole, step = (c.standardised() if algorithm.norm_adv_by_std_in_grpo else c.centred for c in (episodes, steps))
+    return Credit(whole + algorithm.step_advantage_weight * step, steps.returns)
 
 
 CREDIT_FUNCTIONS: dict[str, Callable[[Batch, Config], Credit]] = {
-    function.__name__: function for function in (gae, grpo, rloo, reinforce_plus_plus, reinforce_plus_plus_baseline)
+    function.__name__: function
+    for function in (
+        gae,
+        grpo,
+        dr_grpo,
+        rloo,
+        hybrid,
+        reinforce_plus_plus,
+        reinforce_plus_plus_baseline,
+        monte_carlo,
+        gigpo,
+    )
 }
-
-
-class Comparison(NamedTuple):
-    """For each token, how its return stands among its peers'. A return with no peers is centred to 0."""
-
-    returns: Tensor
-    centred: Tensor
-    std: Tensor
-    size: Tensor
-
-
-def compare_in_group(batch: Batch, per_turn: bool) -> Comparison:
-    """Compare episodes by their scores, or with `per_turn` the n-th turns of a group by their rewards to go."""
-    if not per_turn:
-        return Comparison(*(part[batch.episode] for part in compare(batch.scores(), batch.group_of_episode)))
-    owner = batch.episode_of_turn
-    number = torch.arange(len(owner)) - torch.searchsorted(owner, owner)
-    # An episode that has ended stays in the comparison, with nothing to go.
-    table = torch.zeros(len(batch.episodes), int(number.max()) + 1)
-    table[owner, number] = discount(batch.rewards_by_turn(), is_last(owner), 1.0)
-    peers = batch.group_of_episode[:, None] * table.shape[1] + torch.arange(table.shape[1])
-    cell = (owner * table.shape[1] + number)[batch.turn]
-    return Comparison(*(part[cell] for part in compare(table.flatten(), peers.flatten())))
-
-
-def compare(returns: Tensor, peers: Tensor) -> Comparison:
-    """Centre `returns` among those with the same index in `peers`. `std` is the sample standard deviation."""
-    size = int(peers.max()) + 1
-    count = torch.bincount(peers)[peers]
-    # In fp32, rounding would leave equal returns a little off their mean, and dividing by their spread magnifies that.
-    centred = returns.double() - sum_by(returns.double(), peers, size)[peers] / count
-    std = (sum_by(centred.square(), peers, size)[peers] / (count - 1).clamp(min=1)).sqrt()
-    return Comparison(returns, centred.float(), std.float(), count)
-
-
-def discount(values: Tensor, ends: Tensor, factor: float) -> Tensor:
-    """Each value plus `factor` times the next one's result, starting afresh after each of `ends`."""
-    sums, running = [], 0.0
-    for value, end in zip(reversed(values.tolist()), reversed(ends.tolist()), strict=True):
-        running = value if end else value + factor * running
-        sums.append(running)
-    return torch.tensor(sums[::-1])
-
-
-def whiten(values: Tensor) -> Tensor:
-    if len(values) < 2:
-        return torch.zeros_like(values)
-    centred = values.double() - values.double().mean()
-    return (centred * torch.rsqrt(centred.var() + 1e-8)).float()
 
 
 def _gae(rewards: Tensor, values: Tensor, ends: Tensor, gamma: float, lam: float) -> Tensor:

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from ragen.settings.schema import KlControlConfig, KlEstimator
+from ragen.settings.schema.algorithm import KlControlConfig
+from ragen.settings.schema.kinds import KlEstimator
 
 
 def estimate_kl(logprobs: Tensor, ref_logprobs: Tensor, estimator: KlEstimator) -> Tensor:
@@ -25,6 +26,10 @@ class KlController:
     def __init__(self, config: KlControlConfig) -> None:
         self._config = config
         self.coefficient = config.kl_coef
+
+    def restore(self, coefficient: float) -> None:
+        if self._config.type == "adaptive" and coefficient > 0:
+            self.coefficient = coefficient
 
     def update(self, kl: float, episodes: int) -> None:
         if self._config.type == "adaptive":

@@ -1,6 +1,7 @@
 """Losses. Each gives one value per token; the token weights, fixed for a whole mini-batch, do the averaging.
 
 A pass therefore contributes a plain sum, and how a mini-batch is cut into passes or ranks cannot change its gradient.
+A pass holds whole turns, but may hold only some of an episode's.
 """
 
 from collections.abc import Callable
@@ -10,24 +11,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ragen.algo.kl import estimate_kl
-from ragen.settings.schema import ActorConfig, CriticConfig
+from ragen.algo.batch import sum_by
+from ragen.settings.schema import Config
 
 Stats = dict[str, Tensor]
-"""Per-token values to log. They are averaged with the token weights."""
+"""Per-token values to log. They are averaged over the mini-batch."""
+NOTHING = torch.empty(0)
 
 
 @dataclass(frozen=True)
 class Targets:
-    """What a loss knows about each token besides the model's output."""
+    """What a loss knows about each token besides the model's output. What a step has no use for is empty."""
 
     weights: Tensor
     advantages: Tensor
     returns: Tensor
-    old_logprobs: Tensor | None = None
-    """None when no optimiser step lies between sampling and this pass."""
-    ref_logprobs: Tensor | None = None
-    old_values: Tensor | None = None
+    turn: Tensor
+    """A number that the tokens of one turn share."""
+    sampler_logprobs: Tensor
+    old_logprobs: Tensor = NOTHING
+    """The trainer's, from before this batch's first optimiser step."""
+    ref_logprobs: Tensor = NOTHING
+    old_values: Tensor = NOTHING
 
     def select(self, tokens: Tensor) -> "Targets":
         return self._map(lambda tensor: tensor[tokens])
@@ -36,54 +41,66 @@ class Targets:
         return self._map(lambda tensor: tensor.to(device))
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Targets":
-        return Targets(**{name: change(tensor) for name, tensor in vars(self).items() if tensor is not None})
+        return Targets(**{name: change(tensor) if len(tensor) else tensor for name, tensor in vars(self).items()})
 
 
 Loss = Callable[[Any, Targets], tuple[Tensor, Stats]]
 """From a network's output and the targets to a loss for each token."""
 
 
-def token_weights(episode: Tensor, mode: str) -> Tensor:
-    """The weight of each token of a mini-batch, given the episode that it belongs to."""
-    _, index, lengths = episode.unique(return_inverse=True, return_counts=True)
-    divisors = {
-        "token-mean": torch.full_like(episode, len(episode)),
-        "seq-mean-token-mean": lengths[index] * len(lengths),
-        "seq-mean-token-sum": torch.full_like(episode, len(lengths)),
-    }
-    return 1 / divisors[mode]
+def ppo(logprobs: Tensor, targets: Targets, config: Config) -> tuple[Tensor, Stats]:
+    """The clipped surrogate, with separate bounds below and above, and a cap on the loss of a bad action."""
+    loss, stats = _clipped(_ratio(logprobs - targets.old_logprobs), targets.advantages, config)
+    cap = -targets.advantages * config.actor_rollout_ref.actor.clip_ratio_c
+    capped = (targets.advantages < 0) & (loss > cap)
+    return torch.where(capped, cap, loss), stats | {"pg_clipfrac_lower": capped}
 
 
-def ppo_clip(logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor, config: ActorConfig) -> tuple[Tensor, Stats]:
-    """PPO's clipped surrogate, with separate bounds below and above, and a cap on the loss of a bad action."""
-    log_ratio = (logprobs - old_logprobs).clamp(-20, 20)
-    ratio = log_ratio.exp()
-    plain = -advantages * ratio
-    clipped = torch.maximum(plain, -advantages * ratio.clamp(1 - config.clip_ratio_low, 1 + config.clip_ratio_high))
-    cap = -advantages * config.clip_ratio_c
-    capped = (advantages < 0) & (clipped > cap)
-    loss = torch.where(capped, cap, clipped)
-    return loss, {"pg_loss": loss, "pg_clipfrac": clipped > plain, "pg_clipfrac_lower": capped, "ppo_kl": -log_ratio}
+def gspo(logprobs: Tensor, targets: Targets, config: Config) -> tuple[Tensor, Stats]:
+    """The clipped surrogate, with the geometric mean of a turn's ratios as the ratio of each of its tokens."""
+    total, length = _over_turn(logprobs.detach() - targets.old_logprobs, targets.turn)
+    # The gradient goes through each token alone, so that tokens can differ in advantage.
+    return _clipped(_ratio(total / length + (logprobs - logprobs.detach())), targets.advantages, config)
 
 
-def actor_loss(config: ActorConfig, output: tuple[Tensor, Tensor], targets: Targets) -> tuple[Tensor, Stats]:
-    logprobs, entropy = output
-    old_logprobs = logprobs.detach() if targets.old_logprobs is None else targets.old_logprobs
-    loss, stats = ppo_clip(logprobs, old_logprobs, targets.advantages, config)
-    stats["entropy"] = entropy
-    loss = loss - config.entropy_coeff * entropy
-    if config.use_kl_loss:
-        assert targets.ref_logprobs is not None
-        stats["kl_loss"] = estimate_kl(logprobs, targets.ref_logprobs, config.kl_loss_type)
-        loss = loss + config.kl_loss_coef * stats["kl_loss"]
-    return loss, stats
+def cispo(logprobs: Tensor, targets: Targets, config: Config) -> tuple[Tensor, Stats]:
+    """REINFORCE with a clipped importance weight for each token. Clipping never stops a token's gradient."""
+    ratio = _ratio(logprobs.detach() - targets.old_logprobs)
+    weight = _clip(ratio, config)
+    return -weight * targets.advantages * logprobs, {"pg_clipfrac": weight != ratio}
 
 
-def critic_loss(config: CriticConfig, output: tuple[Tensor], targets: Targets) -> tuple[Tensor, Stats]:
-    """Half the squared error, or that of the value clipped to near its old one, whichever is larger."""
-    [values], old, reach = output, targets.old_values, config.cliprange_value
-    assert old is not None
-    plain = (values - targets.returns).square()
-    clipped = (values.clamp(old - reach, old + reach) - targets.returns).square()
-    loss = torch.maximum(plain, clipped) / 2
-    return loss, {"vf_loss": loss, "vf_clipfrac": clipped > plain, "vpred_mean": values}
+def reinforce(logprobs: Tensor, targets: Targets, config: Config) -> tuple[Tensor, Stats]:
+    """The policy gradient, with the turn's importance weight once the policy has moved."""
+    total, _ = _over_turn(logprobs.detach() - targets.old_logprobs, targets.turn)
+    return -_ratio(total) * targets.advantages * logprobs, {}
+
+
+def sft(logprobs: Tensor, targets: Targets, config: Config) -> tuple[Tensor, Stats]:
+    """Cross-entropy on the tokens with a positive advantage. Demonstrations have one everywhere."""
+    return -logprobs * (targets.advantages > 0), {}
+
+
+POLICY_LOSSES: dict[str, Callable[[Tensor, Targets, Config], tuple[Tensor, Stats]]] = {
+    function.__name__: function for function in (ppo, gspo, cispo, reinforce, sft)
+}
+
+
+def _ratio(log_ratio: Tensor) -> Tensor:
+    return log_ratio.clamp(-20, 20).exp()
+
+
+def _clip(ratio: Tensor, config: Config) -> Tensor:
+    actor = config.actor_rollout_ref.actor
+    return ratio.clamp(1 - actor.clip_ratio_low, 1 + actor.clip_ratio_high)
+
+
+def _clipped(ratio: Tensor, advantages: Tensor, config: Config) -> tuple[Tensor, Stats]:
+    plain, clipped = -advantages * ratio, -advantages * _clip(ratio, config)
+    return torch.maximum(plain, clipped), {"pg_clipfrac": clipped > plain}
+
+
+def _over_turn(values: Tensor, turn: Tensor) -> tuple[Tensor, Tensor]:
+    """For each token, the sum of `values` over its turn, and that turn's length."""
+    _, index, lengths = turn.unique(return_inverse=True, return_counts=True)
+    return sum_by(values, index, len(lengths))[index], lengths[index]

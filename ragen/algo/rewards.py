@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ragen.rollout import Episode, Group
-from ragen.settings.schema import RewardNormalizationConfig
+from ragen.settings.schema.agent import RewardNormalizationConfig
 
 EPSILON = 1e-6
 

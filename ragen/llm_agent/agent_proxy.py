@@ -11,7 +11,7 @@ from ragen.llm_agent.ctx_manager import ContextManager
 from ragen.llm_agent.env_state import EnvState
 from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.rollout import Episode, Group
-from ragen.seeds import derive_seed
+from ragen.seeds import derive_seed, seeded_globals
 from ragen.settings.schema import Config
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ class LLMAgentProxy:
         """Training rollouts so far."""
         self.train_es_manager = EnvStateManager(config, "train")
         self.val_es_manager = EnvStateManager(config, "val")
-        self.train_es_manager.avoid = self.val_es_manager.task_keys
         self.train_ctx_manager = ContextManager(config, tokenizer, "train")
         self.val_ctx_manager = ContextManager(config, tokenizer, "val")
 
@@ -36,6 +35,7 @@ class LLMAgentProxy:
             # Validation draws the same random numbers every time, so evaluating a checkpoint repeats its score.
             return self._rollout(self.val_es_manager, self.val_ctx_manager, stream="val")
         self.step += 1
+        self.train_es_manager.avoid.update(self.val_es_manager.task_keys.values())
         return self._rollout(self.train_es_manager, self.train_ctx_manager, stream=self.step)
 
     def close(self) -> None:
@@ -60,24 +60,26 @@ class LLMAgentProxy:
             self.engine.join(len(states))
             await asyncio.gather(*map(play, states))
 
-        _run(play_all(envs.reset()))
-        episodes = envs.get_rollout_states()
-        self._check_usable(episodes)
+        with seeded_globals(derive_seed(self.config.trainer.seed, stream)):
+            _run(play_all(envs.reset()))
+            episodes = envs.get_rollout_states()
+        check_usable(episodes, self.config)
         return contexts.formulate_rollouts(episodes)
 
-    def _check_usable(self, episodes: list[Episode]) -> None:
-        failed = [episode for episode in episodes if episode.outcome == "error"]
-        if len(failed) > len(episodes) / 2:
-            raise RagenError(
-                f"{len(failed)} of {len(episodes)} episodes failed. "
-                f"The first was {failed[0].tag} with seed {failed[0].seed}: {failed[0].error}"
-            )
-        if not any(episode.turns for episode in episodes):
-            rollout = self.config.actor_rollout_ref.rollout
-            raise RagenError(
-                f"No first prompt leaves room for a reply of {rollout.response_length} tokens within "
-                f"{rollout.max_model_len}. Raise actor_rollout_ref.rollout.max_model_len, or lower response_length."
-            )
+
+def check_usable(episodes: list[Episode], config: Config) -> None:
+    failed = [episode for episode in episodes if episode.outcome == "error"]
+    if len(failed) > len(episodes) / 2:
+        raise RagenError(
+            f"{len(failed)} of {len(episodes)} episodes failed. "
+            f"The first was {failed[0].tag} with seed {failed[0].seed}: {failed[0].error}"
+        )
+    if not any(episode.turns for episode in episodes):
+        rollout = config.actor_rollout_ref.rollout
+        raise RagenError(
+            f"No first prompt leaves room for a reply of {rollout.response_length} tokens within "
+            f"{rollout.max_model_len}. Raise actor_rollout_ref.rollout.max_model_len, or lower response_length."
+        )
 
 
 def _run(coroutine: Coroutine[Any, Any, None]) -> None:

@@ -54,15 +54,19 @@ class Chat:
         """Untrusted `text`, marked so that each control token in it is encoded as ordinary characters."""
         return _break_up(self._added, text)
 
+    def tagged(self, text: str) -> str:
+        """As `plain`, for text that is meant to hold tags such as <think>: only special tokens are disarmed."""
+        return _break_up(self._special, text)
+
     def decode(self, ids: Iterable[int]) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
-    def end_of_turn_ids(self) -> set[int]:
-        """The tokenizer's end token, and the special token with which the template closes a reply."""
-        ids = set() if self.tokenizer.eos_token_id is None else {self.tokenizer.eos_token_id}
+    def end_of_turn_ids(self) -> list[int]:
+        """The special token with which the template closes a reply, then the tokenizer's end token."""
+        ids = [] if self.tokenizer.eos_token_id is None else [self.tokenizer.eos_token_id]
         rendered = self._render([Message("user", "a"), Message("assistant", _CLOSE), Message("user", "b")])
         closer = rendered.partition(_CLOSE)[2].lstrip()
-        return ids | set(self.encode(closer)[:1].tolist() if self._special.match(closer) else [])
+        return list(dict.fromkeys([*(self.encode(closer)[:1].tolist() if self._special.match(closer) else []), *ids]))
 
     def _encode(self, text: str) -> Ids:
         pieces = [piece for piece in text.split(_BREAK) if piece]
@@ -73,7 +77,7 @@ class Chat:
         if messages[0].role == "system" and not self._takes_system:
             messages = (Message("user", f"{messages[0].content}\n\n{messages[1].content}"), *messages[2:])
         # A template may look for tags such as </think> in a reply, so only the special tokens are hidden from it.
-        texts = {i: _break_up(self._special, m.content) for i, m in enumerate(messages) if m.ids is not None}
+        texts = {i: self.tagged(m.content) for i, m in enumerate(messages) if m.ids is not None}
         rendered = self._render(
             message._replace(content=f"{_OPEN}{i}:{texts[i]}{_CLOSE}") if i in texts else message
             for i, message in enumerate(messages)

@@ -1,8 +1,9 @@
 """The context manager: from what environments show to token requests, and from replies back to actions."""
 
+import bisect
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from ragen.algo.rewards import credit_rewards
@@ -27,7 +28,7 @@ class ContextManager:
         self.config = config
         self.chat = Chat(tokenizer, enable_thinking=config.agent_proxy.enable_think)
         self.prefill = THINK if config.agent_proxy.enable_think else ANSWER
-        self._end_ids = self.chat.end_of_turn_ids() | generation_end_ids(tokenizer.name_or_path)
+        self._end_ids = {*self.chat.end_of_turn_ids(), *generation_end_ids(tokenizer.name_or_path)}
         self.sampling = _sampling(config, mode, tuple(sorted(self._end_ids)))
         self._prompts = Prompts(config, self.chat.plain)
         self._constraint = functools.lru_cache(1024)(self._build_constraint)
@@ -53,7 +54,7 @@ class ContextManager:
         for index, view in enumerate(state.views[first:], first):
             if index > first:
                 turn = state.episode.turns[index - 1]
-                ids = (*self.chat.encode(self.prefill).tolist(), *self._body(turn.reply))
+                ids = (*self.chat.encode(self.prefill).tolist(), *self.body(turn.reply))
                 messages.append(Message("assistant", turn.text, ids))
             messages.append(Message("user", self._prompts.user(tag, view, index == first)))
         return tuple(messages)
@@ -64,7 +65,7 @@ class ContextManager:
 
     def get_env_inputs(self, state: EnvState, request: Request, reply: Reply) -> Turn:
         """The turn that `reply` makes, with its text and actions, ready for the environment."""
-        text = self.prefill + self.chat.decode(self._body(reply))
+        text = self.prefill + self.chat.decode(self.body(reply))
         # The answer that a constraint wrote is the last, whatever the free thinking before it contains.
         answer = text if request.constraint is None else THINK + END_THINK + text[text.rindex(ANSWER) :]
         turns = state.episode.turns
@@ -76,11 +77,29 @@ class ContextManager:
         by_group = itertools.groupby(sorted(episodes, key=lambda e: (e.group, e.id)), key=lambda e: e.group)
         members = [list(episodes) for _, episodes in by_group]
         groups = [Group(episodes[0].group, episodes[0].tag, episodes[0].seed, episodes) for episodes in members]
-        proxy = self.config.agent_proxy
-        credit_rewards(groups, proxy.reward_normalization, proxy.use_turn_scores or self.config.algorithm.bi_level_gae)
+        credit_rewards(groups, self.config.agent_proxy.reward_normalization, self.config.pays_each_turn)
         return groups
 
-    def _body(self, reply: Reply) -> list[int]:
+    def write_answer(self, actions: Sequence[str]) -> list[int]:
+        """The tokens of a reply that gives `actions` with no thought, split as a constraint would split them."""
+        proxy = self.config.agent_proxy
+        pieces = [END_THINK, ANSWER] if proxy.enable_think else []
+        for number, action in enumerate(map(self.chat.plain, actions)):
+            pieces += [f" {proxy.action_sep}", f" {action}"] if number else [action]
+        return [token for piece in (*pieces, END_ANSWER) for token in self.chat.encode(piece).tolist()]
+
+    def reasoning(self, turn: Turn) -> Reply:
+        """The thinking of a turn's reply without its tags, or with thinking off, the whole reply."""
+        if not self.config.agent_proxy.enable_think:
+            return turn.reply
+        tokens, thought = self.body(turn.reply), Reply(temperature=turn.reply.temperature)
+        length = len(turn.text.removeprefix(THINK).partition(END_THINK)[0])
+        count = bisect.bisect_right(range(len(tokens)), length, key=lambda n: len(self.chat.decode(tokens[: n + 1])))
+        for token in tokens[:count]:
+            thought.append(token)
+        return thought
+
+    def body(self, reply: Reply) -> list[int]:
         """A reply without its end token: in later contexts the template writes that."""
         return reply.tokens[:-1] if reply.tokens and reply.tokens[-1] in self._end_ids else reply.tokens
 

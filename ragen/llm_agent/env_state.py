@@ -5,13 +5,14 @@ import inspect
 import math
 import numbers
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from ragen.env.base import Action, BaseDiscreteActionEnv, BaseEnv, Mode, find_action
 from ragen.rollout import Episode, Outcome, Turn
-from ragen.settings.schema import Config, TagConfig
+from ragen.settings.schema import Config
+from ragen.settings.schema.agent import TagConfig
 
 
 class View(NamedTuple):
@@ -70,6 +71,8 @@ class EnvState:
     def end(self, outcome: Outcome, error: str | None = None) -> None:
         """Close the episode. Each numeric `info` key becomes a metric: its sum over the turns, per turn."""
         episode = self.episode
+        if episode.outcome == "error":  # a call that was given up on has returned after all
+            return
         episode.outcome, episode.error = outcome, error
         for turn in episode.turns:
             for key, value in turn.info.items():
@@ -117,7 +120,7 @@ def _action_lookup(env: Any) -> dict[int, str]:
     return getattr(getattr(env, "config", None), "action_lookup", None) or {}
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, numbers.Real | np.bool_) and math.isfinite(value)
 
 

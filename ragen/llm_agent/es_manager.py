@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import functools
+import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,11 +12,15 @@ from ragen.env.base import Mode
 from ragen.env.holdout import candidate_seeds, split_of
 from ragen.env.registry import env_factory
 from ragen.errors import ConfigError, RagenError, describe_fault
+from ragen.llm_agent.curriculum import Curriculum
 from ragen.llm_agent.custom_reward import load_reward_function
 from ragen.llm_agent.env_state import EnvState, reset_env, takes_mode
+from ragen.llm_agent.time_limit import TimedOut, call_within
 from ragen.rollout import Episode, Turn
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
+
+log = logging.getLogger(__name__)
 
 REPLICATE_STRIDE = 1_000_000
 """How far apart the task seeds of consecutive `trainer.seed` values start. Small values stay within 32 bits."""
@@ -26,27 +32,36 @@ class EnvStateManager:
     def __init__(self, config: Config, mode: Mode = "train") -> None:
         self.config = config
         self.mode = mode
-        split = config.es_manager.train if mode == "train" else config.es_manager.val
-        self.group_size = split.group_size
-        self.group_tags = split.group_tags() * (1 if mode == "train" else config.trainer.validation_steps)
+        self.group_size = (config.es_manager.train if mode == "train" else config.es_manager.val).group_size
+        self.curriculum = Curriculum(config.es_manager)
         self.tasks_drawn = 0
         """Training's place in its stream of tasks."""
-        self.task_keys: set[str] = set()
-        """The content of the validation tasks, once they have been drawn."""
+        self.task_keys: dict[int, str] = {}
+        """By group, the content of the current batch's tasks, where their environment names it."""
         self.avoid: set[str] = set()
         """Tasks that are never drawn."""
         self.states: list[EnvState] = []
-        tags = {tag: config.custom_envs[tag] for tag in self.group_tags}
+        names = config.es_manager.train_tags() if mode == "train" else self.group_tags
+        tags = {tag: config.custom_envs[tag] for tag in names}
         self._reward_function = load_reward_function(config)
         self._factories = {tag: build_factory(tag, config) for tag in tags}
         self._threads = {tag: ThreadPoolExecutor(c.max_workers, tag) for tag, c in tags.items() if c.parallel_friendly}
 
+    @property
+    def group_tags(self) -> list[str]:
+        """The tag of each group of the next batch."""
+        if self.mode == "train":
+            return self.curriculum.group_tags()
+        return self.config.es_manager.val.group_tags() * self.config.trainer.validation_steps
+
     def reset(self, seed: int | None = None) -> list[EnvState]:
         """Start a batch. Group g plays task `seed + g`; by default training moves on and validation repeats."""
-        seeds = self._next_seeds(seed)
+        seeds, tags = self._next_seeds(seed), self.group_tags
+        if any(state.episode.tag != tags[state.episode.group] for state in self.states):
+            self._close_envs()
         idle = {state.episode.id: state.env for state in self.states}
-        self.states = []
-        for group, (tag, task_seed) in enumerate(zip(self.group_tags, seeds, strict=True)):
+        self.states, self.task_keys = [], {}
+        for group, (tag, task_seed) in enumerate(zip(tags, seeds, strict=True)):
             for number in range(group * self.group_size, (group + 1) * self.group_size):
                 self.states.append(EnvState(idle.get(number), Episode(number, tag, task_seed, group), self.config))
         self._for_each(self.states[:: self.group_size], self._choose_task)
@@ -55,8 +70,7 @@ class EnvStateManager:
 
     def step(self, state: EnvState, turn: Turn) -> None:
         """Add `turn` to the episode and play its actions."""
-        with _contained(state):
-            state.play(turn)
+        contained(state, lambda state: state.play(turn))
 
     async def step_async(self, state: EnvState, turn: Turn) -> None:
         """`step`, in a thread if the tag is `parallel_friendly`."""
@@ -70,16 +84,22 @@ class EnvStateManager:
         for state in self.states:
             episode = state.episode
             if self._reward_function and episode.outcome not in (None, "error") and episode.custom_score is None:
-                with _contained(state):
-                    episode.custom_score = self._reward_function(episode)
+                contained(state, self._score)
         return [state.episode for state in self.states]
 
     def close(self) -> None:
         for threads in self._threads.values():
             threads.shutdown(wait=False, cancel_futures=True)
+        self._close_envs()
+
+    def _close_envs(self) -> None:
         for state in self.states:
             _discard_env(state)
         self.states = []
+
+    def _score(self, state: EnvState) -> None:
+        assert self._reward_function is not None
+        state.episode.custom_score = self._reward_function(state.episode)
 
     def _next_seeds(self, seed: int | None) -> list[int]:
         count, config = len(self.group_tags), self.config
@@ -96,11 +116,13 @@ class EnvStateManager:
         return [start + place + max(0, place // REPLICATE_STRIDE) * 2**53 for place in places]
 
     def _for_each(self, states: list[EnvState], action: Callable[[EnvState], None]) -> None:
+        def build_and_act(state: EnvState) -> None:
+            state.env = state.env if state.env is not None else self._factories[state.episode.tag]()
+            action(state)
+
         def run(state: EnvState) -> None:
             if state.episode.outcome is None:
-                with _contained(state):
-                    state.env = state.env if state.env is not None else self._factories[state.episode.tag]()
-                    action(state)
+                contained(state, build_and_act)
 
         threaded = [self._threads[s.episode.tag].submit(run, s) for s in states if s.episode.tag in self._threads]
         for state in states:
@@ -110,23 +132,28 @@ class EnvStateManager:
             future.result()
 
     def _choose_task(self, leader: EnvState) -> None:
-        """Give the leader's group the first seed whose task is on this manager's side of the split."""
+        """Give the leader's group the first seed whose task is on this manager's side of the split.
+
+        A retired task is taken only when every candidate is retired.
+        """
         env, episode = leader.env, leader.episode
         if not hasattr(env, "task_key"):
             return
+        chosen = None
         for seed in candidate_seeds(episode.seed):
             reset_env(env, seed, self.mode)
             key = str(env.task_key())
             if key not in self.avoid and (takes_mode(env) or split_of(key) == self.mode):
-                for state in self.states[episode.id : episode.id + self.group_size]:
-                    state.episode.seed = seed
-                if self.mode == "val":
-                    self.task_keys.add(key)
-                return
-        raise ConfigError(
-            f"{episode.tag} has no task left for '{self.mode}' once validation is held out. "
-            "Give it more distinct tasks, or remove its task_key() to share them between the two."
-        )
+                chosen = seed, key
+                if not self.curriculum.is_retired(episode.tag, key):
+                    break
+        if chosen is None:
+            raise ConfigError(
+                f"{episode.tag} has no task left for '{self.mode}' once validation is held out. "
+                "Give it more distinct tasks, or remove its task_key() to share them between the two."
+            )
+        for state in self.states[episode.id : episode.id + self.group_size]:
+            state.episode.seed, self.task_keys[episode.group] = chosen
 
     def _start(self, state: EnvState) -> None:
         episode = state.episode
@@ -148,19 +175,26 @@ def build_factory(tag: str, config: Config) -> Callable[[], Any]:
         return named()(env_factory(entry.env_type, entry.env_config))
 
 
-@contextlib.contextmanager
-def _contained(state: EnvState) -> Iterator[None]:
-    """A fault in an environment costs its episode, not the run. A bad setting or file still stops everything."""
+def contained(state: EnvState, action: Callable[[EnvState], None]) -> None:
+    """A fault or a hang in an environment costs its episode. A bad setting or file still stops the run."""
+    episode, limit = state.episode, state.tag.timeout_s
     try:
-        yield
+        call_within(limit, functools.partial(action, state))
+        return
     except RagenError:
         raise
-    except Exception as error:
-        state.end("error", describe_fault(error))
-        _discard_env(state)
+    except TimedOut as place:
+        fault = (
+            f"still running after {limit:g} s ({place}). If it needs longer, raise custom_envs.{episode.tag}.timeout_s."
+        )
+        log.warning("%s with seed %d was %s", episode.tag, episode.seed, fault)  # at once: more waits may follow
+    except (Exception, SystemExit) as error:
+        fault = describe_fault(error)
+    state.end("error", fault)
+    _discard_env(state)
 
 
 def _discard_env(state: EnvState) -> None:
     env, state.env = state.env, None
-    with contextlib.suppress(Exception):  # it may be broken, unbuilt, or have no close()
-        env.close()
+    with contextlib.suppress(Exception, TimedOut):  # it may be broken, unbuilt, or have no close()
+        call_within(state.tag.timeout_s, env.close)

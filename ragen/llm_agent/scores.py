@@ -31,7 +31,7 @@ def rollout_metrics(groups: Sequence[Group]) -> dict[str, float]:
         for k in sorted({size, *(2**power for power in range(size.bit_length()))}):
             metrics[f"{tag}/pass@{k}"] = fmean(pass_at_k(len(g.valid_episodes), _wins(g), k) for g in tagged)
     episodes = [episode for group in groups for episode in group.valid_episodes]
-    metrics["response_length"] = fmean(sum(turn.num_sampled for turn in episode.turns) for episode in episodes)
+    metrics["response_length"] = fmean(episode.num_sampled for episode in episodes)
     metrics["success"] = fmean(episode.outcome == "success" for episode in episodes)
     metrics["episode_score"] = fmean(episode.score for episode in episodes)
     metrics["errors"] = sum(len(group.episodes) for group in groups) - len(episodes)
@@ -91,8 +91,8 @@ def random_success(envs: EnvStateManager) -> dict[str, float]:
                 envs.step(state, Turn(Context.of([]), Reply(), actions=actions))
             if episode.outcome != "error":
                 wins.setdefault(episode.tag, []).append(episode.outcome == "success")
-        if not wins:
-            break
+        if not wins or any(state.episode.outcome == "error" for state in envs.states):
+            break  # each further round would wait for the same hung environment
     return {tag: fmean(results) for tag, results in wins.items()}
 
 

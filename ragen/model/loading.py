@@ -1,24 +1,28 @@
 """Builds actors and critics from pretrained or random weights."""
 
 import torch
+from safetensors import SafetensorError
 from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 from transformers.utils import logging as transformers_logging
 
 from ragen.errors import ConfigError, suggest
+from ragen.model.lora import add_adapter, merge_adapter
 from ragen.model.networks import Critic, Policy
-from ragen.model.source import RANDOM, fetch, is_random
+from ragen.model.source import RANDOM, base_of_adapter, fetch, is_random
 from ragen.model.support import choose_attention
 from ragen.model.tokenizer import byte_tokenizer
 from ragen.patches import cpu_linear
-from ragen.settings.schema import ModelConfig
+from ragen.settings.schema.models import ModelConfig
 
 
 def load_policy(model: ModelConfig, max_length: int, seed: int = 0) -> Policy:
     """An fp32 policy on the CPU, for contexts of up to `max_length`. `seed` draws a random model's weights."""
-    policy = Policy(_load(model, seed))
+    policy = Policy(load_model(model, seed))
     choose_attention(policy, max_length)
     if cpu_linear.is_faster_here():
         cpu_linear.use_onednn(policy)
+    if model.lora_rank:
+        add_adapter(policy.model, model, seed)
     return policy
 
 
@@ -29,10 +33,13 @@ def load_critic(model: ModelConfig, max_length: int, seed: int = 0) -> Critic:
     return critic
 
 
-def _load(model: ModelConfig, seed: int) -> PreTrainedModel:
+def load_model(model: ModelConfig, seed: int = 0) -> PreTrainedModel:
+    """A plain fp32 Hugging Face model. An adapter's folder gives its base with the adapter merged in."""
     transformers_logging.disable_progress_bar()
     options = {"dtype": torch.float32, "trust_remote_code": model.trust_remote_code}
     try:
+        if base := base_of_adapter(model.path):
+            return merge_adapter(load_model(model.model_copy(update={"path": base})), fetch(model.path))
         config = _model_config(model)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
@@ -41,7 +48,7 @@ def _load(model: ModelConfig, seed: int) -> PreTrainedModel:
             return AutoModelForCausalLM.from_pretrained(fetch(model.path), config=config, **options)
     except ConfigError:
         raise
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise ConfigError(f"Cannot load {model.path} as a causal language model: {str(error)[:300]}") from None
 
 

@@ -12,6 +12,9 @@ from pathlib import Path
 from ragen.errors import ConfigError
 
 RANDOM = "random:"
+OWN_BASE = "base"
+"""Inside an adapter's folder, the base model where it has no other home."""
+_ADAPTER = "adapter_config.json"
 _FILES = ["*.safetensors", "*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
 
 
@@ -34,15 +37,29 @@ def fetch(path: str) -> str:
     if is_random(path):
         return path
     folder = Path(path).expanduser()
-    if (folder / "config.json").is_file():
+    if (folder / "config.json").is_file() or (folder / _ADAPTER).is_file():
         return str(folder.resolve())
     if folder.exists():
-        inside = [*folder.glob("actor/config.json"), *folder.glob("global_step_*/actor/config.json")]
-        hint = f" Did you mean {max(inside, key=os.path.getmtime).parent}?" if inside else ""
+        inside = [*folder.glob("actor"), *folder.glob("global_step_*/actor")]
+        hint = f" Did you mean {max(inside, key=os.path.getmtime)}?" if inside else ""
         raise ConfigError(f"{path} is not a model: it has no config.json.{hint}")
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", path):
         raise ConfigError(f"There is no model folder {folder.absolute()}. Correct the model's path.")
     return _download(path)
+
+
+def base_of_adapter(path: str) -> str | None:
+    """If `path` is a LoRA adapter's folder, the model that it belongs on."""
+    folder = Path(path).expanduser()
+    if is_random(path) or not (folder / _ADAPTER).is_file():
+        return None
+    if (folder / OWN_BASE).is_dir():
+        return str(folder / OWN_BASE)
+    try:
+        base = json.loads((folder / _ADAPTER).read_text(encoding="utf-8-sig"))["base_model_name_or_path"]
+        return fetch(base)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ConfigError(f"Correct base_model_name_or_path in {folder / _ADAPTER}: {error}") from None
 
 
 def _download(name: str) -> str:
@@ -79,6 +96,8 @@ def _is_complete(folder: Path) -> bool:
 def billions_of_parameters(path: str) -> float | None:
     """A model's size as far as it shows without loading or downloading it: from its files, or else from its name."""
     folder = Path(path).expanduser()
+    if base := base_of_adapter(path):
+        return billions_of_parameters(base)
     if folder.is_dir():
         return sum(_count_parameters(file) for file in folder.glob("*.safetensors")) / 1e9
     match = re.search(r"(?<![\w.])(\d+(?:\.\d+)?)B(?![a-z])", path, re.IGNORECASE)

@@ -6,8 +6,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from ragen.errors import ConfigError
-from ragen.model.source import fetch, is_random
-from ragen.settings.schema import ModelConfig
+from ragen.model.source import base_of_adapter, fetch, is_random
+from ragen.settings.schema.models import ModelConfig
 
 _BYTE_TEMPLATE = (
     "{% for message in messages %}<|{{ message.role }}|>{{ message.content }}"
@@ -19,6 +19,8 @@ _BYTE_TEMPLATE = (
 def load_tokenizer(model: ModelConfig, chat_template: str | None = None) -> PreTrainedTokenizerBase:
     """The tokenizer of `model`, with `chat_template` (Jinja, or the path of a .jinja file) in place of its own."""
     source = fetch(model.path)
+    if not (Path(source) / "tokenizer_config.json").is_file():  # other tools save an adapter without one
+        source = base_of_adapter(source) or source
     try:
         tokenizer = (
             byte_tokenizer()

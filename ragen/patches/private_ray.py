@@ -5,8 +5,10 @@ process queries cloud metadata addresses even when the dashboard and usage stati
 """
 
 import contextlib
+import functools
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
@@ -24,11 +26,20 @@ def loopback_only() -> Iterator[None]:
     os.environ.update(_ENVIRONMENT)  # for the processes that Ray starts
     if "RAY_AUTH_TOKEN_PATH" not in os.environ and not (Path.home() / ".ray" / "auth_token").exists():
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # or Ray would write one to that file
-    from ray._private import node, ray_constants
+    from ray._private import node, ray_constants, services
 
     ray_constants.ENABLE_RAY_CLUSTER = False  # for this one, in case it had imported Ray already
     with (
         mock.patch.object(node.Node, "start_api_server"),
         mock.patch.object(node.Node, "start_monitor"),  # the autoscaler, which one machine has no use for
+        mock.patch.object(services, "ConsolePopen", functools.partial(services.ConsolePopen, **_own_group())),
     ):
         yield
+
+
+def _own_group() -> dict[str, int]:
+    """Keeps a SIGTERM to the run's process group from reaching the cluster before the run has saved.
+
+    Only on Linux, where the kernel ends Ray's processes with their parent. Elsewhere Ray needs the group for that.
+    """
+    return {"process_group": 0} if sys.platform == "linux" else {}

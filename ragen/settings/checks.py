@@ -4,7 +4,10 @@ import string
 from pathlib import PurePath
 
 from ragen.errors import ConfigError, suggest
-from ragen.settings.schema import Config, LearnerConfig, SplitConfig
+from ragen.settings.algorithm_checks import check_algorithm
+from ragen.settings.schema import Config
+from ragen.settings.schema.agent import EnvMixConfig
+from ragen.settings.schema.models import LearnerConfig
 from ragen.settings.tags import find_tag
 
 PROMPT_FIELDS = (
@@ -15,7 +18,7 @@ PROMPT_FIELDS = (
 
 def check_evaluation(config: Config) -> None:
     """Check what any rollout needs."""
-    _check_split("es_manager.val", config.es_manager.val, config)
+    _check_mix("es_manager.val.env_configs", config.es_manager.val.env_configs, "es_manager.val", config)
     _check_prompts(config)
     rollout, trainer = config.actor_rollout_ref.rollout, config.trainer
     if rollout.response_length >= rollout.max_model_len:
@@ -35,34 +38,51 @@ def check_evaluation(config: Config) -> None:
 
 def check_training(config: Config) -> list[str]:
     """Check what training needs, and return warnings about settings that will not act as written."""
-    _check_split("es_manager.train", config.es_manager.train, config)
+    train = config.es_manager.train
+    _check_mix("es_manager.train.env_configs", train.env_configs, "es_manager.train", config)
     check_evaluation(config)
-    _check_algorithm(config)
-    _check_kl(config)
-    learners: dict[str, LearnerConfig] = {"actor_rollout_ref.actor": config.actor_rollout_ref.actor}
+    _check_curriculum(config)
+    if config.trainer.resume_from_path is None and config.trainer.resume_mode == "resume_path":
+        raise ConfigError("trainer.resume_mode=resume_path needs trainer.resume_from_path.")
+    if config.trainer.resume_from_path is not None and config.trainer.resume_mode == "disable":
+        raise ConfigError("trainer.resume_from_path has no effect with trainer.resume_mode=disable. Drop one of them.")
+    _check_mini_batch("actor_rollout_ref.actor", config.actor_rollout_ref.actor, config)
     if config.uses_critic:
-        learners["critic"] = config.critic
-    for section, learner in learners.items():
-        _check_mini_batch(section, learner, config)
-    return _warnings(config, largest_mini_batch=max(learner.ppo_mini_batch_size for learner in learners.values()))
+        _check_mini_batch("critic", config.critic, config)
+    return [] if config.sft.source else check_algorithm(config)
 
 
-def _check_split(key: str, split: SplitConfig, config: Config) -> None:
-    tags, counts = split.env_configs.tags, split.env_configs.n_groups
+def _check_mix(key: str, mix: EnvMixConfig, split: str, config: Config) -> None:
+    groups = (config.es_manager.val if split.endswith("val") else config.es_manager.train).env_groups
+    tags, counts = mix.tags, mix.n_groups
     for tag in tags:
         find_tag(tag, config.custom_envs)
-    if counts is None and len(tags) > split.env_groups:
-        raise ConfigError(f"{key} has {len(tags)} tags but {split.env_groups} env_groups. Raise {key}.env_groups.")
+    if counts is None and len(tags) > groups:
+        raise ConfigError(f"{key} has {len(tags)} tags for {groups} env_groups. Raise {split}.env_groups.")
     if counts is not None and len(counts) != len(tags):
         raise ConfigError(
-            f"{key}.env_configs.n_groups is {counts}, but the tags are {tags}. "
+            f"{key}.n_groups is {counts}, but the tags are {tags}. "
             "Give one number for each tag, or null for an even split."
         )
-    if counts is not None and sum(counts) != split.env_groups:
+    if counts is not None and sum(counts) != groups:
         raise ConfigError(
-            f"{key}.env_configs.n_groups adds up to {sum(counts)}, but {key}.env_groups is {split.env_groups}. "
-            f"Set {key}.env_groups={sum(counts)}, or n_groups=null for an even split."
+            f"{key}.n_groups adds up to {sum(counts)}, but {split}.env_groups is {groups}. "
+            f"Set {split}.env_groups={sum(counts)}, or n_groups=null for an even split."
         )
+
+
+def _check_curriculum(config: Config) -> None:
+    curriculum, last_step = config.es_manager.curriculum, 0
+    if config.sft.source and curriculum.stages:
+        raise ConfigError("A curriculum follows the model's own play, so it cannot go with sft.source. Drop one.")
+    for index, stage in enumerate(curriculum.stages):
+        key = f"es_manager.curriculum.stages.{index}"
+        _check_mix(key, stage, "es_manager.train", config)
+        if stage.until_step is None and stage.until_success is None:
+            raise ConfigError(f"{key} never ends. Give it until_step, until_success, or both.")
+        if stage.until_step is not None and stage.until_step <= last_step:
+            raise ConfigError(f"{key}.until_step counts from the run's start, so it must be above {last_step}.")
+        last_step = stage.until_step or last_step
 
 
 def _check_prompts(config: Config) -> None:
@@ -77,37 +97,6 @@ def _check_prompts(config: Config) -> None:
                 raise ConfigError(f"{key} has the unknown field {{{field}}}. {suggest(field, PROMPT_FIELDS)}")
 
 
-def _check_algorithm(config: Config) -> None:
-    algorithm, rollout = config.algorithm, config.actor_rollout_ref.rollout
-    if rollout.temperature == 0 or rollout.top_k == 1:
-        raise ConfigError(
-            "Greedy rollouts give no gradient. Set actor_rollout_ref.rollout.temperature above 0 and top_k above 1; "
-            "for greedy validation, set actor_rollout_ref.rollout.val_kwargs.do_sample=false."
-        )
-    if algorithm.bi_level_gae and algorithm.adv_estimator != "gae":
-        raise ConfigError("algorithm.bi_level_gae needs algorithm.adv_estimator=gae.")
-    if config.grpo_advantage_length_weight and algorithm.adv_estimator != "grpo":
-        raise ConfigError("grpo_advantage_length_weight needs algorithm.adv_estimator=grpo.")
-    if config.es_manager.train.group_size == 1 and algorithm.adv_estimator not in ("gae", "reinforce_plus_plus"):
-        raise ConfigError(
-            f"algorithm.adv_estimator={algorithm.adv_estimator} compares the episodes of a group, so it needs "
-            "es_manager.train.group_size of 2 or more."
-        )
-
-
-def _check_kl(config: Config) -> None:
-    actor, algorithm = config.actor_rollout_ref.actor, config.algorithm
-    if config.uses_reference and not actor.use_ref:
-        raise ConfigError("A KL term needs the reference model. Set actor_rollout_ref.actor.use_ref=true.")
-    if actor.use_kl_loss != (actor.kl_loss_coef > 0):
-        raise ConfigError(
-            "For a KL loss, set both actor_rollout_ref.actor.use_kl_loss=true and actor_rollout_ref.actor.kl_loss_coef "
-            "above 0. One alone has no effect."
-        )
-    if (algorithm.use_kl_in_reward or algorithm.kl_ctrl.type == "adaptive") and algorithm.kl_ctrl.kl_coef == 0:
-        raise ConfigError("A KL penalty in the reward needs algorithm.kl_ctrl.kl_coef above 0.")
-
-
 def _check_mini_batch(section: str, learner: LearnerConfig, config: Config) -> None:
     mini, micro = learner.ppo_mini_batch_size, learner.ppo_micro_batch_size_per_gpu
     workers = config.trainer.n_gpus_per_node
@@ -118,16 +107,3 @@ def _check_mini_batch(section: str, learner: LearnerConfig, config: Config) -> N
             f"{key} ({mini}) is not a multiple of micro_batch_size_per_gpu ({micro}) x trainer.n_gpus_per_node "
             f"({workers}). Set {key}={multiple}, or change one of the other two."
         )
-
-
-def _warnings(config: Config, largest_mini_batch: int) -> list[str]:
-    warnings = []
-    train, rollout = config.es_manager.train, config.actor_rollout_ref.rollout
-    kept = config.groups_kept * train.group_size
-    if largest_mini_batch > kept:
-        warnings.append(
-            f"ppo_mini_batch_size is reduced from {largest_mini_batch} to the {kept} episodes a step keeps."
-        )
-    if train.group_size == 1 and rollout.rollout_filter_ratio < 1 and "variance" in rollout.rollout_filter_metric:
-        warnings.append("Groups of one have no variance to filter by. Set rollout_filter_ratio=1 to train on them all.")
-    return warnings

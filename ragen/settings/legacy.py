@@ -10,6 +10,7 @@ ALIASES = {
     f"{_ACTOR}.optim.grad_clip": f"{_ACTOR}.grad_clip",
     "critic.optim.grad_clip": "critic.grad_clip",
     f"{_ACTOR}.ppo_max_token_len_per_gpu": "micro_token_budget",
+    f"{_ACTOR}.policy_loss.loss_mode": "algorithm.policy_loss",
     "data.max_response_length": f"{_ROLLOUT}.response_length",
     "trainer.max_critic_ckpt_to_keep": "trainer.max_actor_ckpt_to_keep",
     **{
@@ -19,16 +20,13 @@ ALIASES = {
 }
 """Other names for our keys."""
 
-RENAMED_VALUES = {f"{_ROLLOUT}.rollout_filter_type": {"std": "largest", "std_rev": "smallest"}}
+RENAMED_VALUES = {
+    f"{_ROLLOUT}.rollout_filter_type": {"std": "largest", "std_rev": "smallest"},
+    "algorithm.policy_loss": {"vanilla": "ppo"},
+}
 
-_NO_LORA = "This version fine-tunes all weights. Leave the LoRA keys out."
 FIXED: dict[str, tuple[Any, str]] = {
     "enable_response_mask": (True, "Only sampled tokens are trained: a prompt token has no sampling probability."),
-    "lora.rank": (0, _NO_LORA),
-    "lora.alpha": (64, _NO_LORA),
-    "lora.target_modules": ("all-linear", _NO_LORA),
-    "actor_rollout_ref.model.lora_rank": (0, _NO_LORA),
-    "critic.model.lora_rank": (0, _NO_LORA),
     "actor_rollout_ref.model.use_remove_padding": (True, "Batches are packed into prefix trees, with no padding."),
     f"{_ACTOR}.use_dynamic_bsz": (True, "Passes are always cut by tokens. Set micro_token_budget to size them."),
     f"{_ROLLOUT}.tensor_model_parallel_size": (1, "Each worker samples with a whole copy of the model."),
@@ -38,8 +36,6 @@ FIXED: dict[str, tuple[Any, str]] = {
     f"{_ROLLOUT}.enable_chunked_prefill": (True, f"Prompts are fed in chunks of {_ROLLOUT}.max_num_batched_tokens."),
     "trainer.balance_batch": (True, "Work is always balanced across workers, which never changes the gradient."),
     "trainer.nnodes": (1, "This version trains on one machine. Set trainer.n_gpus_per_node for more workers."),
-    "trainer.resume_mode": ("disable", "This version does not resume. Start from a checkpoint with model_path."),
-    "trainer.resume_from_path": (None, "This version does not resume. Start from a checkpoint with model_path."),
     "data.max_prompt_length": (None, f"Set {_ROLLOUT}.max_model_len, which limits context plus reply."),
     "data.train_batch_size": (None, "Set es_manager.train.env_groups and es_manager.train.group_size."),
     "output.keep_batch_keys": (None, "Evaluation writes whole episodes as JSON lines."),
@@ -55,6 +51,7 @@ REFUSED = {
     f"{_ACTOR}.clip_ratio": f"Set {_ACTOR}.clip_ratio_low and {_ACTOR}.clip_ratio_high.",
     "agent_proxy.batch_adjust_mode": "No episode is copied or deleted: the last mini-batch is simply smaller.",
     "agent_proxy.context_window_mode": "Set agent_proxy.max_context_window or agent_proxy.without_history.",
+    "collapse_detection.micro_batch_size": "Set micro_token_budget, which sizes every pass.",
     "trainer.default_local_dir": "Checkpoints go in the run folder. Set trainer.local_log_dir.",
     "trainer.generations_to_log_to_wandb.val": "Every validation episode is in the run folder, under episodes/.",
 }

@@ -54,6 +54,8 @@ def add_or_override(argument: str) -> str:
     The schema gives a better message for a misspelt key, and new tags and `env_config` keys need no `+`.
     """
     match = _PLAIN_OVERRIDE.fullmatch(argument)
+    if match and re.match(r"algorithm=(?!\{)", match[1]):
+        return f"+{match[1]}"  # a file of config/algorithm, which goes last and so wins over the preset
     return f"++{match[1]}" if match else argument
 
 
@@ -64,8 +66,9 @@ def explained() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         name = error.missing_cfg_file or ""
-        presets = [path.stem for path in CONFIG_DIR.glob("*.yaml") if path.stem not in ("envs", "ppo_trainer")]
-        raise ConfigError(f"There is no config '{name}'. {suggest(name, presets)}") from None
+        group, _, name = name.rpartition("/") if name.startswith("algorithm/") else ("", "", name)
+        known = {path.stem for path in (CONFIG_DIR / group).glob("*.yaml")} - {"envs", "ppo_trainer"}
+        raise ConfigError(f"There is no {group or 'config'} '{name}'. {suggest(name, known)}") from None
     except OverrideParseException as error:
         raise ConfigError(
             f"Cannot read the override {error.override.lstrip('+')!r}. Write key=value, with quotes around a list or "

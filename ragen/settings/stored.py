@@ -30,8 +30,9 @@ def register_checkpoint_config(path: Path) -> str:
         raise ConfigError(f"There is no {actor}. The run has: {', '.join(p.name for p in checkpoints_in(run))}.")
     changes = {
         "defaults": ["base", "_self_"],
-        "actor_rollout_ref": {"model": {"path": str(actor), "custom_chat_template": None}},  # saved with the tokenizer
-        "trainer": {"n_gpus_per_node": 1},
+        # The template was saved with the tokenizer, and an adapter is merged as it loads.
+        "actor_rollout_ref": {"model": {"path": str(actor), "custom_chat_template": None, "lora_rank": 0}},
+        "trainer": {"n_gpus_per_node": 1, "resume_mode": "auto", "resume_from_path": None},
     }
     ConfigStore.instance().store(_NAME, OmegaConf.merge(OmegaConf.load(run / "config.yaml"), changes))
     return _NAME
@@ -41,6 +42,10 @@ def run_of(path: Path) -> Path | None:
     """The run folder that `path` is, or is a checkpoint of."""
     path = path.resolve()
     return next((folder for folder in (path, *path.parents[:2]) if (folder / "run.json").is_file()), None)
+
+
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("global_step_"))
 
 
 def checkpoints_in(run: Path) -> list[Path]:

@@ -19,7 +19,7 @@ def in_own_folder(config: Config, arguments: Sequence[str]) -> Config:
     if hydra.mode != RunMode.MULTIRUN:
         return config
     parser = OverridesParser.create()
-    written = [argument for argument in arguments if argument.startswith("++")]
+    written = [argument for argument in arguments if argument.startswith("+")]
     written += [f"{key}={values}" for key, values in (hydra.sweeper.get("params") or {}).items()]
     swept = {override.key_or_group for override in parser.parse_overrides(written) if override.is_sweep_override()}
     if swept <= {"trainer.experiment_name"}:

@@ -12,7 +12,9 @@ from pydantic_core import ErrorDetails
 
 from ragen.errors import ConfigError, nearest, suggest
 from ragen.settings import legacy
-from ragen.settings.schema import Config, Section, TagConfig
+from ragen.settings.schema import Config
+from ragen.settings.schema.agent import StageConfig, TagConfig
+from ragen.settings.schema.kinds import Section
 
 MAX_PROBLEMS_SHOWN = 5
 
@@ -67,6 +69,8 @@ def _describe(problem: ErrorDetails, raw: dict[str, Any]) -> str:
         case "literal_error":
             choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
             return f"{key} cannot be {value!r}. {suggest(str(value), choices)}"
+        case "value_error":
+            return f"{key} cannot be {value!r}. {problem['ctx']['error']}"
         case "list_type":
             return f"{key} is {value!r}, but it should be a list. Write {key}='[{value}]'."
         case "model_type":
@@ -80,6 +84,8 @@ def _unknown_key(key: str, value: Any) -> str:
         key = f"{key}.{name}"
     if key.startswith("custom_envs."):
         return f"Unknown key {key}. {suggest(key.split('.')[2], TagConfig.model_fields)}"
+    if key.startswith("es_manager.curriculum.stages."):
+        return f"Unknown key {key}. {suggest(key.split('.')[4], StageConfig.model_fields)}"
     known = [name for name, _ in schema_keys()] + legacy.KNOWN
     misplaced = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
     match = nearest(key, misplaced) or next(iter(misplaced), None) or nearest(key, known)

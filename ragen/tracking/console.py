@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 _STEP_COLUMNS = {
     "reward": ("train/episode_score", "6.3f"),
     "success": ("train/success", ".3f"),
+    "sft_loss": ("actor/sft_loss", ".3f"),
     "entropy": ("actor/entropy", ".3f"),
     "grad": ("actor/grad_norm", "7.3f"),
     "vf_loss": ("critic/vf_loss", ".3f"),

@@ -1,15 +1,19 @@
 """Episodes on disk: text as JSON lines, and tokens in a safetensors file beside them."""
 
+import itertools
 import json
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import save
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
 
-from ragen.rollout import Episode, Group
+from ragen.errors import DataError
+from ragen.rollout import Context, Episode, Group, Reply, Turn
+from ragen.tracking.whole_files import write_whole
 
 
 def write_episodes(path: Path, groups: Sequence[Group], kept: Collection[int] | None = None) -> None:
@@ -25,9 +29,7 @@ def write_tokens(path: Path, groups: Sequence[Group], advantages: Mapping[int, S
     sampled = np.array([flag for turn in turns for flag in turn.reply.sampled], dtype=bool)
     per_token = np.full(len(sampled), np.nan, dtype=np.float32)
     per_token[sampled] = [
-        value
-        for episode in episodes
-        for value in advantages.get(episode.id) or [math.nan] * sum(turn.num_sampled for turn in episode.turns)
+        value for episode in episodes for value in advantages.get(episode.id) or [math.nan] * episode.num_sampled
     ]
     arrays = {
         "turns": np.array([len(episode.turns) for episode in episodes], dtype=np.int32),
@@ -43,12 +45,41 @@ def write_tokens(path: Path, groups: Sequence[Group], advantages: Mapping[int, S
     write_whole(path, save(arrays))
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """A reader finds all of the file or none of it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+def read_episodes(path: Path) -> list[Episode]:
+    """The episodes of a file, with their tokens. The sets that the tokens were drawn from are not stored."""
+    try:
+        records = [json.loads(line) for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
+        arrays = load_file(path.with_suffix(".safetensors"))
+        if [len(record["turns"]) for record in records] != arrays["turns"].tolist():
+            raise ValueError("its lines do not match its tokens")
+        turns = _read_turns([turn for record in records for turn in record["turns"]], arrays)
+        return [_episode(record, list(itertools.islice(turns, len(record["turns"])))) for record in records]
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise DataError(
+            f"{path} or the .safetensors file beside it is damaged ({type(error).__name__}: {error}). "
+            "Restore both, or remove both."
+        ) from None
+
+
+def _read_turns(records: list[dict[str, Any]], arrays: Mapping[str, np.ndarray]) -> Iterator[Turn]:
+    tails = np.split(arrays["context_ids"], (arrays["context_length"] - arrays["context_shared"]).cumsum()[:-1])
+    ends = arrays["reply_length"].cumsum()[:-1]
+    replies = (np.split(arrays[name], ends) for name in ("reply_ids", "logprobs", "sampled"))
+    context = None
+    for record, tail, shared, *columns in zip(records, tails, arrays["context_shared"].tolist(), *replies, strict=True):
+        context = Context(tail.copy(), shared, context if shared else None)
+        reply = Reply(finish_reason=record["finish_reason"], policy_version=record["policy_version"])
+        for token, logprob, sampled in zip(*(column.tolist() for column in columns), strict=True):
+            reply.append(token, logprob, sampled=sampled)
+        texts = record["observation"], record["reply"], record["actions"]
+        yield Turn(context, reply, *texts, record["reward"], info=record["info"])
+
+
+def _episode(record: dict[str, Any], turns: list[Turn]) -> Episode:
+    fields = {name: record[name] for name in ("id", "tag", "seed", "group", "outcome", "error", "metrics", "policy")}
+    if turns:
+        turns[-1].penalty = record["penalty"]
+    return Episode(**fields, turns=turns, custom_score=record["score"])
 
 
 def to_json(value: Any) -> str:
@@ -79,7 +110,7 @@ def _record(episode: Episode, kept: Collection[int] | None) -> dict[str, Any]:
         "group": episode.group,
         "game": episode.id,  # with one seat, each episode is a game of its own
         "seat": None,
-        "policy": "learner",
+        "policy": episode.policy,
         "reward": episode.reward,
         "penalty": episode.penalty,
         "score": episode.score,

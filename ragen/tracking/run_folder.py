@@ -1,64 +1,92 @@
 """The run folder: a versioned format with no pickles, described in docs/run-folder.md."""
 
 import contextlib
-import importlib.metadata
 import json
 import os
-import platform
 import re
-import shutil
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
+from filelock import FileLock, Timeout
 
 from ragen.env.base import Mode
 from ragen.errors import ConfigError
 from ragen.rollout import Group
+from ragen.settings.resuming import differences
 from ragen.settings.schema import Config
-from ragen.settings.stored import checkpoints_in
-from ragen.tracking.episodes import to_json, write_episodes, write_tokens, write_whole
+from ragen.settings.stored import checkpoints_in, step_of
+from ragen.tracking.episodes import to_json, write_episodes, write_tokens
+from ragen.tracking.manifest import as_stored, read_config, read_manifest, write_manifest
+from ragen.tracking.whole_files import flush, remove_folder, remove_leftovers, whole_folder, write_whole
 
-FORMAT_VERSION = 1
-_PACKAGES = ("ragen", "torch", "transformers", "ray", "hydra-core", "gymnasium", "numpy")
-_SECRET = re.compile(r"api_?key|secret|password|(^|_)(auth|access|hf)_token$", re.IGNORECASE)
+STATE_FILE = "state/trainer.json"
+"""In a checkpoint, what the driver needs to go on."""
+MAX_DIFFERENCES_SHOWN = 5
+_ANOTHER_NAME = "another trainer.experiment_name"
 
 
 class RunFolder:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.path = Path(config.trainer.local_log_dir).expanduser() / config.trainer.experiment_name
+        self._metrics = self.path / "metrics.jsonl"
 
-    def check_unused(self) -> None:
-        if (self.path / "run.json").exists():
-            raise ConfigError(f"{self.path} already holds a run. Choose another trainer.experiment_name, or delete it.")
+    def check(self) -> None:
+        """Refuse a folder that this run cannot start in or continue. It creates nothing."""
         existing = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
         if not existing.is_dir() or not os.access(existing, os.W_OK):
             raise ConfigError(
                 f"Cannot create {self.path}: {existing} is not a writable folder. Set trainer.local_log_dir."
             )
+        with self._locked() if existing == self.path else contextlib.nullcontext():
+            self._check_contents()
 
-    def create(self) -> None:
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep other runs out. The system frees the lock when this process ends, however it ends."""
         self.path.mkdir(parents=True, exist_ok=True)
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "project": self.config.trainer.project_name,
-            "created": datetime.now(UTC).isoformat(timespec="seconds"),
-            "command": [_hide_in_argument(argument) for argument in sys.argv],
-            "versions": {"python": platform.python_version(), **dict(_versions())},
-        }
         try:
-            with (self.path / "run.json").open("x", encoding="utf-8") as file:  # "x": two runs cannot both claim it
-                json.dump(manifest, file, indent=2)
-        except FileExistsError:
-            self.check_unused()
-        write_whole(self.path / "config.yaml", OmegaConf.to_yaml(_for_storage(self.config.model_dump())).encode())
+            with self._locked():
+                self._check_contents()
+                yield
+        finally:
+            with contextlib.suppress(OSError):
+                self.path.rmdir()  # only if the run never began
+
+    def starting_point(self) -> Path | None:
+        """The checkpoint to go on from: this run's last, or else the one that it branches from."""
+        if own := checkpoints_in(self.path):
+            return own[-1]
+        branch = self.config.trainer.resume_from_path
+        return None if branch is None else Path(branch).expanduser().resolve()
+
+    def begin(self) -> None:
+        """Record this start, and drop what was logged after the last checkpoint: those steps are done again."""
+        own = checkpoints_in(self.path)
+        step = step_of(own[-1]) if own else -1
+        for folder in (self.path, self.path / "episodes"):
+            remove_leftovers(folder)
+        if self._metrics.exists():
+            kept = (to_json(line) + "\n" for line in self.read_metrics() if line["step"] <= step)
+            write_whole(self._metrics, "".join(kept).encode())
+        for file in self.path.glob("episodes/*"):
+            if (match := re.fullmatch(r"(?:train|val)_step_(\d+)", file.stem)) and int(match[1]) > step:
+                file.unlink()
+        write_manifest(self.path, self.config, resumed_at=step if own else None)
+        self._remove_old_checkpoints()
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """Every whole line. A killed run can leave half of one."""
+        lines = []
+        for text in self._metrics.read_bytes().splitlines() if self._metrics.exists() else ():
+            with contextlib.suppress(ValueError):
+                if isinstance(line := json.loads(text), dict) and isinstance(line.get("step"), int):
+                    lines.append(line)
+        return lines
 
     def log_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
-        with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
+        with self._metrics.open("a", encoding="utf-8") as file:
             file.write(to_json({"step": step, **metrics}) + "\n")
 
     def log_episodes(
@@ -73,37 +101,67 @@ class RunFolder:
         if extra := trainer.rollout_data_dir if mode == "train" else trainer.validation_data_dir:
             write_episodes(Path(extra).expanduser() / f"{step}.jsonl", groups, kept=advantages)
 
+    def checkpoint(self, step: int) -> Path:
+        return self.path / f"global_step_{step}"
+
     @contextlib.contextmanager
-    def new_checkpoint(self, step: int) -> Iterator[Path]:
-        """A folder to fill. It takes its name, and older checkpoints are removed, only once it is whole."""
-        partial = self.path / f".global_step_{step}.partial"
-        try:
-            partial.mkdir()
-            yield partial
-            partial.rename(self.path / f"global_step_{step}")
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+    def new_checkpoint(self, step: int, state: Mapping[str, Any]) -> Iterator[Path]:
+        """A folder for the workers to fill. It takes its name, and older ones are removed, only once it is whole."""
+        with whole_folder(self.checkpoint(step)) as folder:
+            write_whole(folder / STATE_FILE, json.dumps(state).encode())
+            yield folder
+            flush(self._metrics)
+        self._remove_old_checkpoints()
+
+    def _remove_old_checkpoints(self) -> None:
         if keep := self.config.trainer.max_actor_ckpt_to_keep:
             for old in checkpoints_in(self.path)[:-keep]:
-                shutil.rmtree(old)
+                remove_folder(old)
 
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise ConfigError(f"{self.path} is in use by a live run. Stop it, or choose {_ANOTHER_NAME}.") from None
+        try:
+            yield
+        finally:
+            if not (self.path / "run.json").exists():
+                with contextlib.suppress(OSError):
+                    (self.path / ".lock").unlink()
+            lock.release()
 
-def _versions() -> Iterator[tuple[str, str]]:
-    for package in _PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            yield package, importlib.metadata.version(package)
+    def _check_contents(self) -> None:
+        trainer, own, logged = self.config.trainer, checkpoints_in(self.path), self.read_metrics()
+        if own or logged:  # a run that failed before it logged anything has nothing to lose
+            if trainer.resume_mode == "disable":
+                raise ConfigError(f"{self.path} holds a run. Set trainer.resume_mode=auto, or choose {_ANOTHER_NAME}.")
+            self._check_same_run()
+            if not own and logged[-1]["step"] >= trainer.total_training_steps:
+                raise ConfigError(f"{self.path} holds a finished run with no checkpoint. Choose {_ANOTHER_NAME}.")
+        if trainer.resume_from_path is not None:
+            branch = Path(trainer.resume_from_path).expanduser().resolve()
+            if branch in [checkpoint.resolve() for checkpoint in own[:-1]]:
+                raise ConfigError(
+                    f"{self.path} has gone on past {branch.name}. To branch from it, choose {_ANOTHER_NAME}."
+                )
+        start = self.starting_point()
+        if start is not None and not (start / STATE_FILE).is_file():
+            raise ConfigError(
+                f"Cannot resume from {start}: it has no {STATE_FILE}. Resuming needs a whole global_step_N folder; "
+                "to start a new run from a model's weights, set model_path."
+            )
 
-
-def _for_storage(value: Any) -> Any:
-    """Without secrets, and with text that looks like an interpolation escaped, so that it loads as it was."""
-    if isinstance(value, dict):
-        return {k: _for_storage(v) for k, v in value.items() if not (isinstance(v, str) and _SECRET.search(str(k)))}
-    if isinstance(value, list):
-        return [_for_storage(item) for item in value]
-    return value.replace("${", "\\${") if isinstance(value, str) else value
-
-
-def _hide_in_argument(argument: str) -> str:
-    key, _, value = argument.partition("=")
-    hidden = _SECRET.search(key.rpartition(".")[2]) or any(map(_SECRET.search, re.findall(r"(\w+)\s*:", value)))
-    return f"{key}=..." if hidden and value else argument
+    def _check_same_run(self) -> None:
+        read_manifest(self.path)
+        managers = self.config.es_manager
+        tags = [*managers.train_tags(), *managers.val.group_tags()]
+        if changes := differences(read_config(self.path), as_stored(self.config), tags):
+            shown = "".join(f"\n  {change}" for change in changes[:MAX_DIFFERENCES_SHOWN])
+            more = f"\n  and {len(changes) - MAX_DIFFERENCES_SHOWN} more" * (len(changes) > MAX_DIFFERENCES_SHOWN)
+            raise ConfigError(
+                f"{self.path} holds a run with other settings:{shown}{more}\nTo continue it, restore them. Otherwise "
+                f"choose {_ANOTHER_NAME}; with trainer.resume_from_path, the new run starts from this one's checkpoint."
+            )

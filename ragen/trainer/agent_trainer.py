@@ -1,25 +1,30 @@
-"""The training loop."""
+"""The trainer: it owns the run folder, and starts the training loop again when a worker dies."""
 
+import itertools
 import logging
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from omegaconf import DictConfig
 
-from ragen.llm_agent.scores import rollout_metrics
+from ragen.errors import WorkerDied
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in
 from ragen.settings.validation import validate
-from ragen.tracking.console import report_steps
-from ragen.tracking.run_folder import RunFolder
-from ragen.trainer.learning import Learning
-from ragen.trainer.metrics import Metrics
+from ragen.tracking.manifest import read_json
+from ragen.tracking.run_folder import STATE_FILE, RunFolder
+from ragen.tracking.whole_files import naming_a_full_disk
+from ragen.trainer.loop import TrainingLoop
 from ragen.trainer.preflight import preflight
-from ragen.trainer.session import Session, open_session
+from ragen.trainer.session import open_session
 from ragen.workers.hardware import Hardware
 
 log = logging.getLogger(__name__)
+
+_TO_SAVE_SPACE = (
+    "The last checkpoint is unharmed. Free some space and resume; to need less, lower "
+    "trainer.max_actor_ckpt_to_keep or raise trainer.save_episodes_freq."
+)
 
 
 @dataclass(frozen=True)
@@ -41,45 +46,32 @@ class RayAgentTrainer:
         self.run = RunFolder(self.config)
 
     def fit(self) -> TrainResult:
-        trainer = self.config.trainer
-        first = 0 if trainer.val_before_train or trainer.val_only else 1
-        last = 0 if trainer.val_only else trainer.total_training_steps
-        started = time.perf_counter()
-        with open_session(self.config, self.hardware, training=not trainer.val_only) as session:
-            learning = Learning(self.config, session.workers)
-            self.run.create()
+        """Train to `trainer.total_training_steps`, from the folder's last checkpoint if it has one."""
+        allowed = self.config.trainer.max_restarts
+        with naming_a_full_disk(self.run.path, _TO_SAVE_SPACE), self.run.claimed():
+            for restarts in itertools.count():
+                try:
+                    self._train_from_last_checkpoint()
+                    break
+                except WorkerDied as death:
+                    if restarts == allowed:
+                        raise WorkerDied(f"{death} All {allowed} of trainer.max_restarts are used.") from None
+                    log.warning("%s Restarting (%d of %d).", death, restarts + 1, allowed)
+        checkpoints, lines = checkpoints_in(self.run.path), self.run.read_metrics()
+        metrics = {name: value for line in lines[-1:] for name, value in line.items() if name != "step"}
+        return TrainResult(self.run.path, checkpoints[-1] / "actor" if checkpoints else None, metrics)
+
+    def _train_from_last_checkpoint(self) -> None:
+        trainer, checkpoint = self.config.trainer, self.run.starting_point()
+        state = read_json(checkpoint / STATE_FILE, "step", "policy_version", "seconds") if checkpoint else {"step": 0}
+        if state["step"] >= trainer.total_training_steps and not trainer.val_only:
+            log.info("%s is at step %d. To go on, raise trainer.total_training_steps.", checkpoint, state["step"])
+            return
+        with open_session(self.config, self.hardware, training=bool(checkpoint) or not trainer.val_only) as session:
+            loop = TrainingLoop(self.config, session, self.run)
+            if checkpoint:
+                log.info("Resuming from %s", checkpoint)
+                loop.restore(checkpoint, state)
+            self.run.begin()
             log.info("Writing to %s", self.run.path)
-            with report_steps(last) as console:
-                for step in range(first, last + 1):
-                    metrics = Metrics(console.doing)
-                    if step > 0:
-                        self._train(session, learning, step, metrics)
-                    if step == 0 or self._is_due(step, trainer.test_freq):
-                        self._validate(session, step, metrics)
-                    if step > 0 and self._is_due(step, trainer.save_freq):
-                        with metrics.timed("save_checkpoint"), self.run.new_checkpoint(step) as folder:
-                            session.workers.save_actor(folder / "actor")
-                    metrics["timing_s/total"] = time.perf_counter() - started
-                    self.run.log_metrics(step, metrics)
-                    console.step(step, metrics)
-        checkpoints = checkpoints_in(self.run.path)
-        return TrainResult(self.run.path, checkpoints[-1] / "actor" if checkpoints else None, dict(metrics))
-
-    def _train(self, session: Session, learning: Learning, step: int, metrics: Metrics) -> None:
-        computed_before = session.workers.tokens_computed
-        with metrics.timed("step"):
-            with metrics.timed("gen"):
-                groups = session.rollout()
-            metrics.add("train", rollout_metrics(groups))
-            advantages = learning.learn(groups, step, metrics)
-            self.run.log_episodes("train", step, groups, advantages)
-        metrics.describe_speed(groups, session.workers.tokens_computed - computed_before)
-
-    def _validate(self, session: Session, step: int, metrics: Metrics) -> None:
-        with metrics.timed("testing"):
-            groups, scores = session.validate()
-            self.run.log_episodes("val", step, groups)
-        metrics.update(scores)
-
-    def _is_due(self, step: int, frequency: int) -> bool:
-        return frequency > 0 and (step % frequency == 0 or step == self.config.trainer.total_training_steps)
+            loop.run()

@@ -13,8 +13,13 @@ from ragen.rollout import Group
 
 
 class Metrics(dict[str, float]):
-    def __init__(self, on_phase: Callable[[str], None] = lambda phase: None) -> None:
+    def __init__(self, on_phase: Callable[[str], None], run_started: float) -> None:
         self._on_phase = on_phase
+        self._run_started = run_started
+
+    def elapsed(self) -> float:
+        """Seconds that the run has trained for, over all its starts."""
+        return time.perf_counter() - self._run_started
 
     @contextlib.contextmanager
     def timed(self, phase: str) -> Iterator[None]:

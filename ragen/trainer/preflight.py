@@ -1,4 +1,4 @@
-"""Everything that can be found wrong before a model loads. None of it imports a heavy library."""
+"""Everything that can be found wrong before a model loads. Only a plug-in imports a heavy library."""
 
 import logging
 
@@ -6,10 +6,12 @@ from ragen.errors import ConfigError, RagenError, describe_fault
 from ragen.llm_agent.custom_reward import load_reward_function
 from ragen.llm_agent.es_manager import build_factory
 from ragen.model.source import fetch, quiet_libraries
+from ragen.plugins import load_function
 from ragen.settings.checks import check_evaluation, check_training
 from ragen.settings.schema import Config
 from ragen.tracking.console import show_logs
 from ragen.tracking.run_folder import RunFolder
+from ragen.trainer.demonstrations import SOLVER, check_demonstrations
 from ragen.workers.hardware import Hardware, choose_hardware
 
 log = logging.getLogger(__name__)
@@ -21,13 +23,17 @@ def preflight(config: Config, training: bool) -> Hardware:
     show_logs(progress="console" in config.trainer.logger)
     check_evaluation(config)
     warnings = check_training(config) if training else []
-    splits = [config.es_manager.val, *[config.es_manager.train] * training]
-    for tag in dict.fromkeys(tag for split in splits for tag in split.group_tags()):
-        warnings += _try_environment(tag, config)
+    train_tags = config.es_manager.train_tags() if training else []
+    for tag in dict.fromkeys([*config.es_manager.val.group_tags(), *train_tags]):
+        warnings += _try_environment(tag, config, trained_on=tag in train_tags)
     load_reward_function(config)
     hardware = choose_hardware(config, training)
     if training:
-        RunFolder(config).check_unused()
+        RunFolder(config).check()
+        check_demonstrations(config)
+        for name in (config.algorithm.adv_estimator, config.algorithm.policy_loss):
+            if ":" in name:
+                load_function(name)
     fetch(config.actor_rollout_ref.model.path)
     if training and config.uses_critic:
         fetch(config.critic.model.path)
@@ -36,7 +42,7 @@ def preflight(config: Config, training: bool) -> Hardware:
     return hardware
 
 
-def _try_environment(tag: str, config: Config) -> list[str]:
+def _try_environment(tag: str, config: Config, trained_on: bool) -> list[str]:
     try:
         env = build_factory(tag, config)()
     except RagenError:
@@ -46,6 +52,11 @@ def _try_environment(tag: str, config: Config) -> list[str]:
     lists_actions = hasattr(env, "legal_actions") or hasattr(getattr(env, "config", None), "action_lookup")
     if hasattr(env, "close"):
         env.close()
+    if trained_on and config.sft.source == SOLVER and not hasattr(env, "solve"):
+        raise ConfigError(f"sft.source={SOLVER} needs a solve() method, which {tag} lacks. Add one, or imitate a file.")
+    warnings = []
     if config.agent_proxy.constrain_actions and not lists_actions:
-        return [f"{tag} has no legal_actions(), so agent_proxy.constrain_actions leaves its answers free."]
-    return []
+        warnings.append(f"{tag} has no legal_actions(), so agent_proxy.constrain_actions leaves its answers free.")
+    if trained_on and config.es_manager.curriculum.retire_at is not None and not hasattr(env, "task_key"):
+        warnings.append(f"{tag} has no task_key(), so es_manager.curriculum.retire_at retires none of its tasks.")
+    return warnings

@@ -1,5 +1,6 @@
 """The rollout filter: trains on the groups that have the most to teach."""
 
+import math
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ragen.rollout import Group
 from ragen.settings.schema import Config
+from ragen.settings.schema.models import RolloutConfig
 
 PerEpisode = list[list[float]]
 """For each group, a number for each of its episodes."""
@@ -22,23 +24,67 @@ def filter_groups(
     """
     rollout = config.actor_rollout_ref.rollout
     groups = [group for group in groups if group.played_episodes]
-    samples = {"reward": [[episode.score for episode in group.played_episodes] for group in groups]}
+    samples = {"reward": [_returns(group) for group in groups]}
     chosen = list(range(len(groups)))
-    if config.groups_kept < len(groups):
-        quantity, _, spread = rollout.rollout_filter_metric.partition("_")
+    if not _keeps_all(rollout):
+        quantity, _, kind = rollout.rollout_filter_metric.partition("_")
         if quantity == "entropy":
-            samples["entropy"] = entropies(groups)
-        merit = [round((_std if spread else fmean)(values), 9) for values in samples[quantity]]
-        ranked = sorted(chosen, key=merit.__getitem__, reverse=rollout.rollout_filter_type == "largest")
-        chosen = sorted(ranked[: config.groups_kept])
-    metrics = {}
+            samples[quantity] = entropies(groups)
+        elif quantity == "length":
+            samples[quantity] = [[episode.num_sampled for episode in group.played_episodes] for group in groups]
+        summary = _std if kind == "variance" else math.fsum if kind == "sum" else fmean
+        chosen = _choose([round(summary(values), 9) for values in samples[quantity]], config)
+    metrics = {"rollout/kept_groups": float(len(chosen))}
     for quantity, by_group in samples.items():
         for name, statistic in (("std", _std), ("max", max), ("mean", fmean)):
             values = [statistic(values) for values in by_group]
             for label in (f"{quantity}_{name}", *([name] if quantity == "reward" else [])):
                 metrics[f"rollout/in_group_{label}"] = fmean(values)
-                metrics[f"rollout/chosen_in_group_{label}"] = fmean(values[index] for index in chosen)
+                if chosen:
+                    metrics[f"rollout/chosen_in_group_{label}"] = fmean(values[index] for index in chosen)
     return [groups[index] for index in chosen], metrics
+
+
+def advantage_scales(kept: Sequence[Group], played: int, config: Config) -> list[float]:
+    """RAGEN-2's factor on each kept group's advantages, given how many groups were `played`."""
+    power = {"none": 0, "linear": 1, "sqrt": 0.5}[config.actor_rollout_ref.actor.filter_loss_scaling]
+    scale = (len(kept) / played) ** power
+    if not config.algorithm.soft_advantage_reweight:
+        return [scale] * len(kept)
+    spreads = [_std(_returns(group)) for group in kept]
+    return [scale * spread / (max(spreads) or 1) for spread in spreads]
+
+
+def _keeps_all(rollout: RolloutConfig) -> bool:
+    return rollout.rollout_filter_include_zero and rollout.filter_rule() in (("top_k", 1), ("top_p", 1))
+
+
+def _choose(merit: list[float], config: Config) -> list[int]:
+    rollout = config.actor_rollout_ref.rollout
+    largest = rollout.rollout_filter_type == "largest"
+    eligible = [index for index, value in enumerate(merit) if value or rollout.rollout_filter_include_zero]
+    ranked = sorted(eligible, key=merit.__getitem__, reverse=largest)
+    scores = np.array([merit[index] for index in ranked])
+    strategy, value = rollout.filter_rule()
+    count = config.groups_kept
+    if ranked and strategy == "min_p":
+        near_best = scores >= scores[0] * value if largest else scores <= scores[0] / value
+        count = int((near_best | (scores == scores[0])).sum())
+    elif ranked and strategy == "top_p" and value < 1:
+        count = _nucleus(scores if largest else -scores, value, rollout)
+    return sorted(ranked[:count])
+
+
+def _nucleus(scores: np.ndarray, share: float, rollout: RolloutConfig) -> int:
+    """How many of the descending `scores` it takes to hold `share` of their mass."""
+    linear = rollout.rollout_filter_top_p_prob_mode == "linear"
+    mass = scores.clip(min=0) if linear else np.exp(scores - scores[0])
+    wanted = share * mass.sum() - (rollout.rollout_filter_selection_eps if linear else 0)
+    return int((mass.cumsum() - mass < wanted - 1e-12).sum())
+
+
+def _returns(group: Group) -> list[float]:
+    return [episode.score for episode in group.played_episodes]
 
 
 def _std(values: list[float]) -> float:

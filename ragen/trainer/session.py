@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from ragen.llm_agent.scores import by_tag, random_success, rollout_metrics, success_interval
 from ragen.rollout import Group
+from ragen.seeds import seeded_globals
 from ragen.settings.schema import Config
 from ragen.workers.group import WorkerGroup, start_workers
 from ragen.workers.hardware import Hardware
@@ -50,6 +51,7 @@ def open_session(config: Config, hardware: Hardware, training: bool) -> Iterator
 
         tokenizer = load_tokenizer(model, model.custom_chat_template)
         with contextlib.closing(LLMAgentProxy(config, workers.engine, tokenizer)) as proxy:
-            baseline = random_success(proxy.val_es_manager)  # also tells training which tasks are validation's
+            with seeded_globals(0):
+                baseline = random_success(proxy.val_es_manager)  # also tells training which tasks are validation's
             workers.wait_until_loaded()
             yield Session(workers, proxy, baseline)

@@ -1,5 +1,6 @@
 """The worker: one rank's shards of the actor, critic and reference, and a decoder with the actor's weights."""
 
+import contextlib
 import copy
 from pathlib import Path
 
@@ -10,17 +11,21 @@ from ragen.algo.losses import Loss, Targets
 from ragen.engine.decoder import Decoder
 from ragen.engine.interface import Request
 from ragen.errors import ConfigError
-from ragen.model.loading import load_critic, load_policy
+from ragen.model.loading import load_critic, load_model, load_policy
+from ragen.model.lora import adapter_off, save_adapter
 from ragen.model.networks import Network, Policy
 from ragen.model.packing import Pack
+from ragen.model.source import OWN_BASE, fetch, is_random
 from ragen.model.tokenizer import load_tokenizer
 from ragen.rollout import Reply
 from ragen.seeds import derive_seed
-from ragen.settings.schema import Config, FsdpConfig, LearnerConfig, ModelConfig
+from ragen.settings.schema import Config
+from ragen.settings.schema.models import FsdpConfig, LearnerConfig, ModelConfig
 from ragen.workers.hardware import Hardware
 from ragen.workers.learner import Learner
 from ragen.workers.messages import Role, StepReport
 from ragen.workers.sharding import Rank
+from ragen.workers.snapshots import load_learner, save_learner
 
 CPU_CACHE_GB = 4.0
 
@@ -35,7 +40,8 @@ class Worker:
         self.learners: dict[Role, Learner] = {}
         model, rollout = config.actor_rollout_ref.model, config.actor_rollout_ref.rollout
         self.tokenizer = load_tokenizer(model, model.custom_chat_template)
-        actor = load_policy(model, rollout.max_model_len, derive_seed("actor", config.trainer.seed))
+        self._seed = derive_seed("actor", config.trainer.seed)
+        actor = load_policy(model, rollout.max_model_len, self._seed)
         sampler = actor
         if self.rank.shards:  # decoding cannot wait for a gather at every token, so it gets a whole copy
             sampler = (copy.deepcopy(actor) if training else actor).for_inference(self.rank.device, self.rank.dtype)
@@ -59,7 +65,10 @@ class Worker:
     @torch.no_grad()
     def score(self, role: Role, packs: list[Pack]) -> list[tuple[Tensor, ...]]:
         """For each pack, (log-probs, entropies) from a policy or (values,) from the critic."""
-        return [tuple(part.cpu() for part in self.networks[role](pack)) for pack in packs]
+        network = self.networks[role]
+        is_actor_without_adapter = role == "ref" and network is self.networks["actor"]
+        with adapter_off(network) if is_actor_without_adapter else contextlib.nullcontext():
+            return [tuple(part.cpu() for part in network(pack)) for pack in packs]
 
     def update(self, role: Role, loss: Loss, passes: list[tuple[Pack, Targets]]) -> StepReport:
         return self.learners[role].step(passes, loss)
@@ -69,30 +78,57 @@ class Worker:
         """Give the decoder the actor's weights, and drop what it computed with the old ones."""
         if self.decoder.policy is not self.networks["actor"]:
             copies = self.decoder.policy.model.state_dict()
-            for names, weight in self.rank.whole_weights(self.networks["actor"].model):
+            for names, weight in self.rank.whole_weights(self.networks["actor"].model, trained_only=True):
                 copies[names[0]].copy_(weight)
         self.decoder.reset(policy_version)
 
-    def save_actor(self, folder: Path) -> None:
-        """Write the actor and its tokenizer in Hugging Face's format."""
-        model = self.networks["actor"].model
-        weights: dict[str, Tensor] = {}
-        for names, weight in self.rank.whole_weights(model):
-            if self.rank.index == 0:
-                weights |= dict.fromkeys(names, weight.cpu())
-        if self.rank.index == 0:
-            model.save_pretrained(folder, state_dict=weights)
-            self.tokenizer.save_pretrained(folder)
+    def save(self, folder: Path, final_name: Path) -> None:
+        """Fill a checkpoint's `folder`, which will be moved to `final_name`."""
+        self._save_actor(folder / "actor", final_name / "actor")
+        for role, learner in self.learners.items():
+            save_learner(learner, self.rank, folder / "state" / role, with_weights=not self._is_whole_actor(role))
+
+    def restore(self, checkpoint: Path) -> None:
+        """Copy a checkpoint into the models as they were built, so that even their memory is laid out as before."""
+        saved = self.config.actor_rollout_ref.model.model_copy(update={"path": str(checkpoint / "actor")})
+        for role, learner in self.learners.items():
+            weights = load_model(saved).state_dict(prefix="model.") if self._is_whole_actor(role) else None
+            load_learner(learner, self.rank, checkpoint / "state" / role, weights)
 
     def close(self) -> None:
         self.rank.close()
 
+    def _is_whole_actor(self, role: Role) -> bool:
+        return role == "actor" and not self.config.actor_rollout_ref.model.lora_rank
+
+    def _save_actor(self, folder: Path, final_name: Path) -> None:
+        """Write the actor, or its adapter, with its tokenizer in Hugging Face's format."""
+        model, source = self.networks["actor"].model, self.config.actor_rollout_ref.model
+        weights: dict[str, Tensor] = {}
+        for names, weight in self.rank.whole_weights(model, trained_only=source.lora_rank > 0):
+            if self.rank.index == 0:
+                weights |= dict.fromkeys(names, weight.cpu())
+        if self.rank.index > 0:
+            return
+        self.tokenizer.save_pretrained(folder)
+        if not source.lora_rank:
+            model.save_pretrained(folder, state_dict=weights)
+            return
+        base = fetch(source.path) if Path(source.path).expanduser().is_dir() else source.path
+        if is_random(base):
+            load_model(source, self._seed).save_pretrained(folder / OWN_BASE)
+            base = str(final_name / OWN_BASE)
+        save_adapter(model, weights, base, folder)
+        model.generation_config.to_json_file(folder / "generation_config.json")  # for its end tokens
+
     def _prepare_training(self, actor: Policy) -> None:
         config, roles = self.config, self.config.actor_rollout_ref
-        if config.uses_reference:
+        if config.uses_reference and roles.model.lora_rank:
+            self.networks["ref"] = actor
+        elif config.uses_reference:
             reference = copy.deepcopy(actor).requires_grad_(False)
             self.networks["ref"] = self.rank.shard(reference, roles.ref.fsdp_config.param_offload)
-        actor.entropy_grad = roles.actor.entropy_coeff > 0
+        actor.entropy_grad = roles.actor.entropy_coeff > 0 and config.sft.source is None
         self._add_learner("actor", actor, roles.model, roles.actor, roles.actor.fsdp_config)
         if config.uses_critic:
             model = config.critic.model

@@ -33,10 +33,10 @@ def start_workers(config: Config, hardware: Hardware, training: bool = True) -> 
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ragen-"))
         stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(
-            1
-        )  # the driver's tensors are small, and its idle threads would spin on the workers' cores
-        launcher: Launcher = RayLauncher(hardware) if config.trainer.launcher == "ray" else InlineLauncher()
+        # The driver's tensors are small, and its idle threads would spin on the workers' cores.
+        torch.set_num_threads(1)
+        on_ray = config.trainer.launcher == "ray"
+        launcher: Launcher = RayLauncher(hardware, config.trainer.worker_timeout_s) if on_ray else InlineLauncher()
         stack.callback(launcher.close)
         yield WorkerGroup(config, hardware, training, launcher, meeting_file=str(Path(folder) / "ranks"))
 
@@ -50,6 +50,7 @@ class WorkerGroup:
         self._ranks = range(hardware.ranks)
         self._loading = [launcher.submit(r, "start", config, hardware, training, r, meeting_file) for r in self._ranks]
         self._flat: dict[Role, str] = {}
+        self.policy_version = 0
         self.tokens_computed = 0
         """The nodes of all the trees that were scored or trained on."""
         deterministic = config.trainer.deterministic
@@ -77,18 +78,26 @@ class WorkerGroup:
         shares = self._pack(role, turns, training=True)
         passes = [[(pack, targets.select(torch.as_tensor(pack.places))) for pack in packs] for packs in shares]
         reports = _gather([self._launcher.submit(rank, "update", role, loss, passes[rank]) for rank in self._ranks])
-        stats = {name: sum(report.stats[name] for report in reports) for name in reports[0].stats}
+        weight = sum(report.weight for report in reports)
+        stats = {name: sum(report.stats[name] for report in reports) / weight for name in reports[0].stats}
         outputs = [output for report in reports for output in report.outputs]
         return stats | {"grad_norm": reports[0].grad_norm}, _unpack(shares, outputs)
 
-    def publish_weights(self, policy_version: int) -> None:
-        self._call_all("publish_weights", policy_version)
+    def publish_weights(self) -> None:
+        """Have the engine sample from the actor's present weights, under the next version."""
+        self.policy_version += 1
+        self._call_all("publish_weights", self.policy_version)
 
     def free_cache(self) -> None:
         self._call_all("free_cache")
 
-    def save_actor(self, folder: Path) -> None:
-        self._call_all("save_actor", folder.absolute())
+    def save(self, folder: Path, final_name: Path | None = None) -> None:
+        self._call_all("save", folder.absolute(), (final_name or folder).absolute())
+
+    def restore(self, checkpoint: Path, policy_version: int) -> None:
+        self.policy_version = policy_version
+        self._call_all("restore", checkpoint.absolute())
+        self._call_all("publish_weights", policy_version)
 
     async def _decode(self, rank: int, requests: dict[int, Request], drain: bool) -> dict[int, Reply]:
         return await asyncio.wrap_future(self._launcher.submit(rank, "generate", requests, drain))

@@ -74,7 +74,9 @@ def _refuse_large_model(config: Config, training: bool) -> None:
     if size is None or size < CPU_LIMIT_BILLIONS:
         return
     # A trained parameter takes 16 bytes: fp32 weight, gradient and two Adam moments. The engine keeps a bf16 copy.
-    gigabytes = size * (16 * (1 + config.uses_critic) + 4 * config.uses_reference + 2 if training else 2)
+    lora = config.actor_rollout_ref.model.lora_rank > 0
+    held = (4 if lora else 16) * (1 + config.uses_critic) + 4 * (config.uses_reference and not lora)
+    gigabytes = size * (held + 2 if training else 2)
     job = f"Training {path}{' with a critic' * config.uses_critic}" if training else f"Evaluating {path}"
     raise ConfigError(
         f"No GPU was found. {job} needs about {gigabytes:.0f} GB of GPU memory in all, before activations.\n"

@@ -3,6 +3,15 @@
 from concurrent.futures import Future
 from typing import Any, Protocol
 
+from ragen.errors import RagenError, is_out_of_memory
+
+_SMALLER_MODEL = "holding its models. Raise trainer.n_gpus_per_node, set lora.rank, or choose a smaller model."
+_TO_SAVE_MEMORY = {
+    "generate": "while sampling. Lower actor_rollout_ref.rollout.kv_cache_gb, max_num_seqs or max_num_batched_tokens.",
+    "score": "while scoring. Lower micro_token_budget.",
+    "update": "in an update. Lower micro_token_budget, or turn on the model's enable_gradient_checkpointing.",
+}
+
 
 class Launcher(Protocol):
     def submit(self, rank: int, method: str, *arguments: Any) -> Future[Any]:
@@ -17,6 +26,14 @@ class Host:
     _worker: Any
 
     def call(self, method: str, *arguments: Any) -> Any:
+        try:
+            return self._call(method, *arguments)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise RagenError(f"A worker ran out of memory {_TO_SAVE_MEMORY.get(method, _SMALLER_MODEL)}") from error
+            raise
+
+    def _call(self, method: str, *arguments: Any) -> Any:
         if method != "start":
             return getattr(self._worker, method)(*arguments)
         from ragen.workers.fsdp_workers import Worker

@@ -11,7 +11,8 @@ class StepReport(NamedTuple):
     """One rank's part in an optimiser step."""
 
     stats: dict[str, float]
-    """Weighted sums, which add up over the ranks to means."""
+    """Sums over this rank's tokens, each times its weight."""
+    weight: float
     grad_norm: float
     outputs: list[Tensor]
     """The log-probs or values of each pack, from before the step."""

@@ -4,27 +4,32 @@ import contextlib
 import logging
 import os
 import pickle
+import re
 import signal
 import threading
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
 import psutil
 
-from ragen.errors import RagenError
+from ragen.errors import RagenError, WorkerDied
 from ragen.patches.allocator import keep_freed_memory
 from ragen.patches.private_ray import loopback_only
 from ragen.workers.hardware import Hardware
 from ragen.workers.launcher import Host
+from ragen.workers.watchdog import Watchdog
 
 OBJECT_STORE_BYTES = 2 * 10**9
+_PEER_IS_GONE = re.compile(r"(closed|reset) by peer|Broken pipe|ncclRemoteError|remote process exited")
+"""What gloo and NCCL tell the survivors, sometimes before Ray has noticed the death."""
 
 
 class RayLauncher:
-    def __init__(self, hardware: Hardware) -> None:
+    def __init__(self, hardware: Hardware, timeout_s: float | None = None) -> None:
         self._actors: list[Any] = []
+        self._watchdog = Watchdog(timeout_s)
         self._others = set(psutil.Process().children())
         self._cluster: set[psutil.Process] | None = None
         # NCCL needs each rank to see its peers' GPUs, so ranks pick their own device.
@@ -59,11 +64,13 @@ class RayLauncher:
         result.set_running_or_notify_cancel()
 
         def deliver(call: Future[bytes]) -> None:
-            try:
-                result.set_result(pickle.loads(call.result()))
-            except Exception as error:
-                result.set_exception(_explain(error, rank))
+            with contextlib.suppress(InvalidStateError):  # the watchdog has given up on it
+                if error := call.exception():
+                    result.set_exception(_explain(error, rank))
+                else:
+                    result.set_result(pickle.loads(call.result()))
 
+        self._watchdog.watch(result, rank)
         self._actors[rank].call.remote(pickle.dumps((method, *arguments))).future().add_done_callback(deliver)
         return result
 
@@ -77,6 +84,7 @@ class RayLauncher:
             with contextlib.suppress(psutil.NoSuchProcess):
                 processes += root.children(recursive=True)
         self._actors = []
+        self._watchdog.close()
         try:
             ray.shutdown()
         finally:
@@ -109,14 +117,20 @@ def _own_signal_handlers() -> Iterator[None]:
             signal.signal(signal.SIGTERM, handler)
 
 
-def _explain(error: Exception, rank: int) -> BaseException:
+def _explain(error: BaseException, rank: int) -> BaseException:
     from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
+    less_memory = "lower micro_token_budget or actor_rollout_ref.rollout.kv_cache_gb"
     if isinstance(error, RayTaskError) and isinstance(error.cause, RagenError):
         return error.cause
-    if isinstance(error, RayActorError | OutOfMemoryError):
+    if isinstance(error, OutOfMemoryError):
         return RagenError(
-            f"Worker {rank} died. The usual cause is too little memory: lower micro_token_budget or "
-            "actor_rollout_ref.rollout.kv_cache_gb. With trainer.launcher=inline, its own output is shown."
+            f"Ray stopped worker {rank} because the machine ran out of memory. Free some, or {less_memory}."
+        )
+    if isinstance(error, RayActorError) or _PEER_IS_GONE.search(str(error)):
+        who = f"Worker {rank}" if isinstance(error, RayActorError) else f"A peer of worker {rank}"
+        return WorkerDied(
+            f"{who} died. The usual cause is too little memory: {less_memory}. "
+            "With trainer.launcher=inline, a worker's own output is shown."
         )
     return error

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy, fully_shard
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, distribute_tensor
 
 from ragen.model.networks import Network
 from ragen.workers.hardware import Hardware
@@ -50,11 +50,20 @@ class Rank:
         """All of a sharded tensor. Every rank must ask at the same time."""
         return tensor.to(self.device).full_tensor() if isinstance(tensor, DTensor) else tensor  # type: ignore[attr-defined]
 
-    def whole_weights(self, model: nn.Module) -> Iterator[tuple[list[str], Tensor]]:
+    def own_part(self, whole: Tensor, like: Tensor) -> Tensor:
+        """A copy of this rank's part of `whole`, sharded as `like` is."""
+        if whole.shape != like.shape:
+            raise ValueError(f"found the shape {list(whole.shape)} where {list(like.shape)} belongs")
+        if isinstance(like, DTensor):
+            whole = distribute_tensor(whole, like.device_mesh, like.placements, src_data_rank=None)
+        return whole.to(like.device, copy=True)
+
+    def whole_weights(self, model: nn.Module, trained_only: bool = False) -> Iterator[tuple[list[str], Tensor]]:
         """Each weight, gathered one at a time, with its names: several where weights are tied."""
         names: dict[Tensor, list[str]] = {}
         for name, weight in model.state_dict(keep_vars=True).items():
-            names.setdefault(weight, []).append(name)
+            if weight.requires_grad or not trained_only:
+                names.setdefault(weight, []).append(name)
         for weight, aliases in names.items():
             yield aliases, self.whole(weight.detach())
 

@@ -3,6 +3,8 @@ import torch
 
 from ragen.algo.batch import Batch
 from ragen.algo.credit import CREDIT_FUNCTIONS
+from ragen.algo.losses import POLICY_LOSSES
+from ragen.settings.schema.algorithm import CREDIT_NAMES, LOSS_NAMES
 from tests.support import made_up_group, small_config
 from tests.support import made_up_turn as turn
 
@@ -51,6 +53,8 @@ def test_bi_level_gae_uses_explicit_turn_ends(rewards, values, expected):
     [
         ("grpo", [], [1.5, -0.5, -0.5, -0.5, 0, 0]),
         ("grpo", ["algorithm.norm_adv_by_std_in_grpo=false"], [0.75, -0.25, -0.25, -0.25, 0, 0]),
+        ("dr_grpo", [], [0.75, -0.25, -0.25, -0.25, 0, 0]),
+        ("hybrid", [], [2.1213, -0.7071, -0.7071, -0.7071, 0, 0]),  # deviation sqrt(0.75 / 6)
         ("rloo", [], [1, -1 / 3, -1 / 3, -1 / 3, 0, 0]),
         ("reinforce_plus_plus_baseline", [], [1.9365, -0.6455, -0.6455, -0.6455, 0, 0]),  # deviation sqrt(0.75 / 5)
     ],
@@ -91,3 +95,46 @@ def test_reinforce_plus_plus_reaches_early_turns():
     group = made_up_group([turn(2), turn(2, reward=1)])
     assert credit("reinforce_plus_plus", [group])[1] == [1, 1, 1, 1]
     assert credit("reinforce_plus_plus", [group], "algorithm.gamma=0.5")[1] == [0.125, 0.25, 0.5, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "second_turn"),
+    [("dr_grpo", 0.5), ("rloo", 1), ("hybrid", 1.4142), ("reinforce_plus_plus_baseline", 1.2247)],
+)
+def test_turn_scores_work_with_every_group_baseline(name, second_turn):
+    # Rewards to go are [1, 0] and [1, 1], so centred they are [0, -0.5] and [0, 0.5].
+    group = made_up_group([turn(reward=1), turn()], [turn(), turn(reward=1)])
+    assert credit(name, [group], "agent_proxy.use_turn_scores=true")[0] == [0, -second_turn, 0, second_turn]
+
+
+def test_hybrid_counts_an_episode_once_however_long_it_is():
+    assert credit("hybrid", [made_up_group([turn(3, reward=1)], 0, 0, 0)])[0] == [1.7321] * 3 + [-0.5774] * 3
+
+
+def test_monte_carlo_discounts_by_turn_within_an_episode():
+    group = made_up_group([turn(2, reward=1), turn(1), turn(1, reward=4)], [turn(1, reward=-3)])
+    assert credit("monte_carlo", [group], "algorithm.high_level_gamma=0.5")[0] == [2, 2, 2, 4, -3]
+
+
+def test_gigpo_compares_the_turns_of_a_group_that_saw_the_same_state():
+    # Scores 1 and 0 give +-0.5. Rewards to go are [0.25, 0.5, 1] and [0, 0]: state A has 0.25, 0.5 and 0, and B has 1
+    # alone, as C has 0. The other group saw A too, but is compared with nothing.
+    wanders = [turn(saw="A"), turn(saw="A"), turn(saw="B", reward=1)]
+    groups = [
+        made_up_group(wanders, [turn(saw="A"), turn(saw="C")]),
+        made_up_group([turn(saw="A", reward=9)], number=1),
+    ]
+    settings = "algorithm.high_level_gamma=0.5", "algorithm.step_advantage_weight=2"
+    assert credit("gigpo", groups, *settings, "algorithm.norm_adv_by_std_in_grpo=false")[0] == [
+        0.5,
+        1,
+        0.5,
+        -1,
+        -0.5,
+        0,
+    ]
+    assert credit("gigpo", groups, *settings)[0] == [0.7071, 2.7071, 0.7071, -2.7071, -0.7071, 0]
+
+
+def test_the_schema_names_every_credit_function_and_loss():
+    assert (set(CREDIT_NAMES), set(LOSS_NAMES)) == (set(CREDIT_FUNCTIONS), set(POLICY_LOSSES))

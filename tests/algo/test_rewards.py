@@ -1,7 +1,7 @@
 import pytest
 
 from ragen.algo.rewards import credit_rewards, normalize
-from ragen.settings.schema import RewardNormalizationConfig
+from ragen.settings.schema.agent import RewardNormalizationConfig
 from tests.support import made_up_group, made_up_turn
 
 

@@ -18,6 +18,27 @@ def test_every_shipped_config_loads_without_a_warning(name):
     assert check_training(load_config(name)) == []
 
 
+@pytest.mark.parametrize("name", sorted(path.stem for path in CONFIG_DIR.glob("algorithm/*.yaml")))
+def test_every_algorithm_goes_over_base_without_a_warning(name):
+    assert check_training(load_config("base", [f"algorithm={name}"])) == []
+
+
+def test_an_algorithm_wins_over_the_preset_and_an_override_wins_over_both():
+    config = load_config("tiny", ["algorithm.kl_ctrl.kl_coef=0.5", "algorithm=starpo", "algorithm={lam: 0.9}"])
+    assert (config.algorithm.adv_estimator, config.algorithm.kl_ctrl.kl_coef, config.algorithm.lam) == ("gae", 0.5, 0.9)
+
+
+def test_a_users_file_can_name_an_algorithm_and_the_command_line_another(tmp_path):
+    (file := tmp_path / "mine.yaml").write_text("defaults: [tiny, algorithm/gspo, _self_]")
+    assert load_config(str(file)).algorithm.policy_loss == "gspo"
+    assert load_config(str(file), ["algorithm=cispo"]).algorithm.policy_loss == "cispo"
+
+
+def test_a_discount_that_would_be_ignored_is_pointed_out():
+    [warning] = check_training(load_config("tiny", ["algorithm.gamma=0.9", "algorithm.adv_estimator=monte_carlo"]))
+    assert "high_level_gamma" in warning
+
+
 def test_base_has_the_original_defaults():
     config = load_config("base")
     actor, rollout = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout
@@ -59,6 +80,18 @@ def test_base_has_the_original_defaults():
         (f"{ROLLOUT}.temperature=0", "no gradient"),
         ("algorithm.adv_estimator=grpo es_manager.train.group_size=1", "group_size of 2"),
         ("algorithm.adv_estimator=grpo algorithm.bi_level_gae=true", "needs algorithm.adv_estimator=gae"),
+        ("algorithm=dpao", "There is no algorithm 'dpao'. Did you mean 'dapo'?"),
+        ("algorithm.policy_loss=gpso", "Did you mean 'gspo'?"),
+        ("algorithm=grpo critic.enable=true", "Drop critic.enable"),
+        (f"{ROLLOUT}.rollout_filter_strategy=min_p", "needs actor_rollout_ref.rollout.rollout_filter_value"),
+        (f"{ROLLOUT}.rollout_filter_value=3", "a share"),
+        (f"{ROLLOUT}.rollout_filter_value=0.5 {ROLLOUT}.rollout_filter_strategy=top_k_abs", "a whole number"),
+        (f"{ROLLOUT}.rollout_filter_value=0.5 {ROLLOUT}.rollout_filter_type=smallest", "prob_mode=softmax"),
+        ("es_manager.curriculum.stages=[{tags:[Bandit]}]", "never ends"),
+        ("es_manager.curriculum.stages=[{tags:[Bandt],until_step:3}]", "Did you mean 'Bandit'?"),
+        ("es_manager.curriculum.stages=[{tags:[Bandit],until_steps:3}]", "Did you mean 'until_step'?"),
+        ("es_manager.curriculum.stages=[{tags:[Bandit],until_step:3},{tags:[Bandit],until_step:3}]", "above 3"),
+        ("trainer.resume_mode=resume_path", "needs trainer.resume_from_path"),
         (f"{ACTOR}.kl_loss_coef=0.1", "use_kl_loss=true"),
         (f"algorithm.kl_ctrl.kl_coef=0.1 {ACTOR}.use_ref=false", "use_ref=true"),
         ("ctx_manager.prompts.turn='{stat}'", "Did you mean 'state'?"),

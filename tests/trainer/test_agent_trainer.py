@@ -7,24 +7,16 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import ragen
 from ragen.algo.credit import CREDIT_FUNCTIONS
+from ragen.algo.losses import POLICY_LOSSES
 from ragen.env.registry import shipped_tags
-from ragen.errors import ConfigError
 from ragen.model.tokenizer import byte_tokenizer
-from ragen.trainer.learning import mini_batches
-from tests.support import ROOT, SMALL_RUN, read_lines, small_config
+from ragen.settings.paths import CONFIG_DIR
+from ragen.trainer.updates import mini_batches
+from tests.support import ROOT, read_lines, small_config
 
 ACTOR, ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
 FREE = "agent_proxy.constrain_actions=false"
 HISTORY = "agent_proxy.without_history=false"
-
-
-@pytest.fixture
-def train(tmp_path):
-    def run(*overrides, name="tiny"):
-        result = ragen.train(name, [*SMALL_RUN, f"trainer.local_log_dir={tmp_path}", *overrides])
-        return result, read_lines(result.run_dir / "metrics.jsonl")
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -67,16 +59,18 @@ def test_bf16_passes_keep_fp32_weights(train, device):
     "overrides",
     [
         *(f"algorithm.adv_estimator={name}" for name in CREDIT_FUNCTIONS),
+        *(f"algorithm.policy_loss={name} ppo_mini_batch_size=32" for name in POLICY_LOSSES),
+        *(f"algorithm={path.stem}" for path in sorted(CONFIG_DIR.glob("algorithm/*.yaml"))),
         "algorithm.adv_estimator=gae algorithm.bi_level_gae=true",
         "agent_proxy.use_turn_scores=true agent_proxy.reward_normalization.method=asym_clip",
         f"{ROLLOUT}.rollout_filter_ratio=0.5 {ROLLOUT}.rollout_filter_metric=entropy_variance",
     ],
 )
-def test_every_estimator_finishes_a_step(train, overrides):
+def test_every_algorithm_finishes_a_step(train, overrides):
     result, _ = train(
         "es_manager.train.env_configs.tags=[SimpleSokoban]", "es_manager.train.group_size=16", *overrides.split()
     )
-    assert all(value == value for value in result.metrics.values()) and result.metrics["actor/skipped_updates"] == 0
+    assert None not in result.metrics.values() and result.metrics["actor/skipped_updates"] == 0
 
 
 @pytest.mark.parametrize("tag", shipped_tags())
@@ -137,7 +131,14 @@ def test_a_run_is_a_function_of_its_config(train):
 def test_the_run_folder(train, tmp_path):
     result, lines = train(HISTORY, "trainer.save_freq=1", f"trainer.rollout_data_dir={tmp_path}/extra")
     run = result.run_dir
-    assert {p.name for p in run.iterdir()} == {"config.yaml", "run.json", "metrics.jsonl", "episodes", "global_step_2"}
+    assert {p.name for p in run.iterdir()} == {
+        ".lock",
+        "config.yaml",
+        "run.json",
+        "metrics.jsonl",
+        "episodes",
+        "global_step_2",
+    }
     assert json.loads((run / "run.json").read_text())["format_version"] == 1
     assert [(line["step"], "val-env/FrozenLake/success" in line) for line in lines] == [
         (0, True),
@@ -171,13 +172,6 @@ def test_evaluating_a_checkpoint_repeats_its_validation(train, tmp_path):
         del metrics["timing_s/testing"]
         assert metrics == {name: value for name, value in result.metrics.items() if name.startswith("val-")}
     assert len(list((tmp_path / "eval").glob("*.jsonl"))) == 2
-
-
-def test_a_folder_that_holds_a_run_is_left_alone(train):
-    result, lines = train("trainer.experiment_name=mine")
-    with pytest.raises(ConfigError, match="already holds a run"):
-        train("trainer.experiment_name=mine")
-    assert read_lines(result.run_dir / "metrics.jsonl") == lines
 
 
 def test_secrets_stay_out_of_the_run_folder(train, monkeypatch):

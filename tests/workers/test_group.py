@@ -5,7 +5,8 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from ragen.algo.losses import Targets, actor_loss, critic_loss, token_weights
+from ragen.algo.losses import Targets
+from ragen.algo.objective import actor_loss, critic_loss
 from ragen.errors import ConfigError, RagenError
 from ragen.workers.group import start_workers
 from ragen.workers.hardware import choose_hardware
@@ -27,15 +28,18 @@ def targets_for(turns, advantage=None):
     episode = torch.repeat_interleave(torch.tensor([turn.num_sampled for turn in turns]))
     numbers = torch.randn(len(episode), generator=torch.Generator().manual_seed(0))
     advantages = numbers if advantage is None else torch.full_like(numbers, advantage)
-    return Targets(token_weights(episode, "token-mean"), advantages, numbers, old_values=0 * numbers)
+    weights = torch.full_like(numbers, 1 / len(numbers))
+    return Targets(
+        weights, advantages, numbers, episode, numbers - 3, old_logprobs=numbers / 3 - 3, old_values=0 * numbers
+    )
 
 
 def updates(folder, *overrides):
     """Everything observable about a few optimiser steps on fixed data."""
     config = small_config(*EVERY_ROLE, *overrides)
     losses = {
-        "actor": functools.partial(actor_loss, config.actor_rollout_ref.actor),
-        "critic": functools.partial(critic_loss, config.critic),
+        "actor": functools.partial(actor_loss, config),
+        "critic": functools.partial(critic_loss, config),
     }
     with start_workers(config, choose_hardware(config, True)) as workers:
         workers.wait_until_loaded()
@@ -45,8 +49,8 @@ def updates(folder, *overrides):
             for role, loss in losses.items()
         ]
         scores = {role: workers.score(role, TURNS) for role in ("actor", "critic", "ref")}
-        workers.save_actor(folder)
-    return {"steps": steps, "scores": scores, "weights": load_file(folder / "model.safetensors")}
+        workers.save(folder)
+    return {"steps": steps, "scores": scores, "weights": load_file(next(folder.glob("actor/*.safetensors")))}
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +69,25 @@ def test_the_micro_batch_budget_does_not_change_the_update(one_rank, tmp_path, b
     torch.testing.assert_close(updates(tmp_path, f"micro_token_budget={budget}"), one_rank[0], atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("loss", ["gspo", "cispo", "reinforce"])
+def test_nor_does_it_with_a_loss_that_looks_at_whole_turns(tmp_path, loss):
+    settings = f"algorithm.policy_loss={loss}", "actor_rollout_ref.actor.tis_imp_ratio_cap=2"
+    whole, cut = (updates(tmp_path / str(budget), *settings, f"micro_token_budget={budget}") for budget in (8192, 1))
+    torch.testing.assert_close(cut, whole, atol=1e-4, rtol=1e-4)
+
+
+def test_with_lora_two_ranks_agree_with_one_and_the_reference_is_the_model_before_training(tmp_path):
+    one = updates(tmp_path / "one", "lora.rank=4")
+    two = updates(tmp_path / "two", "lora.rank=4", "trainer.launcher=ray", "trainer.n_gpus_per_node=2")
+    torch.testing.assert_close(two, one, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(two["scores"]["ref"][0], two["steps"][0][1], atol=1e-5, rtol=0)
+    assert (two["scores"]["ref"][0] - two["scores"]["actor"][0]).abs().max() > 0.1
+    assert all(".lora_" in name for name in two["weights"])
+
+
 def test_the_saved_actor_gives_the_trainers_logprobs_and_the_reference_stays_behind(one_rank):
     result, folder = one_rank
-    model = AutoModelForCausalLM.from_pretrained(folder)
+    model = AutoModelForCausalLM.from_pretrained(folder / "actor")
     expected = torch.cat([plain_logprobs(model, turn.context.ids(), turn.reply)[0] for turn in TURNS])
     torch.testing.assert_close(result["scores"]["actor"][0], expected, atol=1e-4, rtol=0)
     torch.testing.assert_close(result["scores"]["ref"][0], result["steps"][0][1], atol=1e-5, rtol=0)
@@ -76,7 +96,7 @@ def test_the_saved_actor_gives_the_trainers_logprobs_and_the_reference_stays_beh
 
 def test_a_gradient_that_is_not_finite_leaves_the_weights_alone():
     config = small_config()
-    loss = functools.partial(actor_loss, config.actor_rollout_ref.actor)
+    loss = functools.partial(actor_loss, config)
     with start_workers(config, choose_hardware(config, True)) as workers:
         stats, before = workers.update("actor", loss, TURNS, targets_for(TURNS, advantage=torch.nan))
         assert stats["grad_norm"] != stats["grad_norm"]

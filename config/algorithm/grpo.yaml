@@ -1,0 +1,16 @@
+# @package _global_
+# GRPO: the group is the baseline, and each episode weighs the same.
+algorithm:
+  adv_estimator: grpo
+  policy_loss: ppo
+  norm_adv_by_std_in_grpo: true
+  kl_ctrl:
+    kl_coef: 0.0
+
+actor_rollout_ref:
+  actor:
+    loss_agg_mode: seq-mean-token-mean
+    clip_ratio_low: 0.2
+    clip_ratio_high: 0.2
+  rollout:
+    rollout_filter_ratio: 1.0

@@ -1,0 +1,76 @@
+"""Puts an algorithm together from the config: its credit, the actor's and the critic's loss, the tokens' weights."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ragen.algo.batch import Batch
+from ragen.algo.credit import CREDIT_FUNCTIONS, Credit
+from ragen.algo.kl import estimate_kl
+from ragen.algo.losses import POLICY_LOSSES, Stats, Targets, sft
+from ragen.errors import ConfigError
+from ragen.plugins import load_function
+from ragen.settings.schema import Config
+
+
+def assign_credit(batch: Batch, config: Config) -> Credit:
+    name = config.algorithm.adv_estimator
+    result = (CREDIT_FUNCTIONS.get(name) or load_function(name))(batch, config)
+    advantages, returns = result if isinstance(result, tuple) and len(result) == 2 else (result, result)
+    return Credit(*(_per_token(part, len(batch), name).detach().float() for part in (advantages, returns)))
+
+
+def actor_loss(config: Config, output: tuple[Tensor, Tensor], targets: Targets) -> tuple[Tensor, Stats]:
+    """The policy loss, corrected for the sampler, with the entropy bonus and the KL term."""
+    (logprobs, entropy), actor, name = output, config.actor_rollout_ref.actor, config.algorithm.policy_loss
+    if len(targets.old_logprobs) == 0:  # no optimiser step lies between sampling and this pass
+        targets = replace(targets, old_logprobs=logprobs.detach())
+    result = (POLICY_LOSSES.get(name) or load_function(name))(logprobs, targets, config)
+    loss, stats = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+    loss = _per_token(loss, len(logprobs), name)
+    if actor.tis_imp_ratio_cap is not None:
+        stats["tis_weight"] = (targets.old_logprobs - targets.sampler_logprobs).exp().clamp(max=actor.tis_imp_ratio_cap)
+        loss = loss * stats["tis_weight"]
+    stats |= {"pg_loss": loss, "ppo_kl": targets.old_logprobs - logprobs, "entropy": entropy}
+    loss = loss - actor.entropy_coeff * entropy
+    if actor.use_kl_loss:
+        stats["kl_loss"] = estimate_kl(logprobs, targets.ref_logprobs, actor.kl_loss_type)
+        loss = loss + actor.kl_loss_coef * stats["kl_loss"]
+    return loss, stats
+
+
+def imitation_loss(config: Config, output: tuple[Tensor, Tensor], targets: Targets) -> tuple[Tensor, Stats]:
+    logprobs, entropy = output
+    loss, _ = sft(logprobs, targets, config)
+    return loss, {"sft_loss": loss, "entropy": entropy}
+
+
+def critic_loss(config: Config, output: tuple[Tensor], targets: Targets) -> tuple[Tensor, Stats]:
+    """Half the squared error, or that of the value clipped to near its old one, whichever is larger."""
+    [values], old, reach = output, targets.old_values, config.critic.cliprange_value
+    plain = (values - targets.returns).square()
+    clipped = (values.clamp(old - reach, old + reach) - targets.returns).square()
+    loss = torch.maximum(plain, clipped) / 2
+    return loss, {"vf_loss": loss, "vf_clipfrac": clipped > plain, "vpred_mean": values}
+
+
+def token_weights(episode: Tensor, group: Tensor, mode: str, response_length: int) -> Tensor:
+    """The weight of each token of a mini-batch, given the episode and the group that it belongs to."""
+    unit = group if mode == "prompt-mean-token-mean" else episode
+    _, index, lengths = unit.unique(return_inverse=True, return_counts=True)
+    match mode:
+        case "token-mean":
+            return torch.full(unit.shape, 1 / len(unit))
+        case "seq-mean-token-sum":
+            return torch.full(unit.shape, 1 / len(lengths))
+        case "seq-mean-token-sum-norm":
+            return torch.full(unit.shape, 1 / (len(lengths) * response_length))
+    return 1 / (lengths[index] * len(lengths))
+
+
+def _per_token(value: object, tokens: int, function: str) -> Tensor:
+    if not isinstance(value, Tensor) or value.shape != (tokens,):
+        found = f"the shape {list(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+        raise ConfigError(f"{function} must give a tensor with one value for each of {tokens} tokens, not {found}.")
+    return value

@@ -1,0 +1,67 @@
+"""LoRA adapters, through PEFT. They are put into the model in place, so that the rest of RAGEN sees no wrapper."""
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from ragen.errors import ConfigError
+from ragen.settings.schema.models import ModelConfig
+
+_NAME = "default"
+
+
+def add_adapter(model: PreTrainedModel, config: ModelConfig, seed: int) -> None:
+    """Freeze `model`, and give it an adapter that changes nothing yet."""
+    from peft import LoraConfig, inject_adapter_in_model  # takes a second to import
+
+    settings = LoraConfig(
+        task_type="CAUSAL_LM", r=config.lora_rank, lora_alpha=config.lora_alpha, target_modules=config.target_modules
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        try:
+            inject_adapter_in_model(settings, model, _NAME)
+        except ValueError:
+            names = {name.rpartition(".")[2] for name, part in model.named_modules() if isinstance(part, nn.Linear)}
+            raise ConfigError(
+                f"lora.target_modules is {config.target_modules!r}, which names no layer of {config.path} that can "
+                f"take an adapter. Write all-linear, or a list from: {', '.join(sorted(names))}."
+            ) from None
+    model.eval()
+
+
+@contextlib.contextmanager
+def adapter_off(model: nn.Module) -> Iterator[None]:
+    """Scales the adapter to 0. PEFT's own switch also freezes it, which FSDP would remember for good."""
+    from peft.tuners.lora import LoraLayer
+
+    layers: list[LoraLayer] = [module for module in model.modules() if isinstance(module, LoraLayer)]
+    for layer in layers:
+        layer.set_scale(_NAME, 0)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.set_scale(_NAME, 1)
+
+
+def save_adapter(model: PreTrainedModel, weights: dict[str, Tensor], base: str, folder: Path) -> None:
+    """Write the adapter's `weights` in PEFT's format, for the model that `base` names."""
+    settings = copy.deepcopy(model.peft_config[_NAME])
+    settings.base_model_name_or_path, settings.inference_mode = base, True
+    settings.save_pretrained(str(folder))
+    named = {f"base_model.model.{name.replace(f'.{_NAME}.', '.')}": weight for name, weight in weights.items()}
+    save_file(named, folder / "adapter_model.safetensors", metadata={"format": "pt"})
+
+
+def merge_adapter(base: PreTrainedModel, folder: str) -> PreTrainedModel:
+    """`base` with the adapter in `folder` added to its weights, all of which can be trained again."""
+    from peft import PeftModel
+
+    return PeftModel.from_pretrained(base, folder, torch_device="cpu").merge_and_unload().requires_grad_(True)

@@ -1,0 +1,61 @@
+"""The type, range and meaning of every config key. The defaults are in `config/`, and only there."""
+
+from ragen.settings.schema.agent import AgentProxyConfig, CtxManagerConfig, EsManagerConfig, TagConfig
+from ragen.settings.schema.algorithm import AlgorithmConfig, CollapseConfig, RewardFunctionConfig, SftConfig
+from ragen.settings.schema.kinds import Count, Section, Text
+from ragen.settings.schema.models import ActorRolloutRefConfig, CriticConfig, LoraConfig
+from ragen.settings.schema.run import OutputConfig, SeedConfig, SystemConfig, TrainerConfig
+
+
+class Config(Section):
+    system: SystemConfig
+    seed: SeedConfig
+    model_path: Text
+    """Feeds the actor's and the critic's `model.path`."""
+    micro_batch_size_per_gpu: Count
+    """Feeds every role's micro-batch size."""
+    micro_token_budget: Count | None
+    """Tokens in one pass over a prefix tree. Null derives it from the micro-batch size."""
+    ppo_mini_batch_size: Count
+    """Feeds the actor's and the critic's mini-batch size."""
+    grpo_advantage_length_weight: bool
+    """Divide GRPO's advantage by the episode's length relative to the batch's mean."""
+    lora: LoraConfig
+    actor_rollout_ref: ActorRolloutRefConfig
+    critic: CriticConfig
+    algorithm: AlgorithmConfig
+    sft: SftConfig
+    collapse_detection: CollapseConfig
+    trainer: TrainerConfig
+    agent_proxy: AgentProxyConfig
+    es_manager: EsManagerConfig
+    ctx_manager: CtxManagerConfig
+    custom_envs: dict[str, TagConfig]
+    custom_reward_function: RewardFunctionConfig
+    output: OutputConfig
+
+    @property
+    def uses_critic(self) -> bool:
+        return self.sft.source is None and (self.algorithm.adv_estimator == "gae" or bool(self.critic.enable))
+
+    @property
+    def uses_kl_in_reward(self) -> bool:
+        return self.algorithm.kl_ctrl.kl_coef > 0 and self.algorithm.use_kl_in_reward is not False
+
+    @property
+    def uses_reference(self) -> bool:
+        return self.sft.source is None and (self.uses_kl_in_reward or self.actor_rollout_ref.actor.use_kl_loss)
+
+    @property
+    def pays_each_turn(self) -> bool:
+        """Whether a turn's reward stays with it. Two credit functions make no sense otherwise."""
+        algorithm = self.algorithm
+        return self.agent_proxy.use_turn_scores or algorithm.bi_level_gae or algorithm.adv_estimator == "gigpo"
+
+    @property
+    def groups_kept(self) -> int:
+        """The most groups that can pass the rollout filter. The small term keeps 0.29 x 100 from becoming 28."""
+        rollout, groups = self.actor_rollout_ref.rollout, self.es_manager.train.env_groups
+        strategy, value = rollout.filter_rule()
+        wanted = {"top_k": value * groups + 1e-9, "top_k_abs": value}.get(strategy, groups)
+        return min(max(1, int(wanted)), groups)

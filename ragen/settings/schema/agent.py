@@ -1,0 +1,135 @@
+"""The keys of rollouts: turns, prompts, environments and their mix."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from ragen.settings.schema.kinds import (
+    Count,
+    Fraction,
+    Natural,
+    Positive,
+    Section,
+    Share,
+    Text,
+    TopK,
+)
+
+
+class RewardNormalizationConfig(Section):
+    grouping: Literal["state", "inductive", "batch"]
+    """Normalise within a group, within a tag, or over the batch."""
+    method: Literal["identity", "mean", "mean_std", "asym_clip"]
+    """Leave returns alone, centre them, standardise them, or standardise and clip to [-1, 3]."""
+
+
+class AgentProxyConfig(Section):
+    max_turn: Count
+    """Model calls in an episode."""
+    max_actions_per_turn: Count
+    """Further actions in a reply are dropped."""
+    action_sep: Text
+    """Separates the actions of a reply."""
+    enable_think: bool
+    """Replies start with a `<think>` block."""
+    constrain_actions: bool
+    """Sample only legal actions inside the answer tag, in environments that list them."""
+    max_context_window: TopK
+    """Show only the last so many states, the current one included; -1 or 0 shows all."""
+    without_history: bool
+    """Show only the current state."""
+    use_turn_scores: bool
+    """Pay each turn's reward at the end of that turn, not of the episode."""
+    reward_normalization: RewardNormalizationConfig
+
+
+class EnvMixConfig(Section):
+    tags: Annotated[list[str], Field(min_length=1)]
+    """Tags of `custom_envs`."""
+    n_groups: list[Natural] | None
+    """Groups for each tag, adding up to `env_groups`. Null splits them evenly."""
+
+    def group_tags(self, groups: int) -> list[str]:
+        """The tag of each group, in order."""
+        each, extra = divmod(groups, len(self.tags))
+        counts = self.n_groups or [each + (index < extra) for index in range(len(self.tags))]
+        return [tag for tag, count in zip(self.tags, counts, strict=True) for _ in range(count)]
+
+
+class SplitConfig(Section):
+    env_groups: Count
+    """Tasks in a batch."""
+    group_size: Count
+    """Episodes on each task."""
+    env_configs: EnvMixConfig
+
+    def group_tags(self) -> list[str]:
+        return self.env_configs.group_tags(self.env_groups)
+
+
+class StageConfig(EnvMixConfig):
+    """A mix that lasts until either of its ends is reached."""
+
+    n_groups: list[Natural] | None = None
+    until_step: Count | None = None
+    until_success: Fraction | None = None
+
+
+class CurriculumConfig(Section):
+    stages: list[StageConfig]
+    """Mixes of tags to train on before `train.env_configs`. See [curriculum](algorithms.md#curriculum)."""
+    window: Count
+    """`until_success` is compared with the mean over this many steps."""
+    retire_at: Share | None
+    """A task is not drawn again once this share of a group has solved it. Null retires none."""
+
+
+class EsManagerConfig(Section):
+    format_penalty: float
+    """Added to a turn that has no action, or an unknown one."""
+    train: SplitConfig
+    val: SplitConfig
+    curriculum: CurriculumConfig
+
+    def train_tags(self) -> list[str]:
+        """Every tag that training can meet."""
+        mixes = [*self.curriculum.stages, self.train.env_configs]
+        return list(dict.fromkeys(tag for mix in mixes for tag in mix.group_tags(self.train.env_groups)))
+
+
+class PromptsConfig(Section):
+    system: str
+    """The system message. An empty one is left out."""
+    task: str
+    """Opens the first user message."""
+    feedback: str
+    """Opens later user messages."""
+    turn: str
+    """Ends every user message."""
+    warning: str
+    """Fills `{warning}` after a turn with no valid action."""
+
+
+class CtxManagerConfig(Section):
+    prompts: PromptsConfig
+
+
+class TagConfig(Section):
+    """One entry of `custom_envs`. Users add their own, so here the defaults are in the schema."""
+
+    env_type: Text
+    """A registered type, `path/to/file.py:Class` or `module:Class`."""
+    max_actions_per_traj: Count = 10
+    """Actions in an episode."""
+    env_instruction: str = ""
+    """Fills `{instruction}` in the prompt."""
+    max_tokens: Count = 100
+    """Fills `{max_tokens}` in the prompt: a hint, not a limit."""
+    parallel_friendly: bool = False
+    """Reset and step these environments in threads, which helps those that wait."""
+    max_workers: Count = 32
+    """Threads for a `parallel_friendly` tag."""
+    timeout_s: Positive | None = 60
+    """An episode ends as `error` if its reset, a turn or its custom reward takes longer. Null waits for ever."""
+    env_config: dict[str, Any] | None = None
+    """Arguments of the environment's config."""

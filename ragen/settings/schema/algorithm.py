@@ -1,0 +1,90 @@
+"""The keys that say how a batch is learnt from."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from ragen.settings.schema.kinds import (
+    Count,
+    Fraction,
+    KlEstimator,
+    NonNegative,
+    Positive,
+    Section,
+    Text,
+    or_plugin,
+)
+
+CREDIT_NAMES = (
+    *("gae", "grpo", "dr_grpo", "rloo", "reinforce_plus_plus", "reinforce_plus_plus_baseline"),
+    *("monte_carlo", "hybrid", "gigpo"),
+)
+LOSS_NAMES = ("ppo", "reinforce", "gspo", "cispo", "sft")
+
+
+class KlControlConfig(Section):
+    type: Literal["fixed", "adaptive"]
+    """`adaptive` moves the coefficient so that the KL approaches `target_kl`."""
+    kl_coef: NonNegative
+    """Weight of the KL penalty in the reward. Any value above 0 turns the penalty on."""
+    horizon: Count
+    """Episodes over which the adaptive coefficient changes by at most a fifth."""
+    target_kl: Positive
+    """The KL per token that the adaptive coefficient aims for."""
+
+
+class AlgorithmConfig(Section):
+    adv_estimator: Annotated[str, or_plugin(*CREDIT_NAMES)]
+    """The credit function: [a built-in one](algorithms.md#credit), or `path/to/file.py:name`."""
+    policy_loss: Annotated[str, or_plugin(*LOSS_NAMES)]
+    """The loss: [a built-in one](algorithms.md#losses), or `path/to/file.py:name`."""
+    options: dict[str, Any]
+    """Settings for a credit function or loss of your own."""
+    gamma: Fraction
+    """Discount per sampled token, in `gae` and `reinforce_plus_plus`."""
+    lam: Fraction
+    """GAE's lambda."""
+    bi_level_gae: bool
+    """Run GAE over turns, then over the tokens of each turn."""
+    high_level_gamma: Fraction
+    """Discount per turn, in bi-level GAE, `monte_carlo` and `gigpo`."""
+    norm_adv_by_std_in_grpo: bool
+    """Divide the advantages of `grpo` and `gigpo` by their group's standard deviation."""
+    step_advantage_weight: NonNegative
+    """Weight of `gigpo`'s step advantage beside its episode advantage."""
+    soft_advantage_reweight: bool
+    """Multiply a group's advantages by the spread of its raw returns over the widest in the batch."""
+    use_kl_in_reward: bool | None
+    """Subtract the KL to the reference model from the reward. Null means whenever `kl_coef` is above 0."""
+    kl_penalty: KlEstimator
+    """Estimator of the KL in the reward."""
+    kl_ctrl: KlControlConfig
+
+
+class SftConfig(Section):
+    source: Text | None
+    """Imitate, in place of RL: `solver`, a file of chats, or a run folder for its best episodes."""
+    episodes_per_task: Count
+    """From a run, take at most this many episodes of each task, the best first."""
+    min_score: float | None
+    """From a run, take the episodes that scored at least this. Null takes the successes."""
+
+
+class CollapseConfig(Section):
+    window: Annotated[int, Field(ge=2)]
+    """The watch compares averages over this many steps."""
+    compute_freq: int
+    """Measure mutual information every so many steps; 0 or less never does."""
+    num_samples: Annotated[int, Field(ge=2)]
+    """At most this many replies are scored, each under the prompts of them all."""
+    first_turn_enabled: bool
+    """Measure it on first turns."""
+    multi_turn_enabled: bool
+    """Measure it on later turns, one from each group."""
+
+
+class RewardFunctionConfig(Section):
+    path: Text | None
+    """A Python file or module with a function whose result replaces each episode's score."""
+    name: Text
+    """That function's name."""

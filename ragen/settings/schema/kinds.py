@@ -1,0 +1,41 @@
+"""The kinds of value that keys take."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from ragen.errors import suggest
+
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
+TopK = Annotated[int, Field(ge=-1)]
+# The command line reads `name=2024` as a number.
+Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v), Field(min_length=1)]
+KlEstimator = Literal["kl", "abs", "mse", "low_var_kl"]
+
+
+def or_plugin(*names: str) -> AfterValidator:
+    """Accepts one of `names`, or a user's function as `path/to/file.py:name` or `module:name`."""
+
+    def check(value: str) -> str:
+        if value not in names and ":" not in value:
+            raise ValueError(f"{suggest(value, names)} For a function of your own, write path/to/file.py:name.")
+        return value
+
+    return AfterValidator(check)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        strict=True,
+        frozen=True,
+        allow_inf_nan=False,
+        protected_namespaces=(),
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )

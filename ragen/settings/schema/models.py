@@ -1,0 +1,197 @@
+"""The keys of `actor_rollout_ref` and `critic`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from ragen.settings.schema.kinds import (
+    Count,
+    Fraction,
+    KlEstimator,
+    Natural,
+    NonNegative,
+    Positive,
+    Section,
+    Share,
+    Text,
+    TopK,
+)
+
+
+class FsdpConfig(Section):
+    param_offload: bool
+    """Keep weights, gradients and optimiser state in CPU memory. GPUs only."""
+    optimizer_offload: bool
+    """Keep optimiser state in CPU memory between steps. GPUs only."""
+
+
+class OptimConfig(Section):
+    lr: NonNegative
+    """AdamW's learning rate, which stays constant."""
+    betas: Annotated[list[Annotated[float, Field(ge=0, lt=1)]], Field(min_length=2, max_length=2)]
+    """AdamW's two decay rates."""
+    weight_decay: NonNegative
+    """AdamW's weight decay."""
+
+
+class LoraConfig(Section):
+    rank: Natural
+    """Feeds both models' `lora_rank`."""
+    alpha: Positive
+    """Feeds both models' `lora_alpha`."""
+    target_modules: Text | list[Text]
+    """Feeds both models' `target_modules`."""
+
+
+class ModelConfig(Section):
+    path: Text
+    """A Hugging Face model name, a model or adapter folder, or `random:TYPE` for random weights."""
+    override_config: dict[str, Any]
+    """Fields of the Hugging Face config to change. They give a `random:` model its shape."""
+    trust_remote_code: bool
+    """Run the Python code that comes with the model."""
+    enable_gradient_checkpointing: Literal[True, False, "selective"]
+    """Recompute each layer in the backward pass. `selective` keeps matrix products and recomputes the cheap rest."""
+    lora_rank: Natural
+    """Train a LoRA adapter of this rank; 0 trains all weights."""
+    lora_alpha: Positive
+    """The adapter's output is scaled by this over its rank."""
+    target_modules: Text | list[Text]
+    """The layers that get an adapter: `all-linear`, or a list of names such as `[q_proj, v_proj]`."""
+
+
+class PolicyModelConfig(ModelConfig):
+    custom_chat_template: Text | None
+    """A Jinja chat template, or the path of a `.jinja` file, used in place of the model's own."""
+
+
+class CriticModelConfig(ModelConfig):
+    fsdp_config: FsdpConfig
+
+
+class LearnerConfig(Section):
+    ppo_mini_batch_size: Count
+    """Episodes in one optimiser step."""
+    ppo_micro_batch_size_per_gpu: Count
+    """A training pass holds as many tokens as this many of the longest turns."""
+    ppo_epochs: Count
+    """Passes over each batch of rollouts."""
+    shuffle: bool
+    """Shuffle episodes before each epoch's mini-batches are chosen."""
+    grad_clip: Positive
+    """The gradient is scaled down to this norm."""
+    loss_agg_mode: Literal[
+        "token-mean", "seq-mean-token-mean", "seq-mean-token-sum", "seq-mean-token-sum-norm", "prompt-mean-token-mean"
+    ]
+    """How token losses are averaged over a mini-batch. A sequence is an episode, and a prompt a group."""
+    optim: OptimConfig
+
+
+class ActorConfig(LearnerConfig):
+    use_ref: bool
+    """Allow a reference model. It is loaded only when a KL term needs it."""
+    entropy_coeff: NonNegative
+    """Weight of the entropy bonus."""
+    use_kl_loss: bool
+    """Add the KL to the reference model to the loss."""
+    kl_loss_coef: NonNegative
+    """Weight of that KL term."""
+    kl_loss_type: KlEstimator
+    """Estimator of that KL term."""
+    clip_ratio_low: Fraction
+    """The probability ratio is clipped below at 1 minus this."""
+    clip_ratio_high: NonNegative
+    """The probability ratio is clipped above at 1 plus this."""
+    clip_ratio_c: Annotated[float, Field(gt=1)]
+    """Dual clip: a token with a negative advantage costs at most this times its size."""
+    tis_imp_ratio_cap: Annotated[float, Field(ge=1)] | None
+    """Weigh each token by the trainer's probability over the sampler's, up to this. Null does not."""
+    filter_loss_scaling: Literal["none", "linear", "sqrt"]
+    """Multiply advantages by 1, by the share of groups that the filter kept, or by its root."""
+    fsdp_config: FsdpConfig
+
+
+class CriticConfig(LearnerConfig):
+    enable: bool | None
+    """Train a critic, for a credit function of your own that reads values. Null means with `gae`."""
+    cliprange_value: Positive
+    """A value that moves further than this within a step gets no more gradient."""
+    model: CriticModelConfig
+
+
+class RefConfig(Section):
+    log_prob_micro_batch_size_per_gpu: Count
+    """A reference pass holds as many tokens as this many of the longest turns."""
+    fsdp_config: FsdpConfig
+
+
+class ValSamplingConfig(Section):
+    do_sample: bool
+    """False decodes greedily."""
+    temperature: NonNegative
+    """Temperature in validation and evaluation; 0 is greedy."""
+    top_p: Share
+    """As `rollout.top_p`, for validation and evaluation."""
+    top_k: TopK
+    """As `rollout.top_k`, for validation and evaluation."""
+
+
+class RolloutConfig(Section):
+    name: Literal["auto", "torch"]
+    """The engine that samples replies. `torch` is the built-in one."""
+    dtype: Literal["auto", "float32", "bfloat16"]
+    """Precision of sampling and of training passes; weights are kept in fp32. `auto` is bf16 on GPUs only."""
+    log_prob_micro_batch_size_per_gpu: Count
+    """A scoring pass of the actor holds as many tokens as this many of the longest turns."""
+    max_model_len: Count
+    """Limit on context plus reply. An episode with no room for `response_length` more ends as `overflow`."""
+    response_length: Count
+    """Limit on new tokens in a turn."""
+    max_num_batched_tokens: Count
+    """Limit on tokens in one pass of the engine."""
+    max_num_seqs: Count
+    """Limit on replies that a worker decodes at once."""
+    gpu_memory_utilization: Share
+    """The share of a GPU's memory that the engine's weights and cache may take."""
+    kv_cache_gb: Positive | None
+    """Limit on a worker's key-value cache. Null is 4 on a CPU, and follows `gpu_memory_utilization` on a GPU."""
+    temperature: NonNegative
+    """Temperature of training rollouts."""
+    top_p: Share
+    """Sample from the likeliest tokens that hold this much probability."""
+    top_k: TopK
+    """Sample from this many of the likeliest tokens; -1 or 0 is no limit."""
+    ignore_eos: bool
+    """Sample exactly `response_length` tokens, past any end token or stop string. For benchmarks."""
+    rollout_filter_ratio: Share
+    """The share of groups that is trained on, rounded down to at least one. `rollout_filter_value` replaces it."""
+    rollout_filter_strategy: Literal["top_p", "top_k", "top_k_abs", "min_p"]
+    """How `rollout_filter_value` decides how many groups are kept."""
+    rollout_filter_value: Positive | None
+    """A share of the metric's sum (`top_p`), of the groups (`top_k`) or of the best metric (`min_p`), or a count."""
+    rollout_filter_top_p_prob_mode: Literal["linear", "softmax"]
+    """`top_p` adds up the groups' metrics, or their softmax."""
+    rollout_filter_selection_eps: NonNegative
+    """Linear `top_p` stops this far short of its sum, so that a batch with no signal keeps nothing."""
+    rollout_filter_include_zero: bool
+    """False first drops the groups whose metric is 0."""
+    rollout_filter_empty_stop_steps: Count
+    """The run stops after this many steps in a row in which the filter kept nothing."""
+    rollout_filter_type: Literal["largest", "smallest"]
+    """Keep the groups with the largest or the smallest metric."""
+    rollout_filter_metric: Literal["reward", "reward_variance", "reward_sum", "entropy", "entropy_variance", "length"]
+    """Rank groups by their episodes' raw returns, entropies or lengths: the mean, standard deviation or sum."""
+    val_kwargs: ValSamplingConfig
+
+    def filter_rule(self) -> tuple[str, float]:
+        """The filter's strategy and value. A ratio is the original's way to write `top_k`."""
+        if self.rollout_filter_value is None:
+            return "top_k", self.rollout_filter_ratio
+        return self.rollout_filter_strategy, self.rollout_filter_value
+
+
+class ActorRolloutRefConfig(Section):
+    model: PolicyModelConfig
+    actor: ActorConfig
+    ref: RefConfig
+    rollout: RolloutConfig

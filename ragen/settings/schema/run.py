@@ -1,0 +1,79 @@
+"""The keys that say where a run happens and what it keeps."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ragen.settings.schema.kinds import Count, Natural, Positive, Section, Text
+
+
+class SystemConfig(Section):
+    CUDA_VISIBLE_DEVICES: Text | None
+    """Exported before any worker starts. Null leaves the variable as it is."""
+
+
+class SeedConfig(Section):
+    train: Natural
+    """Seed of the first training task; each new group takes the next."""
+    val: Natural
+    """Seed of the first validation task."""
+
+
+class TrainerConfig(Section):
+    project_name: Text
+    """A label for related runs, kept in `run.json`."""
+    experiment_name: Text
+    """The run's folder, under `local_log_dir`."""
+    local_log_dir: Text
+    """The folder that holds runs."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)]
+    """One replicate: initial weights, sampling, shuffling, and its own stream of training tasks."""
+    launcher: Literal["ray", "inline"]
+    """`inline` runs one worker in this process, without Ray, for debuggers and profilers."""
+    device: Literal["auto", "cpu", "cuda"]
+    """`auto` takes GPUs where there are any, and refuses models of a billion parameters where there are none."""
+    n_gpus_per_node: Count
+    """Workers: one per GPU, or with no GPU, CPU ranks."""
+    deterministic: bool | None
+    """Form the engine's batches in a fixed order, so that timing changes nothing. Null means on a CPU."""
+    total_training_steps: Count
+    """A step is one batch of rollouts and the update on it."""
+    critic_warmup: Natural
+    """The actor is first updated at this step."""
+    save_freq: int
+    """Save a checkpoint every so many steps and at the last; 0 or less never does."""
+    max_actor_ckpt_to_keep: Count | None
+    """Older checkpoints are removed. Null keeps all."""
+    resume_mode: Literal["auto", "disable", "resume_path"]
+    """`auto` continues the run in the folder, `disable` refuses to, and `resume_path` needs `resume_from_path`."""
+    resume_from_path: Text | None
+    """A `global_step_N` of another run to go on from, until this run has a checkpoint of its own."""
+    max_restarts: Natural
+    """How many times dead workers are started again from the last checkpoint."""
+    worker_timeout_s: Positive | None
+    """A Ray worker that takes longer over one call counts as dead. Null waits for ever."""
+    test_freq: int
+    """Validate every so many steps and at the last; 0 or less never does."""
+    validation_steps: Count
+    """Batches in one validation, each on different tasks."""
+    val_before_train: bool
+    """Validate at step 0."""
+    val_only: bool
+    """Validate once and stop."""
+    logger: list[Literal["console"]]
+    """Where progress is shown. The run folder is always written."""
+    save_episodes_freq: int
+    """Write training episodes every so many steps; 0 or less never does."""
+    rollout_data_dir: Text | None
+    """Also write each step's training episodes here, as `STEP.jsonl`."""
+    validation_data_dir: Text | None
+    """Also write validation episodes here, as `STEP.jsonl`."""
+
+
+class OutputConfig(Section):
+    dir: Text
+    """The folder for an evaluation's episodes and metrics."""
+    filename: Text
+    """The episodes file, ending in `.jsonl`."""
+    append_timestamp: bool
+    """Add the time to the file's name."""

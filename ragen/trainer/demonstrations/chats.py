@@ -1,0 +1,96 @@
+"""Demonstrations from a file whose rows have `messages`: each assistant message is a turn."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jinja2
+
+from ragen.env.tables import Row, read_table
+from ragen.errors import DataError
+from ragen.llm_agent.chat import Message
+from ragen.rollout import Context, Episode, Reply, Turn
+
+if TYPE_CHECKING:
+    from ragen.llm_agent.ctx_manager import ContextManager
+
+log = logging.getLogger(__name__)
+
+_ROLES = ("system", "user", "assistant", "tool")
+_FORM = 'Write a list such as [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}].'
+
+
+class Conversation(NamedTuple):
+    where: str
+    messages: list[Message]
+
+
+def read_chats(path: Path) -> list[Conversation]:
+    return [Conversation(row.where, _messages(row)) for row in read_table(path, ["messages"])]
+
+
+def chat_episodes(chats: Sequence[Conversation], contexts: "ContextManager", path: Path) -> list[Episode]:
+    """Replies that do not fit in the model's context are left out, with a warning. None is cut short."""
+    limit = contexts.config.actor_rollout_ref.rollout.max_model_len
+    episodes, too_long = [], []
+    for number, (where, messages) in enumerate(chats):
+        try:
+            turns = _turns(messages, contexts)
+        except jinja2.TemplateError as error:
+            raise DataError(f"{where}: the model's chat template refuses this chat: {error}") from None
+        fitting = [turn for turn in turns if len(turn.context) + len(turn.reply.tokens) <= limit]
+        too_long += [where] * (len(turns) - len(fitting))
+        if fitting:
+            episodes.append(Episode(number, path.stem, number, number, fitting, "success", policy="data"))
+    advice = f"longer than actor_rollout_ref.rollout.max_model_len ({limit})"
+    if not episodes:
+        raise DataError(f"Every chat in {path} is {advice}. Raise it.")
+    if too_long:
+        log.warning(
+            "%d replies are left out, the first at %s: with their context they are %s.",
+            len(too_long),
+            too_long[0],
+            advice,
+        )
+    log.info("Imitating %d chats from %s.", len(episodes), path)
+    return episodes
+
+
+def _messages(row: Row) -> list[Message]:
+    items = row.cells["messages"]
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise row.error("messages", _FORM)
+    messages = [_message(item, f"{row.where}, message {number}") for number, item in enumerate(items, 1)]
+    roles = [message.role for message in messages]
+    if "assistant" not in roles or "user" not in roles[: roles.index("assistant")]:
+        raise DataError(f"{row.where}: a chat needs a user message, and after it an assistant message. {_FORM}")
+    return messages
+
+
+def _message(item: dict[str, Any], where: str) -> Message:
+    role, content = item.get("role"), item.get("content")
+    if role not in _ROLES:
+        raise DataError(f"{where}: role is {role!r:.40}, but it should be one of {', '.join(_ROLES)}.")
+    if not isinstance(content, str) or item.get("tool_calls"):
+        raise DataError(f"{where}: only text can be imitated. Write all of the message, tool calls too, in content.")
+    return Message(role, content)
+
+
+def _turns(messages: list[Message], contexts: "ContextManager") -> list[Turn]:
+    chat, turns = contexts.chat, list[Turn]()
+    history: list[Message] = []
+    for number, (role, content, _) in enumerate(messages):
+        if role != "assistant":
+            history.append(Message(role, chat.tagged(content)))
+            continue
+        # In a rollout, the opening tag is written for the model. Splitting there gives the tokens that it will meet.
+        prefill = contexts.prefill if content.startswith(contexts.prefill) else ""
+        ids = chat.encode(chat.tagged(content.removeprefix(prefill))).tolist()
+        reply = Reply(finish_reason="stop")
+        for token in (*ids, *chat.end_of_turn_ids()[:1]):
+            reply.append(token)
+        context = Context.of(chat.prompt(tuple(history), prefill), after=turns[-1].context if turns else None)
+        turns.append(Turn(context, reply, messages[number - 1].content, content))
+        history.append(Message(role, content, (*chat.encode(prefill).tolist(), *ids)))
+    return turns

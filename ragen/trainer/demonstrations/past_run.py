@@ -1,0 +1,50 @@
+"""Rejection sampling: the best training episodes of an earlier run, as the very tokens that it sampled."""
+
+import itertools
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ragen.errors import DataError
+from ragen.llm_agent.parsing import ANSWER, THINK
+from ragen.rollout import Episode
+from ragen.settings.schema.algorithm import SftConfig
+from ragen.tracking.episodes import read_episodes
+
+if TYPE_CHECKING:
+    from ragen.llm_agent.ctx_manager import ContextManager
+
+log = logging.getLogger(__name__)
+
+
+def best_episodes(run: Path, config: SftConfig) -> list[Episode]:
+    """For each task, the highest scores, and among equals the shortest. Validation episodes are never read."""
+    files = sorted(run.glob("episodes/train_step_*.jsonl"), key=lambda file: (len(file.name), file.name))
+    if not files:
+        raise DataError(f"{run} has no episodes/train_step_N.jsonl. Set sft.source to the folder of a training run.")
+    chosen: list[Episode] = []
+    for file in files:
+        good = (episode for episode in read_episodes(file) if _is_good(episode, config.min_score))
+        for _, group in itertools.groupby(good, key=lambda episode: episode.group):
+            chosen += sorted(group, key=lambda episode: (-episode.score, episode.num_sampled))[
+                : config.episodes_per_task
+            ]
+    if not chosen:
+        wanted = "succeeded. Set" if config.min_score is None else f"scored {config.min_score:g} or more. Lower"
+        raise DataError(f"No training episode of {run} {wanted} sft.min_score, or choose another run.")
+    return chosen
+
+
+def check_same_tokenizer(episodes: Sequence[Episode], contexts: "ContextManager", run: Path) -> None:
+    for turn in (turn for episode in episodes[:100] for turn in episode.turns):
+        text = contexts.chat.decode(contexts.body(turn.reply))
+        if turn.text not in (text, THINK + text, ANSWER + text):
+            raise DataError(f"The tokens of {run} are another tokenizer's. Set model_path to a model of its family.")
+    log.info("Imitating %d episodes from %s.", len(episodes), run)
+
+
+def _is_good(episode: Episode, min_score: float | None) -> bool:
+    if episode.outcome == "error" or not episode.num_sampled:
+        return False
+    return episode.outcome == "success" if min_score is None else episode.score >= min_score

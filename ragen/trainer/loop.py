@@ -1,0 +1,108 @@
+"""The training loop: collect, learn, validate, save."""
+
+import logging
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ragen.errors import Interrupted
+from ragen.seeds import derive_seed, seeded_globals
+from ragen.settings.schema import Config
+from ragen.tracking.console import report_steps
+from ragen.tracking.run_folder import RunFolder
+from ragen.trainer.imitation import Imitation
+from ragen.trainer.metrics import Metrics
+from ragen.trainer.reinforcement import Reinforcement
+from ragen.trainer.session import Session
+from ragen.trainer.stopping import StopRequest
+
+log = logging.getLogger(__name__)
+
+
+class TrainingLoop:
+    def __init__(self, config: Config, session: Session, folder: RunFolder) -> None:
+        self._config = config.trainer
+        self._session = session
+        self._folder = folder
+        self._method = Imitation(config, session) if config.sft.source else Reinforcement(config, session)
+        self._stop = StopRequest()
+        self._state: Mapping[str, Any] = {"step": 0, "seconds": 0.0}
+        """As of the last whole step. Every random number derives from the seed and the step, so none is in it."""
+        self._saved_step = 0
+
+    def restore(self, checkpoint: Path, state: Mapping[str, Any]) -> None:
+        self._session.workers.restore(checkpoint, state["policy_version"])
+        self._method.restore(state)
+        self._state, self._saved_step = state, state["step"]
+
+    def run(self) -> None:
+        config, done = self._config, self._state["step"]
+        first = done if config.val_only or (config.val_before_train and done == 0) else done + 1
+        last = done if config.val_only else config.total_training_steps
+        started = time.perf_counter() - self._state["seconds"]
+        with self._stop.listening(), report_steps(last) as console:
+            try:
+                for step in range(first, last + 1):
+                    metrics = Metrics(console.doing, started)
+                    if step == done:
+                        with self._stop.interruptible():
+                            self._validate(step, metrics)
+                        self._log(step, metrics)
+                    else:
+                        self._step(step, metrics)
+                    console.step(step, metrics)
+                    if step > done and self._method.is_exhausted:
+                        break
+            except Interrupted:
+                self._save_on_the_way_out()
+                raise
+
+    def _step(self, step: int, metrics: Metrics) -> None:
+        self._train(step, metrics)
+        if self._is_due(step, self._config.test_freq):
+            self._validate(step, metrics)
+        position = {"step": step, "policy_version": self._session.workers.policy_version, "seconds": metrics.elapsed()}
+        self._state = position | self._method.state()
+        if not self._is_due(step, self._config.save_freq):
+            self._log(step, metrics)
+            return
+        with self._folder.new_checkpoint(step, self._state) as folder:
+            with metrics.timed("save_checkpoint"):
+                self._session.workers.save(folder, self._folder.checkpoint(step))
+            self._log(step, metrics)  # before the checkpoint counts, or a kill just after it would lose this line
+        self._saved_step = step
+
+    def _train(self, step: int, metrics: Metrics) -> None:
+        workers = self._session.workers
+        computed_before = workers.tokens_computed
+        with metrics.timed("step"):
+            with metrics.timed("gen"), self._stop.interruptible():
+                groups = self._method.collect(step)
+            with seeded_globals(derive_seed("learn", self._config.seed, step)):
+                advantages = self._method.learn(groups, step, metrics)
+            self._folder.log_episodes("train", step, groups, advantages)
+        metrics.describe_speed(groups, workers.tokens_computed - computed_before)
+
+    def _validate(self, step: int, metrics: Metrics) -> None:
+        with metrics.timed("testing"):
+            groups, scores = self._session.validate()
+            self._folder.log_episodes("val", step, groups)
+        metrics.update(scores)
+
+    def _log(self, step: int, metrics: Metrics) -> None:
+        metrics["timing_s/total"] = metrics.elapsed()
+        self._folder.log_metrics(step, metrics)
+
+    def _save_on_the_way_out(self) -> None:
+        step = self._state["step"]
+        if step > self._saved_step:
+            with self._folder.new_checkpoint(step, self._state) as folder:
+                self._session.workers.save(folder, self._folder.checkpoint(step))
+        if step > 0:
+            name = self._config.experiment_name
+            log.warning("Stopped after step %d. To go on, run this again with trainer.experiment_name=%s", step, name)
+
+    def _is_due(self, step: int, frequency: int) -> bool:
+        is_last = step == self._config.total_training_steps or self._method.is_exhausted
+        return frequency > 0 and (step % frequency == 0 or is_last)

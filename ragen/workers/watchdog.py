@@ -1,0 +1,37 @@
+"""Fails the calls that a worker never answers, so that a frozen process cannot hang a run."""
+
+import contextlib
+import threading
+from concurrent.futures import Future, InvalidStateError
+from typing import Any
+
+from ragen.errors import WorkerDied
+
+TICK_S = 0.5
+
+
+class Watchdog:
+    """It counts its own ticks and not the clock, so time that the whole run spends suspended is not held against it."""
+
+    def __init__(self, timeout_s: float | None) -> None:
+        self._ticks = 0
+        self._waiting: dict[Future[Any], tuple[int, int]] = {}
+        self._closed = threading.Event()
+        if timeout_s is not None:
+            threading.Thread(target=self._patrol, args=(timeout_s,), daemon=True).start()
+
+    def watch(self, call: Future[Any], rank: int) -> None:
+        self._waiting[call] = rank, self._ticks
+        call.add_done_callback(self._waiting.pop)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _patrol(self, timeout_s: float) -> None:
+        while not self._closed.wait(TICK_S):
+            self._ticks += 1
+            for call, (rank, since) in self._waiting.copy().items():
+                if (self._ticks - since) * TICK_S > timeout_s:
+                    message = f"Worker {rank} gave no answer in {timeout_s:g} s."
+                    with contextlib.suppress(InvalidStateError):  # it has just answered
+                        call.set_exception(WorkerDied(f"{message} If it is only slow, raise trainer.worker_timeout_s."))

@@ -1,0 +1,39 @@
+import pytest
+
+import ragen
+from ragen.algo.batch import Batch
+from ragen.algo.objective import assign_credit
+from ragen.errors import RagenError
+from tests.support import ROOT, SMALL_RUN, made_up_group, small_config
+
+BATCH = Batch([made_up_group(0, 100, 1, 1), made_up_group(5, 5, number=1)])
+
+
+def test_the_examples_credit_ranks_within_groups():
+    config = small_config(f"algorithm.adv_estimator={ROOT}/examples/own_algorithm.py:rank_credit")
+    assert assign_credit(BATCH, config).advantages.tolist() == [-0.75, 0.75, 0, 0, 0, 0]
+
+
+def test_the_example_trains_on_ray_and_its_option_reaches_the_workers(tmp_path, monkeypatch):
+    def loss(*overrides):
+        bandit = "es_manager.train.env_configs.tags=[Bandit]", "trainer.total_training_steps=1"
+        settings = [*SMALL_RUN, *bandit, f"trainer.local_log_dir={tmp_path}", *overrides]
+        return ragen.train("examples/own_algorithm.yaml", settings).metrics["actor/pg_loss"]
+
+    monkeypatch.chdir(ROOT)
+    assert loss("algorithm.options.blame=1") == pytest.approx(0, abs=1e-6)
+    assert loss("trainer.launcher=ray") < -1e-3
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("return batch.scores()[:2]", r"one value for each of 6 tokens, not the shape \[2\]"),
+        ("pass", "not a NoneType"),
+        ("return 1 / 0", r"ZeroDivisionError: division by zero \(mine.py:2\)"),
+    ],
+)
+def test_a_faulty_credit_function_is_named_with_its_fault(tmp_path, body, message):
+    (tmp_path / "mine.py").write_text(f"def credit(batch, config):\n    {body}\n")
+    with pytest.raises(RagenError, match=f"mine.py:credit .*{message}"):
+        assign_credit(BATCH, small_config(f"algorithm.adv_estimator={tmp_path}/mine.py:credit"))

@@ -1,0 +1,18 @@
+import re
+
+import pytest
+
+from scripts import config_docs
+from tests.support import ROOT
+
+
+def test_the_configuration_page_is_current():
+    assert config_docs.PAGE.read_text() == config_docs.render(), "run python scripts/config_docs.py"
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -1,0 +1,118 @@
+"""Each fault that a run must outlive, or end on with its cause."""
+
+import subprocess
+import sys
+
+import pytest
+
+from ragen.errors import RagenError, WorkerDied
+from ragen.settings.stored import checkpoints_in
+from tests.support import ROOT, SMALL_RUN, read_lines, results_of
+from tests.trainer.faults import CRASH
+
+RAY = "trainer.launcher=ray"
+THREE_STEPS = "trainer={total_training_steps: 3, save_freq: 1, experiment_name: run}"
+
+
+def flaky(fault, one_in=8):
+    return [
+        "custom_envs.Flaky={env_type: 'tests.trainer.faults:Flaky', timeout_s: 1}",
+        f"custom_envs.Flaky.env_config={{fault: '{fault}', one_in: {one_in}}}",
+        "es_manager.train={env_groups: 8, group_size: 2, env_configs: {tags: [Flaky]}}",
+        "trainer={total_training_steps: 1, val_before_train: false, test_freq: 0}",
+    ]
+
+
+def in_step_two(fault, tmp_path, once=True):
+    marker = f"'{tmp_path}/happened'" if once else "null"
+    options = f"algorithm.options={{fault: '{fault}', after: '{tmp_path}/run/global_step_1', once: {marker}}}"
+    return [CRASH, options, THREE_STEPS]
+
+
+@pytest.mark.parametrize(
+    ("fault", "threaded", "cause"),
+    [
+        ("raise", False, "OSError: the simulator broke (faults.py:"),
+        ("raise", True, "OSError: the simulator broke (faults.py:"),
+        ("exit", False, "SystemExit: 3"),
+        ("sleep", False, "still running after 1 s (faults.py:"),
+        ("sleep", True, "still running after 1 s (faults.py:"),
+        ("spin", False, "raise custom_envs.Flaky.timeout_s"),
+        ("spin", True, "raise custom_envs.Flaky.timeout_s"),
+        ("nan", False, "the reward nan"),
+        ("reward", False, "the reward 'high'"),
+        ("result", False, "must return (observation, reward, done, info)"),
+        ("observation", False, "observations must be text"),
+    ],
+)
+def test_a_faulty_environment_costs_only_its_episodes(train, fault, threaded, cause):
+    result, [line] = train(*flaky(fault), f"custom_envs.Flaky.parallel_friendly={threaded}")
+    episodes = read_lines(result.run_dir / "episodes" / "train_step_1.jsonl")
+    assert [episode["kept"] for episode in episodes] == [False] * 2 + [True] * 14
+    assert episodes[0]["outcome"] == "error" and cause in episodes[0]["error"]
+    assert (line["train/errors"], line["train/batch_size"]) == (2, 14) and line["actor/grad_norm"] > 0
+
+
+def test_a_run_in_which_most_episodes_fail_stops_with_the_first_cause(train):
+    with pytest.raises(RagenError, match=r"16 of 16 episodes failed.*Flaky with seed 10000.*the simulator broke"):
+        train(*flaky("raise", one_in=1))
+
+
+def test_a_nan_on_one_rank_skips_the_update_on_both(train, tmp_path):
+    ranks = RAY, "trainer.n_gpus_per_node=2", "trainer.max_actor_ckpt_to_keep=null"
+    result, lines = train(*in_step_two("nan", tmp_path), *ranks)
+    assert [line["actor/skipped_updates"] for line in lines[1:]] == [0, 1, 0]
+    for name in ("actor/model.safetensors", "state/actor/00000.safetensors"):
+        first, second, third = ((folder / name).read_bytes() for folder in checkpoints_in(result.run_dir))
+        assert first == second != third
+
+
+@pytest.mark.parametrize(
+    ("fault", "ranks", "said"),
+    [
+        ("SIGKILL", 1, "Worker 0 died"),
+        pytest.param("SIGKILL", 2, "died", marks=pytest.mark.large),
+        pytest.param("SIGSTOP", 2, "gave no answer in 45 s", marks=pytest.mark.large),
+    ],
+)
+def test_a_dead_or_frozen_worker_is_restarted_and_the_run_is_the_same(train, tmp_path, capsys, fault, ranks, said):
+    settings = f"trainer.n_gpus_per_node={ranks}", f"trainer.worker_timeout_s={45 if fault == 'SIGSTOP' else 600}"
+    restarted, _ = train(*in_step_two(fault, tmp_path), RAY, *settings)
+    warnings = capsys.readouterr().err
+    assert said in warnings and "Restarting (1 of 3)" in warnings
+    unbroken, _ = train(THREE_STEPS, "trainer.experiment_name=unbroken", *[RAY] * (ranks > 1), *settings)
+    assert results_of(restarted.run_dir) == results_of(unbroken.run_dir)
+
+
+def test_restarts_are_bounded(train, tmp_path):
+    with pytest.raises(WorkerDied, match=r"Worker 0 died.*All 1 of trainer.max_restarts"):
+        train(*in_step_two("SIGKILL", tmp_path, once=False), RAY, "trainer.max_restarts=1")
+    assert checkpoints_in(tmp_path / "run") == [tmp_path / "run" / "global_step_1"]
+
+
+def test_out_of_memory_names_the_setting_and_the_run_goes_on_with_it_changed(train, tmp_path):
+    with pytest.raises(RagenError, match=r"ran out of memory in an update. Lower micro_token_budget"):
+        train(*in_step_two("memory", tmp_path), RAY)
+    _, lines = train(*in_step_two("memory", tmp_path), "micro_token_budget=100")
+    assert [line["step"] for line in lines] == [0, 1, 2, 3]
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("megabytes", [2, 3])
+def test_a_full_disk_is_named_and_the_last_checkpoint_stays_good(train, tmp_path, megabytes):
+    # A checkpoint takes 1.9 MB, so the second fails: in the weights on the smaller disk, in Adam's state on the larger.
+    script = f'mount -t tmpfs -o size={megabytes}m none small && "$@"; status=$?; cp -r small/run .; exit $status'
+    command = [sys.executable, ROOT / "train.py", "--config-name", "tiny", *SMALL_RUN, THREE_STEPS, RAY]
+    (tmp_path / "small").mkdir()
+    full = subprocess.run(
+        ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "-", *command, "trainer.local_log_dir=small"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert full.returncode == 1 and full.stderr.startswith("error: The disk that holds small/run is full"), full.stderr
+    assert "trainer.max_actor_ckpt_to_keep" in full.stderr
+    assert [path.name for path in (tmp_path / "run").glob("*global_step*")] == ["global_step_1"]
+    resumed, unbroken = (train(THREE_STEPS, f"trainer.experiment_name={name}")[0] for name in ("run", "unbroken"))
+    assert results_of(resumed.run_dir) == results_of(unbroken.run_dir)

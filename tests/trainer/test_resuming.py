@@ -1,0 +1,199 @@
+"""A run that is stopped and started again equals one that never stopped, bit for bit."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import ragen
+from ragen.errors import ConfigError, DataError
+from ragen.settings.stored import checkpoints_in
+from ragen.tracking.run_folder import RunFolder
+from tests.support import ROOT, SMALL_RUN, read_lines, results_of, run_python, small_config
+
+# Everything that carries state from step to step: two optimisers, the KL controller, the curriculum, the task stream.
+PPO = [
+    *SMALL_RUN,
+    "trainer={experiment_name: run, total_training_steps: 6, save_freq: 2, test_freq: 3}",
+    "algorithm={adv_estimator: gae, kl_ctrl: {type: adaptive, kl_coef: 0.05, horizon: 100}}",
+    "actor_rollout_ref.actor={ppo_epochs: 2, shuffle: true}",
+    "ppo_mini_batch_size=8",
+    "agent_proxy.without_history=false",
+    "es_manager.curriculum={retire_at: 0.25, window: 2, stages: [{tags: [Bandit], until_success: 0.1}]}",
+    "custom_envs.FrozenLake={parallel_friendly: true, env_config: {is_slippery: true}}",
+]
+RAY = "trainer.launcher=ray"
+
+
+def train(folder, *overrides):
+    return ragen.train("tiny", [*PPO, f"trainer.local_log_dir={folder}", *overrides]).run_dir
+
+
+def arguments(folder, *overrides):
+    return ["--config-name", "tiny", *PPO, f"trainer.local_log_dir={folder}", *overrides]
+
+
+def signalled(folder, name, function, call):
+    return run_python("-m", "tests.trainer.faults", name, function, call, *arguments(folder))
+
+
+def saved_steps(run):
+    return [int(checkpoint.name.rpartition("_")[2]) for checkpoint in checkpoints_in(run)]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("unbroken"))
+
+
+@pytest.fixture(scope="module")
+def halfway(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("halfway"), "trainer.total_training_steps=3")
+
+
+@pytest.fixture
+def stopped(halfway, tmp_path):
+    return shutil.copytree(halfway, tmp_path / "run")
+
+
+def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
+    run, save_learner = tmp_path / "run", "ragen.workers.fsdp_workers.save_learner"
+    for function, call, saved, half_written in [
+        ("ragen.workers.learner:Learner.step", 6, [], False),  # inside the actor's first update
+        ("ragen.workers.group:WorkerGroup.publish_weights", 3, [2], False),  # updated, but not logged
+        (save_learner, 2, [2], True),  # the actor is on disk, and the critic is not
+        ("ragen.tracking.whole_files.flush", 3, [2], True),  # all is written and logged, but not yet renamed
+        ("ragen.tracking.run_folder.remove_folder", 1, [2, 4], False),  # the old checkpoint is still there
+        ("ragen.llm_agent.env_state:EnvState.play", 150, [4], False),  # inside a rollout
+    ]:
+        assert signalled(tmp_path, "SIGKILL", function, call).returncode == -signal.SIGKILL
+        assert (saved_steps(run), any(run.glob(".global_step_*"))) == (saved, half_written), function
+    with (run / "metrics.jsonl").open("a") as metrics:
+        metrics.write('{"step": 6, "actor/entr')
+    assert results_of(train(tmp_path)) == results_of(unbroken)
+    assert {path.name for path in run.iterdir()} == {path.name for path in unbroken.iterdir()}
+    assert [start["step"] for start in json.loads((run / "run.json").read_text())["resumes"]] == [2, 2, 2, 4, 4]
+
+
+@pytest.mark.large
+def test_so_does_sigkill_on_two_ray_ranks_during_a_save_and_no_process_outlives_it(tmp_path):
+    ranks = RAY, "trainer.n_gpus_per_node=2"
+    run = tmp_path / "killed" / "run"
+    with subprocess.Popen([sys.executable, ROOT / "train.py", *arguments(run.parent, *ranks)], cwd=ROOT) as driver:
+        while driver.poll() is None and not any(run.glob(".global_step_4.*")):
+            time.sleep(0.001)
+        driver.send_signal(signal.SIGSTOP)
+        cluster = psutil.Process(driver.pid).children(recursive=True)
+        driver.kill()
+    _, alive = psutil.wait_procs(cluster, timeout=60)
+    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+    assert results_of(train(run.parent, *ranks)) == results_of(train(tmp_path / "unbroken", *ranks))
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "call", "step"),
+    [
+        ("SIGTERM", "ragen.workers.learner:Learner.step", 18, 3),  # an update is finished first
+        ("SIGINT", "ragen.workers.fsdp_workers:Worker.free_cache", 3, 1),  # a rollout is dropped
+    ],
+)
+def test_sigint_and_sigterm_save_the_last_whole_step(unbroken, tmp_path, name, function, call, step):
+    result = signalled(tmp_path, name, function, call)
+    assert (result.returncode, saved_steps(tmp_path / "run")) == (128 + getattr(signal, name), [step])
+    assert f"Stopped after step {step}" in result.stderr and "Traceback" not in result.stderr
+    assert results_of(train(tmp_path)) == results_of(unbroken)
+
+
+def test_more_steps_continue_a_finished_run(unbroken, stopped):
+    assert results_of(train(stopped.parent)) == results_of(unbroken)
+    stamp = (stopped / "run.json").read_text()
+    assert results_of(train(stopped.parent)) == results_of(unbroken) and (stopped / "run.json").read_text() == stamp
+
+
+@pytest.mark.parametrize("overrides", ["lora.rank=4", "sft.source=solver es_manager.curriculum.stages=[]"])
+def test_lora_and_supervised_runs_resume_too(tmp_path, overrides):
+    train(tmp_path / "broken", *overrides.split(), "trainer.total_training_steps=3")
+    broken, whole = (results_of(train(tmp_path / name, *overrides.split())) for name in ("broken", "whole"))
+    assert broken == whole
+
+
+def test_task_seeds_go_on_where_they_stopped(tmp_path):
+    plain = "es_manager.curriculum={stages: [], retire_at: null}", "es_manager.train.env_configs.tags=[Bandit]"
+    for steps in (3, 4):
+        run = train(tmp_path, *plain, "es_manager.train.env_groups=8", f"trainer.total_training_steps={steps}")
+    assert read_lines(run / "episodes" / "train_step_4.jsonl")[0]["seed"] == 10024
+
+
+def test_the_number_of_ranks_can_change_both_ways(unbroken, stopped):
+    train(stopped.parent, RAY, "trainer.n_gpus_per_node=2", "trainer.total_training_steps=5", "trainer.test_freq=0")
+    train(stopped.parent)
+    for name in ("episodes/train_step_6.jsonl", "episodes/val_step_6.jsonl"):
+        assert read_lines(stopped / name) == read_lines(unbroken / name)
+    for name in ("actor/model.safetensors", "state/actor/00000.safetensors", "state/critic/00000.safetensors"):
+        ours, theirs = (load_file(run / "global_step_6" / name) for run in (stopped, unbroken))
+        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+
+
+def test_a_branch_goes_on_from_another_runs_checkpoint(unbroken, halfway, tmp_path):
+    before = results_of(halfway)
+    metrics, files = results_of(train(tmp_path, f"trainer.resume_from_path={halfway}/global_step_3"))
+    assert metrics == results_of(unbroken)[0][4:] and files.items() < results_of(unbroken)[1].items()
+    assert results_of(halfway) == before
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("actor_rollout_ref.actor.optim.lr=0.5", "actor_rollout_ref.actor.optim.lr was 0.001, and is now 0.5"),
+        ("trainer.seed=1", "trainer.seed was 0, and is now 1"),
+        ("custom_envs.FrozenLake.env_config.size=5", "env_config.size was unset, and is now 5"),
+        ("trainer.resume_mode=disable", "holds a run"),
+    ],
+)
+def test_a_folder_with_another_run_is_refused_and_left_alone(stopped, halfway, override, message):
+    with pytest.raises(ConfigError, match=message):
+        train(stopped.parent, override)
+    assert results_of(stopped) == results_of(halfway)
+
+
+def test_what_does_not_change_the_learning_may_differ(stopped):
+    safe = "micro_token_budget=100", "trainer.logger=[]", "trainer.save_freq=1", "custom_envs.Countdown.max_tokens=7"
+    assert saved_steps(train(stopped.parent, *safe, "trainer.max_actor_ckpt_to_keep=2")) == [5, 6]
+
+
+def test_a_folder_in_use_is_refused(stopped):
+    with RunFolder(small_config(*PPO, f"trainer.local_log_dir={stopped.parent}")).claimed():
+        result = run_python(ROOT / "train.py", *arguments(stopped.parent))
+    assert result.returncode == 1 and "in use by a live run" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "run.json",
+        "config.yaml",
+        "global_step_3/state/trainer.json",
+        "global_step_3/state/critic/00000.safetensors",
+        "global_step_3/actor/model.safetensors",
+    ],
+)
+def test_a_damaged_file_is_named_and_nothing_is_lost(stopped, name):
+    file = stopped / name
+    file.write_bytes(file.read_bytes()[:20])
+    before = results_of(stopped)
+    with pytest.raises((ConfigError, DataError), match=str(file.parent)):
+        train(stopped.parent)
+    assert results_of(stopped) == before
+
+
+def test_a_folder_from_a_newer_version_is_refused(stopped):
+    (stopped / "run.json").write_text('{"format_version": 2}')
+    with pytest.raises(DataError, match="newer RAGEN"):
+        train(stopped.parent)
