@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
+import logging
 import os
 import shlex
 import shutil
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -156,8 +158,16 @@ def _short_errors() -> Iterator[None]:
         _report(error)
         sys.exit(1)
     except KeyboardInterrupt as stop:
+        _hush_unfinished_work()
         print("\nInterrupted.", file=sys.stderr)
         sys.exit(128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT))
+
+
+def _hush_unfinished_work() -> None:
+    """A signal can land anywhere, and the objects and coroutines that it leaves half made complain at exit."""
+    sys.unraisablehook = lambda _: None
+    warnings.simplefilter("ignore")
+    logging.getLogger("asyncio").disabled = True
 
 
 def _interrupt(number: int, frame: object) -> None:

@@ -63,8 +63,8 @@ def test_shipped_environments_hold_validation_out_by_content(tag):
 def test_a_task_key_is_enough_to_hold_a_users_tasks_out(env):
     config = counter_config(env=env, groups=50, size=2)
     train, val = EnvStateManager(config, "train"), EnvStateManager(config, "val")
-    train.avoid = set(val.task_keys.values())
     held_out = keys(val, 1)
+    train.avoid = set(val.task_keys.values())
     assert len(held_out) > 2 and not held_out & keys(train, 4)
     assert all(a.env.task == b.env.task for a, b in zip(train.states[::2], train.states[1::2], strict=True))
 

@@ -44,12 +44,14 @@ def test_a_checkpoint_evaluates_with_the_trainers_own_logprobs(train, tmp_path, 
     result, _ = train(*COMMON, *overrides, f"lora.rank={rank}", name=preset)
     turns, in_training = logprobs_in(result.run_dir / "episodes" / "val_step_1.jsonl")
 
-    ragen.evaluate(str(result.checkpoint), [f"output={{dir: '{tmp_path}', append_timestamp: false}}"])
-    assert_close(logprobs_in(tmp_path / "val_rollouts.jsonl")[1], in_training)
-
     loader = AutoPeftModelForCausalLM if rank else AutoModelForCausalLM
     model = loader.from_pretrained(result.checkpoint, dtype=torch.float32)
     assert_close(scored_by(model, turns), in_training)
+
+    # Merging an adapter changes the rounding, so evaluation may draw another token here and there.
+    ragen.evaluate(str(result.checkpoint), [f"output={{dir: '{tmp_path}', append_timestamp: false}}"])
+    evaluated, in_evaluation = logprobs_in(tmp_path / "val_rollouts.jsonl")
+    assert_close(scored_by(model, evaluated), in_evaluation)
     if rank:
         with model.disable_adapter():
             assert (scored_by(model, turns) - in_training).abs().max() > 0.01

@@ -15,7 +15,9 @@ from tests.support import plain_logprobs, random_turns, small_config
 EVERY_ROLE = [
     "algorithm.adv_estimator=gae",
     "algorithm.kl_ctrl.kl_coef=0.1",
-    "actor_rollout_ref.actor.grad_clip=0.1",
+    # Clipped to Adam's epsilon, a step is proportional to the gradient. Otherwise Adam magnifies rounding near 0.
+    "actor_rollout_ref.actor={grad_clip: 1e-8, optim: {lr: 0.3}}",
+    "critic={grad_clip: 1e-8, optim: {lr: 0.3}}",
     "actor_rollout_ref.model.enable_gradient_checkpointing=true",
     "actor_rollout_ref.model.override_config={initializer_range: 0.2, tie_word_embeddings: true}",
 ]
