@@ -109,6 +109,8 @@ def _records_inside(document: dict[str, Any], columns: Sequence[str]) -> list[An
         return []
     # Column by column: pandas writes {"target": {"0": 98, ...}} by default, and a dict of lists is as common.
     cells = {name: column if isinstance(column, dict) else dict(enumerate(column)) for name, column in wanted.items()}
+    if any(isinstance(cell, dict) for column in cells.values() for cell in column.values()):
+        return []  # one row that holds objects, such as {"messages": [{"role": ...}]}
     labels = dict.fromkeys(label for column in cells.values() for label in column)
     return [{name: column.get(label) for name, column in cells.items()} for label in labels]
 
