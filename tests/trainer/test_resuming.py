@@ -71,7 +71,7 @@ def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
         (save_learner, 2, [2], True),  # the actor is on disk, and the critic is not
         ("ragen.tracking.whole_files.flush", 3, [2], True),  # all is written and logged, but not yet renamed
         ("ragen.tracking.run_folder.remove_folder", 1, [2, 4], False),  # the old checkpoint is still there
-        ("ragen.llm_agent.env_state:EnvState.play", 150, [4], False),  # inside a rollout
+        ("ragen.llm_agent.env_state:EnvState.play", 150, [2, 4], False),  # inside a rollout
     ]:
         assert signalled(tmp_path, "SIGKILL", function, call).returncode == -signal.SIGKILL
         assert (saved_steps(run), any(run.glob(".global_step_*"))) == (saved, half_written), function
