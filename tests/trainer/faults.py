@@ -21,8 +21,10 @@ def faulty_ppo(logprobs, targets, config):
     """PPO, until the file `options.after` exists. Then `options.fault` happens, once only if `options.once` is set."""
     options = config.algorithm.options
     fault = options["fault"] if Path(options["after"]).exists() and _is_first_time(options.get("once")) else None
-    if fault in ("SIGKILL", "SIGSTOP"):
-        os.kill(os.getpid(), getattr(signal, fault))
+    if fault == "SIGKILL":
+        os.kill(os.getpid(), signal.SIGKILL)
+    elif fault == "hang":
+        time.sleep(3600)
     elif fault == "memory":
         torch.empty(2**50)
     loss, stats = ppo(logprobs, targets, config)

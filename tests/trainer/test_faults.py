@@ -72,11 +72,11 @@ def test_a_nan_on_one_rank_skips_the_update_on_both(train, tmp_path):
     [
         ("SIGKILL", 1, "Worker 0 died"),
         pytest.param("SIGKILL", 2, "died", marks=pytest.mark.large),
-        pytest.param("SIGSTOP", 2, "gave no answer in 45 s", marks=pytest.mark.large),
+        pytest.param("hang", 2, "gave no answer in 45 s", marks=pytest.mark.large),
     ],
 )
 def test_a_dead_or_frozen_worker_is_restarted_and_the_run_is_the_same(train, tmp_path, capsys, fault, ranks, said):
-    settings = f"trainer.n_gpus_per_node={ranks}", f"trainer.worker_timeout_s={45 if fault == 'SIGSTOP' else 600}"
+    settings = f"trainer.n_gpus_per_node={ranks}", f"trainer.worker_timeout_s={45 if fault == 'hang' else 600}"
     restarted, _ = train(*in_step_two(fault, tmp_path), RAY, *settings)
     warnings = capsys.readouterr().err
     assert said in warnings and "Restarting (1 of 3)" in warnings

@@ -86,12 +86,18 @@ def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
 def test_so_does_sigkill_on_two_ray_ranks_during_a_save_and_no_process_outlives_it(tmp_path):
     ranks = RAY, "trainer.n_gpus_per_node=2"
     run = tmp_path / "killed" / "run"
-    with subprocess.Popen([sys.executable, ROOT / "train.py", *arguments(run.parent, *ranks)], cwd=ROOT) as driver:
-        while driver.poll() is None and not any(run.glob(".global_step_4.*")):
-            time.sleep(0.001)
-        driver.send_signal(signal.SIGSTOP)
-        cluster = psutil.Process(driver.pid).children(recursive=True)
+    command = [sys.executable, ROOT / "train.py", *arguments(run.parent, *ranks)]
+    with psutil.Popen(command, cwd=ROOT, start_new_session=True) as driver:
+
+        def wait_for(pattern):
+            while driver.poll() is None and not any(run.glob(pattern)):
+                time.sleep(0.001)
+
+        wait_for("global_step_2")
+        cluster = driver.children(recursive=True)
+        wait_for(".global_step_4.*")
         driver.kill()
+    assert driver.returncode == -signal.SIGKILL
     _, alive = psutil.wait_procs(cluster, timeout=60)
     assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
     assert results_of(train(run.parent, *ranks)) == results_of(train(tmp_path / "unbroken", *ranks))
