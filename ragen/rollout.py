@@ -74,6 +74,13 @@ class Allowed:
     ids: Ids
     inverted: bool = False
 
+    def __eq__(self, other: object) -> bool:
+        """By value, so that equal sets share a row of logits even after travelling from a worker apart."""
+        return isinstance(other, Allowed) and self.inverted == other.inverted and np.array_equal(self.ids, other.ids)
+
+    def __hash__(self) -> int:
+        return hash(len(self.ids))
+
 
 @dataclass(slots=True)
 class Reply:

@@ -7,7 +7,7 @@ from ragen.model.attention import flex_mask, flex_tree_attention, tree_attention
 from ragen.model.blocks import Blocks
 from ragen.model.packing import pack_turns
 from ragen.model.tree import build_tree, cut
-from ragen.rollout import as_ids
+from ragen.rollout import Allowed, as_ids
 from tests.support import made_up_turn, random_turns
 
 CPU = torch.device("cpu")
@@ -83,8 +83,13 @@ def test_a_cut_falls_between_groups_rather_than_through_a_prompt():
 
 
 def test_identical_turns_share_their_logits_but_keep_their_entries():
-    [[pack]] = pack_turns([made_up_turn(sampled=3, forced=2)] * 4, budget=100)
+    turns = [made_up_turn(sampled=3, forced=2) for _ in range(4)]
+    for turn in turns:
+        turn.reply.allowed[0] = Allowed(as_ids([1, 2]))
+    [[pack]] = pack_turns(turns, budget=100)
     assert (len(pack.tree), len(pack.nodes), len(pack.rows)) == (3, 3, 12)
+    turns[0].reply.allowed[0], turns[1].reply.allowed[0] = Allowed(as_ids([1, 3])), Allowed(as_ids([1, 2]), True)
+    assert len(pack_turns(turns, budget=100)[0][0].nodes) == 5
 
 
 def test_ranks_get_equally_many_packs_and_every_token_once():
