@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import torch
 
 from ragen import load_config
@@ -132,6 +133,13 @@ def results_of(run):
     files = [file for pattern in ("episodes/*", "global_step_*/**/*.safetensors") for file in run.glob(pattern)]
     digests = {str(file.relative_to(run)): hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
     return without_timings(read_lines(run / "metrics.jsonl")), digests
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def run_python(*arguments, cwd=ROOT, **options):

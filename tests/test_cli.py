@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import ROOT, SMALL_RUN, SMOLLM, read_lines, run_python
+from tests.support import ROOT, SMALL_RUN, SMOLLM, is_alive, read_lines, run_python
 
 TRAIN = ROOT / "train.py"
 RAGEN = Path(sys.executable).with_name("ragen")
@@ -104,7 +104,7 @@ def test_a_run_on_ray_leaves_no_process_behind(tmp_path, moment, stop, status):
         _, stderr = run.communicate(timeout=300)
     assert (run.returncode, "Traceback" in stderr) == (status, False), stderr
     started += [p for p in psutil.process_iter(["environ"]) if str(tmp_path) in (p.info["environ"] or {}).values()]
-    assert [p for p in started if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
+    assert list(filter(is_alive, started)) == []
 
 
 @pytest.mark.large

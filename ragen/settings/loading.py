@@ -43,6 +43,10 @@ def locate(config_name: str) -> tuple[Path, str]:
     path = Path(config_name).expanduser()
     if path.suffix == ".yaml" and path.is_file():
         return path.resolve().parent, path.name
+    if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
+        raise ConfigError(f"Hydra reads only files that end in .yaml. Rename {path} to {path.stem}.yaml.")
+    if path.suffix == ".yaml" and len(path.parts) > 1:
+        raise ConfigError(f"There is no file {path.absolute()}. Give the path of a YAML file, or a preset's name.")
     if run_of(path) is not None and (path.is_dir() or len(path.parts) > 1):
         return CONFIG_DIR, register_checkpoint_config(path)
     return CONFIG_DIR, config_name

@@ -154,6 +154,13 @@ def test_a_users_file_builds_on_a_preset(tmp_path, encoding):
     assert (load_config(str(file)).trainer.seed, load_config(str(file)).model_path) == (5, "random:qwen2")
 
 
+@pytest.mark.parametrize(("name", "message"), [("mine.yml", "Rename .* to mine.yaml"), ("gone.yaml", "no file /")])
+def test_a_file_that_hydra_cannot_open_says_why(tmp_path, name, message):
+    (tmp_path / "mine.yml").write_text("defaults: [tiny]")
+    with pytest.raises(ConfigError, match=message):
+        load_config(str(tmp_path / name))
+
+
 @pytest.mark.parametrize(("text", "message"), [("trainer: {seed: 5}", "defaults: "), ("trainer: [", "mine.yaml")])
 def test_a_broken_file_says_what_is_wrong(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)

@@ -16,7 +16,7 @@ import ragen
 from ragen.errors import ConfigError, DataError
 from ragen.settings.stored import checkpoints_in
 from ragen.tracking.run_folder import RunFolder
-from tests.support import ROOT, SMALL_RUN, read_lines, results_of, run_python, small_config
+from tests.support import ROOT, SMALL_RUN, is_alive, read_lines, results_of, run_python, small_config
 
 # Everything that carries state from step to step: two optimisers, the KL controller, the curriculum, the task stream.
 PPO = [
@@ -71,7 +71,7 @@ def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
         (save_learner, 2, [2], True),  # the actor is on disk, and the critic is not
         ("ragen.tracking.whole_files.flush", 3, [2], True),  # all is written and logged, but not yet renamed
         ("ragen.tracking.run_folder.remove_folder", 1, [2, 4], False),  # the old checkpoint is still there
-        ("ragen.llm_agent.env_state:EnvState.play", 150, [2, 4], False),  # inside a rollout
+        ("ragen.llm_agent.ctx_manager:ContextManager.get_env_inputs", 60, [4], False),  # inside a rollout
     ]:
         assert signalled(tmp_path, "SIGKILL", function, call).returncode == -signal.SIGKILL
         assert (saved_steps(run), any(run.glob(".global_step_*"))) == (saved, half_written), function
@@ -98,9 +98,12 @@ def test_so_does_sigkill_on_two_ray_ranks_during_a_save_and_no_process_outlives_
         wait_for(".global_step_4.*")
         driver.kill()
     assert driver.returncode == -signal.SIGKILL
-    _, alive = psutil.wait_procs(cluster, timeout=60)
-    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
     assert results_of(train(run.parent, *ranks)) == results_of(train(tmp_path / "unbroken", *ranks))
+    for _ in range(180):  # Ray's two agents first spend a minute on reporting the death to the cluster
+        if not any(map(is_alive, cluster)):
+            break
+        time.sleep(1)
+    assert list(filter(is_alive, cluster)) == []
 
 
 @pytest.mark.parametrize(
