@@ -19,6 +19,8 @@ PRESETS = sorted(path.stem for path in CONFIG_DIR.glob("algorithm/*.yaml"))
 SEEDS = (0, 1, 2)
 # With one optimiser step a batch, every ratio would be 1, and the losses would all have the same gradient.
 SETTINGS = ["ppo_mini_batch_size=128", "trainer={launcher: inline, test_freq: 1000000, save_episodes_freq: 0}"]
+EXTRA = {"starpo_s": ["es_manager.train.env_groups=64"]}
+"""It keeps a quarter of its groups, so it plays four times as many to train on as many as the others."""
 SCORE = "val-env/FrozenLake/"
 
 
@@ -26,7 +28,7 @@ def run(preset: str, seed: int, steps: int, folder: Path) -> dict[str, Any]:
     name = f"{preset}-{seed}"
     trainer = f"trainer={{seed: {seed}, total_training_steps: {steps}, experiment_name: {name}}}"
     command = [sys.executable, "-c", "from ragen.cli import main; main()", "train", "--config-name", "tiny"]
-    command += [f"algorithm={preset}", *SETTINGS, trainer, f"trainer.local_log_dir={folder}"]
+    command += [f"algorithm={preset}", *SETTINGS, *EXTRA.get(preset, []), trainer, f"trainer.local_log_dir={folder}"]
     finished = subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, text=True)
     if finished.returncode:
         raise RuntimeError(f"{name} failed:\n{finished.stderr}")

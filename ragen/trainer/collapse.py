@@ -28,7 +28,8 @@ _ADVICE = (
 FALLEN = 1 / 3
 MASTERED = 0.6
 SPIKE = 5.0
-MIN_INFORMATION = 0.1
+MIN_INFORMATION = 0.3
+"""In nats. Below this, the estimate from a few dozen replies falls by two thirds through noise alone."""
 
 
 class CollapseWatch:

@@ -184,3 +184,10 @@ def test_secrets_stay_out_of_the_run_folder(train, monkeypatch):
 def test_val_only_trains_and_saves_nothing(train):
     result, lines = train("trainer.val_only=true")
     assert result.checkpoint is None and [line["step"] for line in lines] == [0]
+
+
+def test_the_critic_learns_what_a_state_is_worth(train, tmp_path):
+    (tmp_path / "reward.py").write_text("def compute_score(item):\n    return float(item.episode.tag == 'Bandit')\n")
+    mix = "es_manager.train.env_configs.tags=[Bandit,FrozenLake]", f"custom_reward_function.path={tmp_path}/reward.py"
+    _, lines = train("algorithm.adv_estimator=gae", *mix, "trainer={total_training_steps: 20, test_freq: 0}")
+    assert lines[1]["critic/vf_explained_var"] < 0.01 and lines[-1]["critic/vf_explained_var"] > 0.9
