@@ -20,10 +20,11 @@ _SERIES = {
     "gradient": "actor/grad_norm",
     "information": "collapse/mi",
 }
+_STATE = ("series", "peaks", "starts", "warned_at")
 _ADVICE = (
     "Try a lower actor_rollout_ref.actor.optim.lr, a higher actor_rollout_ref.actor.entropy_coeff, or "
-    "algorithm=starpo_s, which trains only on groups whose returns differ. A run seldom recovers by itself, so go back "
-    "to an earlier checkpoint with trainer.resume_from_path."
+    "algorithm=starpo_s, which trains only on groups whose returns differ. To try it from an earlier checkpoint, "
+    "set trainer.resume_from_path."
 )
 FALLEN = 1 / 3
 MASTERED = 0.6
@@ -37,6 +38,7 @@ class CollapseWatch:
         self._window = window
         self._series: dict[str, list[float]] = {name: [] for name in _SERIES}  # the last two windows
         self._peaks: dict[str, float] = {}
+        self._starts: dict[str, float] = {}
         self._warned_at: dict[str, int] = {}
 
     def observe(self, step: int, metrics: Mapping[str, float]) -> dict[str, float]:
@@ -47,6 +49,7 @@ class CollapseWatch:
                 # A collapse can be over within the first window, so what falls in one counts from the first step.
                 if name in ("spread", "entropy") or len(self._series[name]) >= self._span(name):
                     self._peaks[name] = max(self._peaks.get(name, -math.inf), self._now(name))
+                    self._starts.setdefault(name, self._now(name))
         signs = dict(self._signs())
         for kind, seen in signs.items():
             if step - self._warned_at.get(kind, -math.inf) > 3 * self._window:
@@ -55,10 +58,10 @@ class CollapseWatch:
         return {"warning": float(bool(signs))}
 
     def state(self) -> dict[str, Any]:
-        return {"series": dict(self._series), "peaks": dict(self._peaks), "warned_at": dict(self._warned_at)}
+        return {name: dict(getattr(self, f"_{name}")) for name in _STATE}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._series, self._peaks, self._warned_at = (dict(state[key]) for key in ("series", "peaks", "warned_at"))
+        self._series, self._peaks, self._starts, self._warned_at = (dict(state[name]) for name in _STATE)
 
     def _signs(self) -> Iterator[tuple[str, str]]:
         rewards, window = self._series["reward"], self._window
@@ -76,7 +79,8 @@ class CollapseWatch:
                 f"Its replies no longer depend on the prompt: mutual information {self._fall('information')}.",
             )
         gradients = self._series["gradient"]
-        if len(gradients) == 2 * window and gain < -3 * noise:
+        lost_half_its_progress = self._now("reward") < (self._starts["reward"] + self._peaks["reward"]) / 2
+        if len(gradients) == 2 * window and gain < -3 * noise and lost_half_its_progress:
             usual, highest = median(gradients[:window]), max(gradients[window:])
             if highest > SPIKE * usual:
                 yield (

@@ -62,6 +62,13 @@ def test_a_healthy_run_gets_no_warning(changes):
     assert warned(CollapseWatch(5), history(changes)) == []
 
 
+@pytest.mark.parametrize(("reward", "is_crash"), [(0.7, False), (0.4, True)])
+def test_a_dip_is_a_crash_only_once_half_of_the_progress_is_lost(reward, is_crash):
+    dip = {"train/episode_score": reward, "actor/grad_norm": 20.0}
+    learnt = enumerate([HEALTHY] * 5 + [HEALTHY | {"train/episode_score": 0.9}] * 10 + [HEALTHY | dip] * 10)
+    assert bool(warned(CollapseWatch(5), learnt)) == is_crash
+
+
 def test_the_watch_remembers_across_a_resume():
     steps, before, after = history(ALIKE), CollapseWatch(5), CollapseWatch(5)
     warned(before, itertools.islice(steps, 14))
