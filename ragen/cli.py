@@ -21,7 +21,7 @@ from ragen.settings.loading import add_or_override, explained, load_config, loca
 from ragen.settings.paths import CONFIG_DIR
 from ragen.settings.schema import Config
 from ragen.settings.stored import register_checkpoint_config, run_of
-from ragen.settings.sweeps import in_own_folder
+from ragen.settings.sweeps import in_own_folder, swept_values
 from ragen.settings.validation import validate
 
 USAGE = """\
@@ -110,8 +110,10 @@ def _run_hydra(job: Callable[[Config], object], default_config: str, arguments: 
     def run(composed: DictConfig) -> None:
         nonlocal failures
         sys.argv = typed  # Hydra has read its version; the run folder records what the user wrote
+        if swept := swept_values(arguments):
+            print("\nJob:", *(f"{key}={value}" for key, value in swept.items()), flush=True)
         try:
-            job(in_own_folder(validate(composed), arguments))
+            job(in_own_folder(validate(composed), swept))
         except RagenError as error:
             _report(error)
             failures += 1

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -30,11 +31,22 @@ def load_object(reference: str) -> Any:
     return getattr(module, name)
 
 
-def load_function(reference: str) -> Callable[..., Any]:
-    """The function that `reference` names. A fault inside it is reported in one line, with where it happened."""
-    function = load_object(reference)
+def check_callable(function: Any, reference: str, *parameters: str) -> None:
+    """Refuse what cannot be called with one argument for each of `parameters`."""
     if not callable(function):
         raise ConfigError(f"{reference} should be a function, but it is {function!r:.60}.")
+    try:
+        inspect.signature(function).bind(*parameters)
+    except TypeError as error:
+        raise ConfigError(f"{reference} must take the arguments ({', '.join(parameters)}): {error}.") from None
+    except ValueError:
+        pass  # a built-in, which has no signature to check
+
+
+def load_function(reference: str, *parameters: str) -> Callable[..., Any]:
+    """The function that `reference` names. A fault inside it is reported in one line, with where it happened."""
+    function = load_object(reference)
+    check_callable(function, reference, *parameters)
 
     def call(*arguments: Any) -> Any:
         try:

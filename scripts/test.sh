@@ -18,4 +18,5 @@ ruff check .
 ruff format --check .
 mypy
 lint-imports
-pytest "$@"
+# Most tests wait on imports and processes, so they run side by side, on one thread each.
+OMP_NUM_THREADS=1 pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"

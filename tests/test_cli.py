@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from ragen.settings.sweeps import short_name
 from tests.support import ROOT, SMALL_RUN, SMOLLM, is_alive, read_lines, run_python
 
 TRAIN = ROOT / "train.py"
@@ -77,10 +78,16 @@ def test_a_sweep_gives_each_job_a_folder_and_outlives_a_bad_one(tmp_path):
     sweep = "algorithm.adv_estimator=gae,gpro,grpo", "trainer.seed=1,2", "trainer.experiment_name=sweep"
     result = run_python(TRAIN, "--config-name", "tiny", *SMALL_RUN, "-m", *sweep, cwd=tmp_path)
     assert result.returncode == 1 and result.stderr.count("Did you mean 'grpo'?") == 2
+    assert "Job: algorithm.adv_estimator=gpro trainer.seed=1" in result.stdout
     jobs = {run.name: read_lines(run / "metrics.jsonl")[-1] for run in (tmp_path / "results" / "sweep").iterdir()}
     assert {name: "critic/vf_loss" in last for name, last in jobs.items()} == {
         f"adv_estimator-{name}_seed-{seed}": name == "gae" for name in ("gae", "grpo") for seed in (1, 2)
     }
+
+
+def test_swept_keys_that_end_alike_are_told_apart():
+    keys = ["actor_rollout_ref.actor.optim.lr", "critic.optim.lr", "trainer.seed", "model_path"]
+    assert [short_name(key, keys) for key in keys] == ["actor.optim.lr", "critic.optim.lr", "seed", "model_path"]
 
 
 @pytest.mark.parametrize(

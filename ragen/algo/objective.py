@@ -1,5 +1,8 @@
 """Puts an algorithm together from the config: its credit, the actor's and the critic's loss, the tokens' weights."""
 
+import functools
+import logging
+import numbers
 from dataclasses import replace
 
 import torch
@@ -13,12 +16,18 @@ from ragen.errors import ConfigError
 from ragen.plugins import load_function
 from ragen.settings.schema import Config
 
+log = logging.getLogger(__name__)
+
 
 def assign_credit(batch: Batch, config: Config) -> Credit:
     name = config.algorithm.adv_estimator
-    result = (CREDIT_FUNCTIONS.get(name) or load_function(name))(batch, config)
+    result = (CREDIT_FUNCTIONS.get(name) or load_function(name, "batch", "config"))(batch, config)
     advantages, returns = result if isinstance(result, tuple) and len(result) == 2 else (result, result)
-    return Credit(*(_per_token(part, len(batch), name).detach().float() for part in (advantages, returns)))
+    hint = " Index values for each episode by batch.episode, and for each turn by batch.turn."
+    credit = Credit(*(_per_token(part, len(batch), name, hint).detach().float() for part in (advantages, returns)))
+    if not credit.advantages.isfinite().all():
+        log.warning("%s gave advantages that are not finite. Look for a division by a spread of 0.", name)
+    return credit
 
 
 def actor_loss(config: Config, output: tuple[Tensor, Tensor], targets: Targets) -> tuple[Tensor, Stats]:
@@ -26,9 +35,7 @@ def actor_loss(config: Config, output: tuple[Tensor, Tensor], targets: Targets) 
     (logprobs, entropy), actor, name = output, config.actor_rollout_ref.actor, config.algorithm.policy_loss
     if len(targets.old_logprobs) == 0:  # no optimiser step lies between sampling and this pass
         targets = replace(targets, old_logprobs=logprobs.detach())
-    result = (POLICY_LOSSES.get(name) or load_function(name))(logprobs, targets, config)
-    loss, stats = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
-    loss = _per_token(loss, len(logprobs), name)
+    loss, stats = POLICY_LOSSES.get(name, functools.partial(_users_loss, name))(logprobs, targets, config)
     if actor.tis_imp_ratio_cap is not None:
         stats["tis_weight"] = (targets.old_logprobs - targets.sampler_logprobs).exp().clamp(max=actor.tis_imp_ratio_cap)
         loss = loss * stats["tis_weight"]
@@ -69,8 +76,27 @@ def token_weights(episode: Tensor, group: Tensor, mode: str, response_length: in
     return 1 / (lengths[index] * len(lengths))
 
 
-def _per_token(value: object, tokens: int, function: str) -> Tensor:
+def _users_loss(name: str, logprobs: Tensor, targets: Targets, config: Config) -> tuple[Tensor, Stats]:
+    result = load_function(name, "logprobs", "targets", "config")(logprobs, targets, config)
+    loss, stats = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+    loss = _per_token(loss, len(logprobs), name, " Do not average: RAGEN does, over the mini-batch.")
+    if logprobs.requires_grad and not loss.requires_grad:
+        raise ConfigError(f"{name} gives no gradient. Compute the loss from its first argument, without detaching it.")
+    if not isinstance(stats, dict):
+        raise ConfigError(f"After its loss, {name} may return a dict of values to log, not a {type(stats).__name__}.")
+
+    def for_each_token(key: str, value: object) -> Tensor:
+        is_single = isinstance(value, numbers.Real) or (isinstance(value, Tensor) and value.ndim == 0)
+        spread = logprobs.detach() * 0 + value if is_single else value  # type: ignore[operator]
+        return _per_token(spread, len(logprobs), f"'{key}' of {name}", " A single number will also do.")
+
+    return loss, {key: for_each_token(key, value) for key, value in stats.items()}
+
+
+def _per_token(value: object, tokens: int, function: str, hint: str) -> Tensor:
     if not isinstance(value, Tensor) or value.shape != (tokens,):
         found = f"the shape {list(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
-        raise ConfigError(f"{function} must give a tensor with one value for each of {tokens} tokens, not {found}.")
+        raise ConfigError(
+            f"{function} must give a tensor with one value for each of {tokens} tokens, not {found}.{hint}"
+        )
     return value

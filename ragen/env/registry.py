@@ -14,7 +14,7 @@ import yaml
 from ragen.env.base import BaseEnv
 from ragen.env.lazy import LazyClasses
 from ragen.errors import ConfigError, suggest
-from ragen.plugins import load_object
+from ragen.plugins import check_callable, load_object
 from ragen.settings.paths import CONFIG_DIR
 from ragen.settings.tags import find_tag
 
@@ -66,6 +66,7 @@ def env_factory(env_type: str, env_config: Mapping[str, Any] | None) -> Callable
     missing = [name for name in ("reset", "step", "render") if not _implements(env_class, name)]
     if missing:
         raise ConfigError(f"{env_type} is not an environment: give it these methods: {', '.join(missing)}.")
+    check_callable(env_class, f"The constructor of {env_type}", "config")
     arguments = _checked_arguments(config_class, dict(env_config or {}))
     config_class(**copy.deepcopy(arguments))  # runs its range checks now, not when the first episode starts
     return lambda: env_class(config_class(**copy.deepcopy(arguments)))

@@ -104,7 +104,8 @@ def _records_inside(document: dict[str, Any], columns: Sequence[str]) -> list[An
     wanted = {name: value for name, value in document.items() if _plain_name(name) in columns}
     if not wanted:  # a wrapper, such as {"data": [...]}
         lists = [value for value in document.values() if isinstance(value, list)]
-        return lists[0] if len(lists) == 1 and all(isinstance(item, dict) for item in lists[0]) else []
+        rows = lists[0] if len(lists) == 1 and all(isinstance(item, dict) for item in lists[0]) else []
+        return rows if any(_plain_name(name) in columns for row in rows for name in row) else []
     if not all(isinstance(column, dict | list) for column in wanted.values()):
         return []
     # Column by column: pandas writes {"target": {"0": 98, ...}} by default, and a dict of lists is as common.

@@ -57,4 +57,4 @@ class Curriculum:
             if not (mastered or (stage.until_step is not None and step >= stage.until_step)):
                 return
             self.stage, self._successes = self.stage + 1, []
-            log.info("From step %d, training is on %s.", step + 1, ", ".join(self._mixes[self.stage].tags))
+            log.info("Step %d ends a stage. Training goes on with %s.", step, ", ".join(self._mixes[self.stage].tags))

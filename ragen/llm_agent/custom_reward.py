@@ -1,14 +1,17 @@
 """A user's reward function, which scores a whole episode in place of its environment."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from ragen.errors import ConfigError
 from ragen.llm_agent.env_state import is_number
-from ragen.plugins import load_object
+from ragen.plugins import check_callable, load_object
 from ragen.rollout import Episode
 from ragen.settings.schema import Config
+
+DEFAULT_NAME = "compute_score"
 
 
 @dataclass(frozen=True)
@@ -26,16 +29,19 @@ class RewardItem:
 def load_reward_function(config: Config) -> Callable[[Episode], float] | None:
     source = config.custom_reward_function
     if source.path is None:
+        if source.name != DEFAULT_NAME:
+            raise ConfigError(f"Set custom_reward_function.path to the file that defines {source.name}.")
         return None
-    function = load_object(f"{source.path}:{source.name}")
-    if not callable(function):
-        raise ConfigError(f"custom_reward_function.name should name a function, but {source.name} is {function!r:.60}.")
+    # The name may follow the path, as it does for other plug-ins.
+    reference = source.path if re.search(r":\w+$", source.path) else f"{source.path}:{source.name}"
+    function = load_object(reference)
+    check_callable(function, reference, "item")
 
     def score(episode: Episode) -> float:
         result = function(RewardItem(episode))
         value = result.get("score") if isinstance(result, dict) else result
         if not is_number(value):
-            raise ValueError(f"{source.name} returned {result!r:.80}, not a finite number or a dict with a 'score'")
+            raise ValueError(f"{reference} returned {result!r:.80}, not a finite float or a dict with one as 'score'")
         if isinstance(result, dict):
             episode.metrics |= {str(key): float(extra) for key, extra in result.items() if is_number(extra)}
         return float(value)

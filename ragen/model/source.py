@@ -14,7 +14,9 @@ from ragen.errors import ConfigError
 RANDOM = "random:"
 OWN_BASE = "base"
 """Inside an adapter's folder, the base model where it has no other home."""
-_ADAPTER = "adapter_config.json"
+START_MODEL = "start_model"
+"""Inside a run folder, the model that the run started from, where that was another run's checkpoint."""
+ADAPTER_FILE = "adapter_config.json"
 _FILES = ["*.safetensors", "*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
 
 
@@ -37,7 +39,7 @@ def fetch(path: str) -> str:
     if is_random(path):
         return path
     folder = Path(path).expanduser()
-    if (folder / "config.json").is_file() or (folder / _ADAPTER).is_file():
+    if (folder / "config.json").is_file() or (folder / ADAPTER_FILE).is_file():
         return str(folder.resolve())
     if folder.exists():
         inside = [*folder.glob("actor"), *folder.glob("global_step_*/actor")]
@@ -51,15 +53,16 @@ def fetch(path: str) -> str:
 def base_of_adapter(path: str) -> str | None:
     """If `path` is a LoRA adapter's folder, the model that it belongs on."""
     folder = Path(path).expanduser()
-    if is_random(path) or not (folder / _ADAPTER).is_file():
+    if is_random(path) or not (folder / ADAPTER_FILE).is_file():
         return None
     if (folder / OWN_BASE).is_dir():
         return str(folder / OWN_BASE)
     try:
-        base = json.loads((folder / _ADAPTER).read_text(encoding="utf-8-sig"))["base_model_name_or_path"]
-        return fetch(base)
+        base = json.loads((folder / ADAPTER_FILE).read_text(encoding="utf-8-sig"))["base_model_name_or_path"]
+        beside = folder.resolve().parent.parent / START_MODEL  # the run may have been moved
+        return fetch(str(beside) if Path(base).name == START_MODEL and beside.is_dir() else base)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ConfigError(f"Correct base_model_name_or_path in {folder / _ADAPTER}: {error}") from None
+        raise ConfigError(f"Correct base_model_name_or_path in {folder / ADAPTER_FILE}: {error}") from None
 
 
 def _download(name: str) -> str:

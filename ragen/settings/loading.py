@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import yaml
@@ -32,6 +32,8 @@ def load_config(config_name: str = "base", overrides: Sequence[str] = ()) -> Con
     >>> load_config("tiny", ["trainer.seed=3"]).trainer.seed
     3
     """
+    if isinstance(overrides, str | Mapping):
+        raise ConfigError('Give the overrides as a list of strings, such as ["trainer.seed=1"].')
     with explained(), _own_hydra():
         folder, name = locate(str(config_name))
         with initialize_config_dir(str(folder), version_base="1.3"):

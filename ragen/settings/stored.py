@@ -19,7 +19,7 @@ def register_checkpoint_config(path: Path) -> str:
     if run is None:
         raise ConfigError(
             f"{path} is not a run folder or a checkpoint inside one. "
-            f"To evaluate any other model, write actor_rollout_ref.model.path={path}."
+            f"To evaluate any other model, write model_path={path}; after a run folder, that uses the run's tasks."
         )
     if path.resolve() == run:
         if not (saved := checkpoints_in(path)):
@@ -30,8 +30,9 @@ def register_checkpoint_config(path: Path) -> str:
         raise ConfigError(f"There is no {actor}. The run has: {', '.join(p.name for p in checkpoints_in(run))}.")
     changes = {
         "defaults": ["base", "_self_"],
+        "model_path": str(actor).replace("${", "\\${"),
         # The template was saved with the tokenizer, and an adapter is merged as it loads.
-        "actor_rollout_ref": {"model": {"path": str(actor), "custom_chat_template": None, "lora_rank": 0}},
+        "actor_rollout_ref": {"model": {"path": "${model_path}", "custom_chat_template": None, "lora_rank": 0}},
         "trainer": {"n_gpus_per_node": 1, "resume_mode": "auto", "resume_from_path": None},
     }
     ConfigStore.instance().store(_NAME, OmegaConf.merge(OmegaConf.load(run / "config.yaml"), changes))

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +12,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ragen.env.base import Mode
-from ragen.errors import ConfigError
+from ragen.errors import ConfigError, DataError
+from ragen.model.source import ADAPTER_FILE, billions_of_parameters
 from ragen.rollout import Group
 from ragen.settings.resuming import differences
 from ragen.settings.schema import Config
@@ -19,6 +21,8 @@ from ragen.settings.stored import checkpoints_in, step_of
 from ragen.tracking.episodes import to_json, write_episodes, write_tokens
 from ragen.tracking.manifest import as_stored, read_config, read_manifest, write_manifest
 from ragen.tracking.whole_files import flush, remove_folder, remove_leftovers, whole_folder, write_whole
+
+log = logging.getLogger(__name__)
 
 STATE_FILE = "state/trainer.json"
 """In a checkpoint, what the driver needs to go on."""
@@ -74,7 +78,9 @@ class RunFolder:
             if (match := re.fullmatch(r"(?:train|val)_step_(\d+)", file.stem)) and int(match[1]) > step:
                 file.unlink()
         write_manifest(self.path, self.config, resumed_at=step if own else None)
-        self._remove_old_checkpoints()
+        if (keep := self.config.trainer.max_actor_ckpt_to_keep) and len(own) > keep:
+            advice = "To keep them, stop now and set trainer.max_actor_ckpt_to_keep=null."
+            log.warning("The next save will remove %d of this run's checkpoints. %s", len(own) + 1 - keep, advice)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """Every whole line. A killed run can leave half of one."""
@@ -134,8 +140,9 @@ class RunFolder:
             lock.release()
 
     def _check_contents(self) -> None:
+        """A run that failed in its first step has nothing to lose, so the corrected command may take its place."""
         trainer, own, logged = self.config.trainer, checkpoints_in(self.path), self.read_metrics()
-        if own or logged:  # a run that failed before it logged anything has nothing to lose
+        if own or (logged and (logged[-1]["step"] > 0 or read_config(self.path)["trainer"].get("val_only"))):
             if trainer.resume_mode == "disable":
                 raise ConfigError(f"{self.path} holds a run. Set trainer.resume_mode=auto, or choose {_ANOTHER_NAME}.")
             self._check_same_run()
@@ -147,12 +154,25 @@ class RunFolder:
                 raise ConfigError(
                     f"{self.path} has gone on past {branch.name}. To branch from it, choose {_ANOTHER_NAME}."
                 )
-        start = self.starting_point()
-        if start is not None and not (start / STATE_FILE).is_file():
+        if start := self.starting_point():
+            self._check_checkpoint(start, is_own=bool(own))
+
+    def _check_checkpoint(self, start: Path, is_own: bool) -> None:
+        if not (start / STATE_FILE).is_file():
+            whole = f", such as {inside[-1]}" if (inside := checkpoints_in(start)) else ""
             raise ConfigError(
-                f"Cannot resume from {start}: it has no {STATE_FILE}. Resuming needs a whole global_step_N folder; "
-                "to start a new run from a model's weights, set model_path."
+                f"Cannot resume from {start}: it has no {STATE_FILE}. Resuming needs a whole global_step_N folder"
+                f"{whole}. To start a new run from a model's weights, set model_path."
             )
+        uses_lora = self.config.actor_rollout_ref.model.lora_rank > 0
+        if not is_own and (start / "actor" / ADAPTER_FILE).exists() != uses_lora:
+            raise ConfigError(
+                f"Only one of this run and {start} uses LoRA, so the optimiser cannot carry over. "
+                f"In place of trainer.resume_from_path, set model_path={start / 'actor'}."
+            )
+        if is_own and self.config.uses_critic and not (start / "state" / "critic").is_dir():
+            raise DataError(f"{start} has lost state/critic. Restore it, or move the checkpoint away.")
+        billions_of_parameters(str(start / "actor"))  # names a damaged file
 
     def _check_same_run(self) -> None:
         read_manifest(self.path)
@@ -161,7 +181,8 @@ class RunFolder:
         if changes := differences(read_config(self.path), as_stored(self.config), tags):
             shown = "".join(f"\n  {change}" for change in changes[:MAX_DIFFERENCES_SHOWN])
             more = f"\n  and {len(changes) - MAX_DIFFERENCES_SHOWN} more" * (len(changes) > MAX_DIFFERENCES_SHOWN)
+            branch = "".join(f", and to branch, trainer.resume_from_path={c}" for c in checkpoints_in(self.path)[-1:])
             raise ConfigError(
-                f"{self.path} holds a run with other settings:{shown}{more}\nTo continue it, restore them. Otherwise "
-                f"choose {_ANOTHER_NAME}; with trainer.resume_from_path, the new run starts from this one's checkpoint."
+                f"{self.path} holds a run with other settings:{shown}{more}\n"
+                f"To continue it, restore them. Otherwise choose {_ANOTHER_NAME}{branch}."
             )

@@ -13,6 +13,7 @@ from ragen.settings.stored import checkpoints_in
 from ragen.settings.validation import validate
 from ragen.tracking.manifest import read_json
 from ragen.tracking.run_folder import STATE_FILE, RunFolder
+from ragen.tracking.start_model import keep_start_model
 from ragen.tracking.whole_files import naming_a_full_disk
 from ragen.trainer.loop import TrainingLoop
 from ragen.trainer.preflight import preflight
@@ -67,8 +68,9 @@ class RayAgentTrainer:
         if state["step"] >= trainer.total_training_steps and not trainer.val_only:
             log.info("%s is at step %d. To go on, raise trainer.total_training_steps.", checkpoint, state["step"])
             return
-        with open_session(self.config, self.hardware, training=bool(checkpoint) or not trainer.val_only) as session:
-            loop = TrainingLoop(self.config, session, self.run)
+        config = keep_start_model(self.config, self.run.path)
+        with open_session(config, self.hardware, training=bool(checkpoint) or not trainer.val_only) as session:
+            loop = TrainingLoop(config, session, self.run)
             if checkpoint:
                 log.info("Resuming from %s", checkpoint)
                 loop.restore(checkpoint, state)

@@ -11,6 +11,7 @@ from ragen.settings.checks import check_evaluation, check_training
 from ragen.settings.schema import Config
 from ragen.tracking.console import show_logs
 from ragen.tracking.run_folder import RunFolder
+from ragen.tracking.start_model import with_kept_model
 from ragen.trainer.demonstrations import SOLVER, check_demonstrations
 from ragen.workers.hardware import Hardware, choose_hardware
 
@@ -27,13 +28,17 @@ def preflight(config: Config, training: bool) -> Hardware:
     for tag in dict.fromkeys([*config.es_manager.val.group_tags(), *train_tags]):
         warnings += _try_environment(tag, config, trained_on=tag in train_tags)
     load_reward_function(config)
+    if training:
+        run = RunFolder(config)
+        run.check()
+        config = with_kept_model(config, run.path)
     hardware = choose_hardware(config, training)
     if training:
-        RunFolder(config).check()
         check_demonstrations(config)
-        for name in (config.algorithm.adv_estimator, config.algorithm.policy_loss):
-            if ":" in name:
-                load_function(name)
+        if ":" in config.algorithm.adv_estimator:
+            load_function(config.algorithm.adv_estimator, "batch", "config")
+        if ":" in config.algorithm.policy_loss:
+            load_function(config.algorithm.policy_loss, "logprobs", "targets", "config")
     fetch(config.actor_rollout_ref.model.path)
     if training and config.uses_critic:
         fetch(config.critic.model.path)

@@ -92,6 +92,8 @@ class Worker:
         """Copy a checkpoint into the models as they were built, so that even their memory is laid out as before."""
         saved = self.config.actor_rollout_ref.model.model_copy(update={"path": str(checkpoint / "actor")})
         for role, learner in self.learners.items():
+            if role == "critic" and not (checkpoint / "state" / role).exists():
+                continue  # a branch from a run that had no critic
             weights = load_model(saved).state_dict(prefix="model.") if self._is_whole_actor(role) else None
             load_learner(learner, self.rank, checkpoint / "state" / role, weights)
 

@@ -1,8 +1,10 @@
 import pytest
+import torch
 
 import ragen
 from ragen.algo.batch import Batch
-from ragen.algo.objective import assign_credit
+from ragen.algo.losses import Targets
+from ragen.algo.objective import actor_loss, assign_credit
 from ragen.errors import RagenError
 from tests.support import ROOT, SMALL_RUN, made_up_group, small_config
 
@@ -28,7 +30,7 @@ def test_the_example_trains_on_ray_and_its_option_reaches_the_workers(tmp_path, 
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("return batch.scores()[:2]", r"one value for each of 6 tokens, not the shape \[2\]"),
+        ("return batch.scores()[:2]", r"one value for each of 6 tokens, not the shape \[2\].*batch.episode"),
         ("pass", "not a NoneType"),
         ("return 1 / 0", r"ZeroDivisionError: division by zero \(mine.py:2\)"),
     ],
@@ -37,3 +39,30 @@ def test_a_faulty_credit_function_is_named_with_its_fault(tmp_path, body, messag
     (tmp_path / "mine.py").write_text(f"def credit(batch, config):\n    {body}\n")
     with pytest.raises(RagenError, match=f"mine.py:credit .*{message}"):
         assign_credit(BATCH, small_config(f"algorithm.adv_estimator={tmp_path}/mine.py:credit"))
+
+
+def own_loss(tmp_path, source):
+    (tmp_path / "mine.py").write_text(f"loss = lambda {source}\n")
+    logprobs, ones = torch.tensor([-1.0, -3.0], requires_grad=True), torch.ones(2)
+    config = small_config(f"algorithm.policy_loss={tmp_path}/mine.py:loss")
+    return actor_loss(config, (logprobs, logprobs.exp()), Targets(ones / 2, ones, ones, ones, logprobs.detach()))
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("p, t, c: -t.old_logprobs * t.advantages", "gives no gradient"),
+        ("p, t, c: -p.mean()", "Do not average"),
+        ("p, t: -p", r"must take the arguments \(logprobs, targets, config\)"),
+        ("p, t, c: (-p, {'m': 'high'})", "'m' of .*not a str"),
+        ("p, t, c: (-p, 3)", "a dict of values to log"),
+    ],
+)
+def test_a_faulty_loss_is_named_with_its_fault(tmp_path, source, message):
+    with pytest.raises(RagenError, match=message):
+        own_loss(tmp_path, source)
+
+
+def test_a_loss_can_log_single_numbers(tmp_path):
+    _, stats = own_loss(tmp_path, "p, t, c: (-p, {'number': p.mean().item(), 'tensor': p.min(), 'each': p})")
+    assert [stats[name].tolist() for name in ("number", "tensor", "each")] == [[-2, -2], [-3, -3], [-1, -3]]

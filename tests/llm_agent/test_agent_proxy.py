@@ -157,3 +157,17 @@ def test_a_custom_reward_function_replaces_the_score(tmp_path, per_turn):
     assert (seven.score, [turn.credited for turn in seven.turns]) == (7, [0, 0, 7])
     assert (counted.score, counted.metrics["turns"]) == (3, 3)
     assert broken.outcome == "error" and "returned None" in broken.error
+
+
+def test_a_reward_function_is_named_after_its_path_or_apart_but_never_alone(tmp_path):
+    (tmp_path / "mine.py").write_text("seven = lambda item: 7\nold = lambda text, truth: 1\n")
+    [episode] = play("a</answer>", counter_config(f"custom_reward_function.path={tmp_path}/mine.py:seven", size=1))[0][
+        0
+    ].episodes
+    assert episode.score == 7
+    for override, message in [
+        ("name=seven", "Set custom_reward_function.path"),
+        (f"path={tmp_path}/mine.py:old", r"\(item\)"),
+    ]:
+        with pytest.raises(ConfigError, match=message):
+            play("a</answer>", counter_config(f"custom_reward_function.{override}"))

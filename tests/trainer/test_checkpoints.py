@@ -80,3 +80,10 @@ def test_an_adapter_is_a_starting_point_for_another_run(train):
 def test_lora_on_layers_that_do_not_exist_lists_those_that_do(train):
     with pytest.raises(ConfigError, match=r"lora.target_modules.*k_proj"):
         train("lora={rank: 4, target_modules: [query]}")
+
+
+def test_another_model_can_be_evaluated_on_a_runs_tasks(train, tmp_path):
+    (ours, _), (theirs, _) = train(), train("actor_rollout_ref.actor.optim.lr=0.1")
+    metrics = ragen.evaluate(str(ours.run_dir), [f"model_path={theirs.checkpoint}", f"output.dir={tmp_path}"])
+    key = "val-env/response_length"
+    assert metrics[key] == theirs.metrics[key] != ours.metrics[key]

@@ -12,10 +12,11 @@ import torch
 from safetensors.torch import load_file
 
 import ragen
-from ragen.errors import ConfigError, DataError
+from ragen.errors import ConfigError, DataError, RagenError
 from ragen.settings.stored import checkpoints_in
 from ragen.tracking.run_folder import RunFolder
 from tests.support import ROOT, SMALL_RUN, is_alive, read_lines, results_of, run_python, small_config
+from tests.trainer.faults import CRASH
 
 # Everything that carries state from step to step: two optimisers, the KL controller, the curriculum, the task stream.
 PPO = [
@@ -70,7 +71,7 @@ def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
         (save_learner, 2, [2], True),  # the actor is on disk, and the critic is not
         ("ragen.tracking.whole_files.flush", 3, [2], True),  # all is written and logged, but not yet renamed
         ("ragen.tracking.run_folder.remove_folder", 1, [2, 4], False),  # the old checkpoint is still there
-        ("ragen.llm_agent.ctx_manager:ContextManager.get_env_inputs", 60, [4], False),  # inside a rollout
+        ("ragen.llm_agent.ctx_manager:ContextManager.get_env_inputs", 60, [2, 4], False),  # inside a rollout
     ]:
         assert signalled(tmp_path, "SIGKILL", function, call).returncode == -signal.SIGKILL
         assert (saved_steps(run), any(run.glob(".global_step_*"))) == (saved, half_written), function
@@ -156,6 +157,41 @@ def test_a_branch_goes_on_from_another_runs_checkpoint(unbroken, halfway, tmp_pa
     assert results_of(halfway) == before
 
 
+def test_a_branch_can_gain_a_critic_but_not_an_adapter(tmp_path):
+    source = train(tmp_path / "plain", "algorithm.adv_estimator=grpo", "trainer.total_training_steps=1")
+    branch = f"trainer.resume_from_path={source}/global_step_1", "trainer.total_training_steps=2"
+    [line] = read_lines(train(tmp_path / "critic", *branch) / "metrics.jsonl")
+    assert (line["step"], line["critic/values/max"]) == (2, 0)
+    with pytest.raises(ConfigError, match=f"uses LoRA.*model_path={source}/global_step_1/actor"):
+        train(tmp_path / "lora", *branch, "lora.rank=4")
+    with pytest.raises(ConfigError, match=f"such as {source}/global_step_1"):
+        train(tmp_path / "vague", f"trainer.resume_from_path={source}")
+
+
+@pytest.mark.parametrize("rank", [0, 4])
+def test_a_run_outlives_the_checkpoint_that_it_started_from(stopped, tmp_path, rank):
+    settings = f"model_path={stopped}/global_step_3/actor", f"lora.rank={rank}", "trainer.total_training_steps=2"
+    whole = train(tmp_path / "whole", *settings)
+    train(tmp_path / "broken", *settings, "trainer.total_training_steps=1", "trainer.test_freq=0")
+    shutil.rmtree(stopped)
+    broken = train(tmp_path / "broken", *settings)
+    assert results_of(broken) == results_of(whole)
+    metrics = ragen.evaluate(str(broken.rename(tmp_path / "moved")), [f"output.dir={tmp_path}"])
+    assert metrics["val-env/episode_score"] == results_of(whole)[0][-1]["val-env/episode_score"]
+
+
+def test_a_run_that_failed_in_its_first_step_gives_way_to_the_corrected_one(tmp_path):
+    with pytest.raises(RagenError, match="KeyError: 'after'"):
+        train(tmp_path, CRASH)
+    assert saved_steps(train(tmp_path, "trainer.total_training_steps=1")) == [1]
+
+
+def test_a_resume_warns_before_it_removes_checkpoints_that_were_kept(tmp_path, capsys):
+    train(tmp_path, "trainer={total_training_steps: 3, save_freq: 1, max_actor_ckpt_to_keep: null}")
+    assert saved_steps(train(tmp_path, "trainer.total_training_steps=4")) == [4]
+    assert "The next save will remove 3 of" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [
@@ -196,7 +232,7 @@ def test_a_damaged_file_is_named_and_nothing_is_lost(stopped, name):
     file = stopped / name
     file.write_bytes(file.read_bytes()[:20])
     before = results_of(stopped)
-    with pytest.raises((ConfigError, DataError), match=str(file.parent)):
+    with pytest.raises((ConfigError, DataError), match=str(file.parent if "critic" in name else file)):
         train(stopped.parent)
     assert results_of(stopped) == before
 

@@ -41,7 +41,7 @@ class TrainerConfig(Section):
     critic_warmup: Natural
     """The actor is first updated at this step."""
     save_freq: int
-    """Save a checkpoint every so many steps and at the last; 0 or less never does."""
+    """Save a checkpoint every so many steps and at the last; with 0 or less, only on SIGINT or SIGTERM."""
     max_actor_ckpt_to_keep: Count | None
     """Older checkpoints are removed. Null keeps all."""
     resume_mode: Literal["auto", "disable", "resume_path"]
