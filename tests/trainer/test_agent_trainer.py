@@ -121,7 +121,9 @@ def test_each_epoch_holds_each_episode_once():
     assert sorted(steps[0] + steps[1]) == sorted(steps[2] + steps[3]) == list(range(7))
 
 
-def test_a_run_is_a_function_of_its_config(train):
+def test_a_run_is_a_function_of_its_config(train, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+
     def weights(*overrides):
         return (train(HISTORY, *overrides)[0].checkpoint / "model.safetensors").read_bytes()
 
