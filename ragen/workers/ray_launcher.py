@@ -53,7 +53,8 @@ class RayLauncher:
                     log_to_driver=False,
                 )
                 self._cluster = set(psutil.Process().children()) - self._others
-                actor_class = ray.remote(num_cpus=1, num_gpus=gpus)(_PicklingHost)
+                # Ray would keep a record of every call for its dashboard, and so grow for as long as the run lasts.
+                actor_class = ray.remote(num_cpus=1, num_gpus=gpus, enable_task_events=False)(_PicklingHost)
                 self._actors = [actor_class.remote(hardware) for _ in range(hardware.ranks)]
             except BaseException:
                 self.close()
