@@ -1,7 +1,7 @@
-"""Runs large fp32 linear layers on oneDNN instead of MKL, on AMD processors.
+"""Runs large fp32 linear layers on oneDNN instead of MKL, on AMD processors with AVX-512.
 
-PyTorch ships both libraries and always picks MKL, whose kernels for AMD are up to twice as slow at the small batch
-sizes of decoding. The arithmetic is the same, up to the order of additions.
+PyTorch ships both libraries and always picks MKL, whose kernels for them are up to twice as slow at the small batch
+sizes of decoding. With AVX2 alone, MKL is the faster. The arithmetic is the same, up to the order of additions.
 """
 
 import os
@@ -15,7 +15,8 @@ MIN_WEIGHTS = 2**16
 
 
 def is_faster_here() -> bool:
-    return torch.backends.mkldnn.is_available() and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+    is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
 
 
 def use_onednn(model: nn.Module) -> None:
