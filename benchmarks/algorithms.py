@@ -18,7 +18,11 @@ from ragen.settings.paths import CONFIG_DIR
 PRESETS = sorted(path.stem for path in CONFIG_DIR.glob("algorithm/*.yaml"))
 SEEDS = (0, 1, 2)
 # With one optimiser step a batch, every ratio would be 1, and the losses would all have the same gradient.
-SETTINGS = ["ppo_mini_batch_size=128", "trainer={launcher: inline, test_freq: 1000000, save_episodes_freq: 0}"]
+SETTINGS = [
+    "es_manager.train={env_groups: 16, group_size: 16}",
+    "ppo_mini_batch_size=128",
+    "trainer={launcher: inline, test_freq: 1000000, save_episodes_freq: 0}",
+]
 EXTRA = {"starpo_s": ["es_manager.train.env_groups=64"]}
 """It keeps a quarter of its groups, so it plays four times as many to train on as many as the others."""
 SCORE = "val-env/FrozenLake/"

@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 model_path: random:qwen2
-ppo_mini_batch_size: 256
+ppo_mini_batch_size: 128
 micro_token_budget: 8192
 
 actor_rollout_ref:
@@ -32,6 +32,7 @@ critic:
 
 algorithm:
   adv_estimator: grpo
+  norm_adv_by_std_in_grpo: false
 
 trainer:
   experiment_name: tiny-${timestamp:}
@@ -47,7 +48,9 @@ agent_proxy:
 
 es_manager:
   train:
-    env_groups: 16
+    # Learning starts once the model has seen enough different maps, so many small groups beat a few large ones.
+    env_groups: 32
+    group_size: 8
     env_configs:
       tags: [FrozenLake]
   val:
