@@ -19,8 +19,7 @@ def load_policy(model: ModelConfig, max_length: int, seed: int = 0) -> Policy:
     """An fp32 policy on the CPU, for contexts of up to `max_length`. `seed` draws a random model's weights."""
     policy = Policy(load_model(model, seed))
     choose_attention(policy, max_length)
-    if cpu_linear.is_faster_here():
-        cpu_linear.use_onednn(policy)
+    cpu_linear.use_linear(policy, cpu_linear.fastest_linear())
     if model.lora_rank:
         add_adapter(policy.model, model, seed)
     return policy

@@ -1,7 +1,8 @@
-"""Runs large fp32 linear layers on oneDNN instead of MKL, on AMD processors with AVX-512.
+"""Faster matrix products for large fp32 linear layers, on AMD processors.
 
-PyTorch ships both libraries and always picks MKL, whose kernels for them are up to twice as slow at the small batch
-sizes of decoding. With AVX2 alone, MKL is the faster. The arithmetic is the same, up to the order of additions.
+PyTorch always picks MKL, whose kernels for them are slow at the small batch sizes of decoding. With AVX-512, oneDNN,
+which PyTorch also ships, is up to twice as fast. With AVX2 it is not, but MKL gains up to a third when the weights are
+the left operand. The arithmetic is the same, up to the order of additions.
 """
 
 import os
@@ -12,21 +13,33 @@ from torch import Tensor, nn
 
 MIN_WEIGHTS = 2**16
 """In a smaller layer, preparing a kernel for each new batch size costs more than it saves."""
+FEW_ROWS = range(16, 129)
 
 
-def is_faster_here() -> bool:
-    is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
-    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
+def fastest_linear() -> type[nn.Linear]:
+    if "AMD" not in torch.cpu.get_capabilities().get("cpu_name", ""):
+        return nn.Linear
+    has_onednn = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
+    return OneDnnLinear if has_onednn else WeightsFirstLinear
 
 
-def use_onednn(model: nn.Module) -> None:
+def use_linear(model: nn.Module, kind: type[nn.Linear]) -> None:
     """Change `model` in place. Its parameters and their names stay as they are."""
-    # Both caches keep a kernel for each shape that they meet, and trees come in every size.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+    if kind is OneDnnLinear:  # both caches keep a kernel for each shape that they meet, and trees come in every size
+        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+        os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
     for module in model.modules():
         if type(module) is nn.Linear and module.weight.numel() >= MIN_WEIGHTS:
-            module.__class__ = OneDnnLinear
+            module.__class__ = kind
+
+
+class WeightsFirstLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        rows = input.flatten(0, -2)
+        if not (input.is_cpu and input.dtype == torch.float32 and len(rows) in FEW_ROWS):
+            return super().forward(input)
+        output = (self.weight @ rows.T).T.contiguous().view(*input.shape[:-1], -1)
+        return output if self.bias is None else output + self.bias
 
 
 class OneDnnLinear(nn.Linear):
