@@ -12,7 +12,7 @@ from tests.support import made_up_turn as turn
 def credit(name, groups, *overrides, values=None):
     batch = Batch(groups)
     batch.values = None if values is None else torch.tensor(values, dtype=torch.float)
-    result = CREDIT_FUNCTIONS[name](batch, small_config(*overrides))
+    result = CREDIT_FUNCTIONS[name](batch, small_config("algorithm.norm_adv_by_std_in_grpo=true", *overrides))
     return pytest.approx(result.advantages.tolist(), abs=1e-3), pytest.approx(result.returns.tolist(), abs=1e-5)
 
 
