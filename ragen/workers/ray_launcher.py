@@ -6,6 +6,7 @@ import os
 import pickle
 import re
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -34,31 +35,34 @@ class RayLauncher:
         self._cluster: set[psutil.Process] | None = None
         # NCCL needs each rank to see its peers' GPUs, so ranks pick their own device.
         os.environ.setdefault("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES", "1")
-        with loopback_only(), _own_signal_handlers(), warnings.catch_warnings(action="ignore"):
-            import ray
+        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+            raise RagenError(
+                "Ray is already running in this process. Call ray.shutdown(), or use trainer.launcher=inline."
+            )
+        try:
+            with _signals_held(), loopback_only(), warnings.catch_warnings(action="ignore"):
+                self._start(hardware)
+        except BaseException:
+            self.close()
+            raise
 
-            if ray.is_initialized():
-                raise RagenError(
-                    "Ray is already running in this process. Call ray.shutdown(), or use trainer.launcher=inline."
-                )
-            gpus = int(hardware.device == "cuda")
-            try:
-                ray.init(
-                    address="local",
-                    num_cpus=hardware.ranks,  # Ray starts an idle process for each CPU that it is told of
-                    num_gpus=gpus * hardware.ranks,
-                    object_store_memory=min(OBJECT_STORE_BYTES, psutil.virtual_memory().available // 10),
-                    include_dashboard=False,
-                    logging_level=logging.ERROR,
-                    log_to_driver=False,
-                )
-                self._cluster = set(psutil.Process().children()) - self._others
-                # Ray would keep a record of every call for its dashboard, and so grow for as long as the run lasts.
-                actor_class = ray.remote(num_cpus=1, num_gpus=gpus, enable_task_events=False)(_PicklingHost)
-                self._actors = [actor_class.remote(hardware) for _ in range(hardware.ranks)]
-            except BaseException:
-                self.close()
-                raise
+    def _start(self, hardware: Hardware) -> None:
+        import ray
+
+        gpus = int(hardware.device == "cuda")
+        ray.init(
+            address="local",
+            num_cpus=hardware.ranks,  # Ray starts an idle process for each CPU that it is told of
+            num_gpus=gpus * hardware.ranks,
+            object_store_memory=min(OBJECT_STORE_BYTES, psutil.virtual_memory().available // 10),
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
+        self._cluster = set(psutil.Process().children()) - self._others
+        # Ray would keep a record of every call for its dashboard, and so grow for as long as the run lasts.
+        actor_class = ray.remote(num_cpus=1, num_gpus=gpus, enable_task_events=False)(_PicklingHost)
+        self._actors = [actor_class.remote(hardware) for _ in range(hardware.ranks)]
 
     def submit(self, rank: int, method: str, *arguments: Any) -> Future[Any]:
         result: Future[Any] = Future()
@@ -108,14 +112,20 @@ class _PicklingHost:
 
 
 @contextlib.contextmanager
-def _own_signal_handlers() -> Iterator[None]:
-    """Ray replaces the SIGTERM handler with one that skips our clean-up."""
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
+def _signals_held() -> Iterator[None]:
+    """Deliver SIGINT and SIGTERM after the block, to the handlers from before it.
+
+    A starting Ray can swallow an interrupt, and replaces the SIGTERM handler with one that skips our clean-up.
+    """
+    held: list[int] = []
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                handler = signal.signal(number, lambda received, _: held.append(received))
+                stack.callback(signal.signal, number, handler or signal.SIG_DFL)
         yield
-    finally:
-        if threading.current_thread() is threading.main_thread() and handler is not None:
-            signal.signal(signal.SIGTERM, handler)
+    if held:
+        signal.raise_signal(held[0])
 
 
 def _explain(error: BaseException, rank: int) -> BaseException:
