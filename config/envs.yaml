@@ -73,3 +73,113 @@ custom_envs:
       brackets. Give only the expression, with no equals sign.
     max_tokens: 100
     env_config: null
+
+  MetamathQA:
+    env_type: metamathqa
+    max_actions_per_traj: 1
+    env_instruction: &math Solve the problem. Give only the final result as your answer.
+    max_tokens: 100
+    split_actions: false
+    env_config: null
+
+  GSM8K:
+    env_type: gsm8k
+    max_actions_per_traj: 1
+    env_instruction: *math
+    max_tokens: 300
+    split_actions: false
+    env_config: null
+
+  WebShop:
+    env_type: webshop
+    max_actions_per_traj: 9
+    env_instruction: >-
+      Buy the product that the customer asks for. Search the shop, open a product, choose its options, then buy it.
+    max_tokens: 200
+    env_config: null
+
+  Lean:
+    env_type: lean
+    max_actions_per_traj: 30
+    env_instruction: Prove the theorem in Lean 4. Each action is one tactic, and a rejected tactic is discarded.
+    max_tokens: 512
+    parallel_friendly: true
+    timeout_s: 600
+    env_config: null
+
+  SimpleSudoku:
+    env_type: sudoku
+    max_actions_per_traj: 48
+    env_instruction: &sudoku Fill the grid so that no row, column or box holds a number twice.
+    max_tokens: 150
+    env_config: {grid_size: 9, difficulty: easy, render_format: with_feedback}
+
+  MediumSudoku:
+    env_type: sudoku
+    max_actions_per_traj: 60
+    env_instruction: *sudoku
+    max_tokens: 150
+    env_config: {grid_size: 9, difficulty: medium, render_format: with_feedback}
+
+  SmallSudoku:
+    env_type: sudoku
+    max_actions_per_traj: 10
+    env_instruction: *sudoku
+    max_tokens: 150
+    env_config: {grid_size: 4, difficulty: easy, render_format: with_feedback}
+
+  LargeSudoku:
+    env_type: sudoku
+    max_actions_per_traj: 150
+    env_instruction: *sudoku
+    max_tokens: 150
+    env_config: {grid_size: 16, difficulty: easy, render_format: with_feedback}
+
+  Spatial:
+    env_type: spatial
+    max_actions_per_traj: 12
+    env_instruction: Explore the room until you can answer the question, then answer it.
+    max_tokens: 500
+    env_config: {room_size: [20, 20], n_objects: 5}
+
+  TicTacToe:
+    env_type: tic_tac_toe
+    max_actions_per_traj: 5
+    env_instruction: Play tic-tac-toe. Three of your marks in a row, a column or a diagonal win.
+    max_tokens: 100
+    env_config: {opponent: random}
+
+  TicTacToeMinimax:
+    env_type: tic_tac_toe
+    max_actions_per_traj: 5
+    env_instruction: Play tic-tac-toe against a perfect player. Three marks in a line win, and a draw is your goal.
+    max_tokens: 100
+    env_config: {opponent: minimax}
+
+  CodeExec:
+    env_type: code_exec
+    max_actions_per_traj: 1
+    env_instruction: >-
+      Write a Python program that reads standard input and prints the result. Give only the program as your answer.
+    max_tokens: 512
+    split_actions: false
+    parallel_friendly: true
+    timeout_s: 600
+    env_config: null
+
+  Taxi:
+    env_type: gymnasium
+    max_actions_per_traj: 20
+    env_instruction: Drive the taxi to the passenger, pick them up, drive to their destination and drop them off.
+    max_tokens: 100
+    env_config:
+      id: Taxi-v4
+      action_lookup: {0: South, 1: North, 2: East, 3: West, 4: Pickup, 5: Dropoff}
+
+  ReasoningGym:
+    env_type: reasoning_gym
+    max_actions_per_traj: 1
+    env_instruction: ""
+    max_tokens: 300
+    split_actions: false
+    env_config: {task: chain_sum}

@@ -20,9 +20,19 @@ from ragen.settings.tags import find_tag
 
 _BUILT_IN = {
     "bandit": "ragen.env.bandit:BanditEnv",
+    "code_exec": "ragen.env.code_exec:CodeExecEnv",
     "countdown": "ragen.env.countdown:CountdownEnv",
     "frozen_lake": "ragen.env.frozen_lake:FrozenLakeEnv",
+    "gsm8k": "ragen.env.gsm8k:GSM8KEnv",
+    "gymnasium": "ragen.env.gymnasium:GymnasiumEnv",
+    "lean": "ragen.env.lean:LeanEnv",
+    "metamathqa": "ragen.env.metamathqa:MetaMathQAEnv",
+    "reasoning_gym": "ragen.env.reasoning_gym:ReasoningGymEnv",
     "sokoban": "ragen.env.sokoban:SokobanEnv",
+    "spatial": "ragen.env.spatial:SpatialEnv",
+    "sudoku": "ragen.env.sudoku:SudokuEnv",
+    "tic_tac_toe": "ragen.env.tic_tac_toe:TicTacToeEnv",
+    "webshop": "ragen.env.webshop:WebShopEnv",
 }
 REGISTERED_ENVS = LazyClasses(_BUILT_IN)
 REGISTERED_ENV_CONFIGS = LazyClasses({env_type: f"{reference}Config" for env_type, reference in _BUILT_IN.items()})

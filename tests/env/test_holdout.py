@@ -2,8 +2,8 @@ import hashlib
 
 import pytest
 
+from ragen.env.data.pool import TaskPool
 from ragen.env.holdout import candidate_seeds, draw_task, split_of
-from ragen.env.pool import TaskPool
 from ragen.errors import ConfigError, DataError
 
 KEYS = [f"task {number}" for number in range(5000)]

@@ -1,15 +1,11 @@
 """Loads Countdown puzzles from a user's table."""
 
-import functools
-import itertools
 import logging
 import re
 import unicodedata
-from pathlib import Path
 
 from ragen.env.countdown.puzzle import Puzzle
-from ragen.env.pool import TaskPool
-from ragen.env.tables import Row, read_table
+from ragen.env.data import Column, Dataset, Row, TaskPool, once_per_process
 from ragen.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -22,18 +18,18 @@ _NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]*)?([eE][+-]?[0-9]{1,2})?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
-@functools.cache
-def load_puzzles(path: Path, max_instances: int) -> TaskPool[Puzzle]:
-    """The puzzles among the first `max_instances` rows that adding and subtracting can solve."""
-    puzzles = [_puzzle_of(row) for row in itertools.islice(read_table(path, ("nums", "target")), max_instances)]
+@once_per_process
+def load_puzzles(dataset: Dataset) -> TaskPool[Puzzle]:
+    """The puzzles that adding and subtracting can solve."""
+    puzzles = [_puzzle_of(row) for row in dataset.rows(Column("nums", ("numbers",)), Column("target"))]
     solvable = [puzzle for puzzle in puzzles if puzzle.solution() is not None]
     if not solvable:
         raise DataError(
-            f"{path}: none of the {len(puzzles)} rows read can be solved with + and - alone, and only those are kept. "
+            f"{dataset}: + and - alone solve none of the {len(puzzles)} rows read, and only such puzzles are kept. "
             "Add such puzzles, or raise env_config.max_instances if the file has more rows."
         )
-    logger.info("%s: kept the %d of %d puzzles that + and - can solve.", path, len(solvable), len(puzzles))
-    return TaskPool(solvable, Puzzle.key, source=str(path))
+    logger.info("%s: kept the %d of %d puzzles that + and - can solve.", dataset, len(solvable), len(puzzles))
+    return TaskPool(solvable, Puzzle.key, source=str(dataset))
 
 
 def _puzzle_of(row: Row) -> Puzzle:

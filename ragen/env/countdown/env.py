@@ -2,7 +2,6 @@
 
 import random
 import secrets
-from pathlib import Path
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
 from ragen.env.countdown.config import CountdownEnvConfig
@@ -22,10 +21,8 @@ class CountdownEnv(BaseLanguageBasedEnv):
 
     def __init__(self, config: CountdownEnvConfig | None = None) -> None:
         super().__init__(config or CountdownEnvConfig())
-        path = self.config.data_path
-        self._pool = (
-            None if path is None else load_puzzles(Path(path).expanduser().absolute(), self.config.max_instances)
-        )
+        dataset = self.config.dataset()
+        self._pool = None if dataset is None else load_puzzles(dataset)
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:

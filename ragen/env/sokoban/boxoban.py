@@ -15,7 +15,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from ragen.env.files import read_text
+from ragen.env.data.files import read_text
 from ragen.env.sokoban.board import NOTATION
 from ragen.errors import DataError
 

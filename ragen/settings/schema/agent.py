@@ -125,6 +125,8 @@ class TagConfig(Section):
     """Fills `{instruction}` in the prompt."""
     max_tokens: Count = 100
     """Fills `{max_tokens}` in the prompt: a hint, not a limit."""
+    split_actions: bool = True
+    """False takes a whole answer as one action, even where it holds `action_sep`, as a program or a formula may."""
     parallel_friendly: bool = False
     """Reset and step these environments in threads, which helps those that wait."""
     max_workers: Count = 32

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 
-from ragen.env.tables import Row, read_table
+from ragen.env.data.tables import Row, read_table
 from ragen.errors import DataError
 from ragen.llm_agent.chat import Message
 from ragen.rollout import Context, Episode, Reply, Turn

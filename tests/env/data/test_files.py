@@ -1,6 +1,6 @@
 import pytest
 
-from ragen.env.files import read_text
+from ragen.env.data.files import read_text
 from ragen.errors import DataError
 
 

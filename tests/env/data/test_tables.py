@@ -2,7 +2,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from ragen.env.tables import read_table
+from ragen.env.data.tables import read_table
 from ragen.errors import DataError
 
 COLUMNS = ("name", "size")

@@ -1,0 +1,59 @@
+"""The rows of a JSON or JSON Lines file. Tools write either under the other's extension, so one reader takes both."""
+
+import functools
+import itertools
+import reprlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ragen.env.data.files import open_text
+from ragen.env.data.json_stream import JsonStream
+from ragen.env.data.rows import Column, Row, count_known, positions
+from ragen.errors import DataError
+
+
+def read_json(path: str | Path) -> Any:
+    """The one value of a JSON file that is not a table."""
+    with open_text(path) as text:
+        stream = JsonStream(text, path)
+        value = stream.value()
+        if stream.peek():
+            raise DataError(f"{stream.where}: more follows the file's JSON value. Remove it.")
+        return value
+
+
+def read_json_rows(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
+    with open_text(path) as text:
+        records = JsonStream(text, path).records()
+        first = list(itertools.islice(records, 2))
+        if len(first) == 1 and isinstance(first[0][1], dict) and (inner := _records_inside(first[0][1], columns)):
+            first = [(f"{path}, row {number}", record) for number, record in enumerate(inner, start=1)]
+
+        @functools.lru_cache(64)
+        def places(names: tuple[str, ...]) -> dict[str, int]:
+            return positions(names, columns, where)
+
+        for where, record in itertools.chain(first, records):
+            if not isinstance(record, dict):
+                names = ", ".join(column.name for column in columns if not column.optional)
+                raise DataError(f"{where}: {reprlib.repr(record)} is not a row. Write each as an object with {names}.")
+            if values := list(record.values()):
+                yield Row(where, {column: values[at] for column, at in places(tuple(record)).items()})
+
+
+def _records_inside(document: dict[str, Any], columns: Sequence[Column]) -> list[Any]:
+    """The rows of a file that is one object, or none if that object is itself a row."""
+    wanted = {name: value for name, value in document.items() if count_known([name], columns)}
+    if not wanted:  # a wrapper, such as {"data": [...]}
+        lists = [value for value in document.values() if isinstance(value, list)]
+        rows = lists[0] if len(lists) == 1 and all(isinstance(item, dict) for item in lists[0]) else []
+        return rows if any(count_known(row, columns) for row in rows) else []
+    if not all(isinstance(column, dict | list) for column in wanted.values()):
+        return []
+    # Column by column: pandas writes {"target": {"0": 98, ...}} by default, and a dict of lists is as common.
+    cells = {name: column if isinstance(column, dict) else dict(enumerate(column)) for name, column in wanted.items()}
+    if len(cells) == 1 and any(isinstance(cell, dict) for column in cells.values() for cell in column.values()):
+        return []  # one row that holds objects, such as {"messages": [{"role": ...}]}
+    labels = dict.fromkeys(label for column in cells.values() for label in column)
+    return [{name: column.get(label) for name, column in cells.items()} for label in labels]
