@@ -1,0 +1,32 @@
+"""What the warden needs of the place where a program runs."""
+
+from abc import ABC, abstractmethod
+
+
+class Usage:
+    """What all of a program's processes hold now, and have used so far."""
+
+    def __init__(self, memory: int) -> None:
+        self.memory = memory
+        self.cpu_seconds = 0.0
+        self.processes = 0
+        self.is_runnable = False
+
+
+class Cell(ABC):
+    folder: str
+    """The program's working folder."""
+    tick: float
+    """Seconds between two looks at the program."""
+
+    @abstractmethod
+    def enter(self, processes: int) -> None:
+        """Called in the program's process before it starts. Makes `folder`."""
+
+    @abstractmethod
+    def usage(self, program: int) -> Usage:
+        """Scratch files count as memory."""
+
+    @abstractmethod
+    def clear(self, program: int) -> None:
+        """Leave no process and no file behind once the warden has exited."""
