@@ -1,0 +1,104 @@
+"""The WebShop environment."""
+
+import random
+import re
+import secrets
+from pathlib import Path
+
+from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
+from ragen.env.data import DatasetConfig
+from ragen.env.extras import import_extra
+from ragen.env.webshop.config import WebShopEnvConfig
+from ragen.env.webshop.goal import click
+from ragen.env.webshop.nouns import load_noun_finder
+from ragen.env.webshop.pages import Page
+from ragen.env.webshop.product import label
+from ragen.env.webshop.reward import purchase_reward
+from ragen.env.webshop.shop import load_shop
+
+_ACTION = re.compile(r"\s*(search|click)\s*\[(.{1,2000})\]\s*", re.IGNORECASE | re.DOTALL | re.ASCII)
+
+
+class WebShopEnv(BaseLanguageBasedEnv):
+    """Search and click until a purchase, which ends the episode and earns its only reward."""
+
+    config: WebShopEnvConfig
+
+    def __init__(self, config: WebShopEnvConfig | None = None) -> None:
+        super().__init__(config or WebShopEnvConfig())
+        for library in ("bm25s", "rapidfuzz"):  # now, and not after minutes of reading the catalogue
+            import_extra(library, "webshop")
+        self._nouns = load_noun_finder(self.config.noun_model)
+        side_file = self.config.attributes_path
+        attributes_path = None if side_file is None else Path(side_file).expanduser().absolute()
+        self.shop = load_shop(DatasetConfig.dataset(self.config), attributes_path, self.config.limit_goals)
+        self.reset(seed=0)
+
+    def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
+        self.goal, self._solution = self.shop.task(secrets.randbits(32) if seed is None else int(seed), mode)
+        self._page, self._score = Page(), 0.0
+        return self.render()
+
+    def step(self, action: Action) -> StepResult:
+        before, after, reward = self._page, self._follow(action), 0.0
+        if after is not None:
+            self._page = after
+            if after.bought and after.product is not None:
+                reward = self._score = purchase_reward(self.goal, after.product, after.chosen.values(), self._nouns)
+        info = {
+            "success": self._score == 1,
+            "action_is_valid": after is not None,
+            "action_is_effective": self._page != before,
+            "end_of_page": self._page.ends_the_results,
+        }
+        return self.render(), reward, self._page.bought, info
+
+    def _follow(self, action: Action) -> Page | None:
+        """The page that an action leads to, or None if it is not possible here."""
+        match = _ACTION.fullmatch(action) if isinstance(action, str) else None
+        if match is None or not (text := label(match[2])):
+            return None
+        if match[1].lower() == "click":
+            return self._page.links(self.config.show_attrs).get(text)
+        return Page(self.shop.index.search(text)) if self._page.has_search_box else None
+
+    def render(self) -> str:
+        return f"Customer: {self.goal.text()}\n{self._page.render(self.config.show_attrs)}"
+
+    def legend(self) -> str:
+        return (
+            "On the search page, the action is search[words]. On any other page it is click[label], for a label that "
+            "the page shows in square brackets. Click a value of each option that the customer names, then "
+            "click[buy now], which ends the task."
+        )
+
+    def task_key(self) -> str:
+        return f"{self.goal.product.asin}: {self.goal.text()}"
+
+    def legal_actions(self) -> list[str]:
+        """Empty on the search page, where any words will do."""
+        return [click(text) for text in self._page.links(self.config.show_attrs)]
+
+    def sample_action(self, rng: random.Random) -> str:
+        """A random click, or a search for up to three of the customer's words."""
+        if actions := self.legal_actions():
+            return rng.choice(actions)
+        words = label(self.goal.product.instruction).split()
+        return f"search[{' '.join(rng.sample(words, min(3, len(words))))}]"
+
+    def solve(self) -> list[str] | None:
+        if self._page.bought:
+            return [] if self._score == 1 else None
+        return self.goal.actions_from(self._page, self._solution)
+
+    def episode_metrics(self) -> dict[str, float]:
+        """What the original logs as sums over the episode."""
+        won, bought = float(self._score == 1), float(self._page.bought)
+        sums = {"reward": self._score, "success": won, "success_find": won, "success_purchase": bought}
+        return {f"traj_sum/{key}": value for key, value in sums.items()}
+
+
+if __name__ == "__main__":
+    from ragen.env.play import play
+
+    play("WebShop")

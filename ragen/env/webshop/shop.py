@@ -1,0 +1,87 @@
+"""The catalogue, its index and its goals, which all the episodes of a process share."""
+
+import functools
+import logging
+import random
+from pathlib import Path
+
+from ragen.env.base import Mode
+from ragen.env.data import Dataset, Row, TaskPool, once_per_process
+from ragen.env.holdout import MAX_DRAWS, candidate_seeds
+from ragen.env.webshop.data import products_of, read_products
+from ragen.env.webshop.generator import generate_catalogue
+from ragen.env.webshop.goal import Goal, click
+from ragen.env.webshop.pages import Page
+from ragen.env.webshop.product import Product, label
+from ragen.env.webshop.reward import has_attribute
+from ragen.env.webshop.search import SearchIndex
+from ragen.errors import DataError
+from ragen.seeds import derive_seed
+
+logger = logging.getLogger(__name__)
+
+MAX_SOLUTION = 8
+"""With one more action to go back to the search box, that is the tag's 9 from any page."""
+MAX_OPTIONS = MAX_SOLUTION - 3
+"""The other actions search, open the product and buy it."""
+MAX_QUERY_LENGTH = 200
+GENERATED = "The generated catalogue"
+
+
+@once_per_process
+def load_shop(dataset: Dataset | None, attributes_path: Path | None, limit_goals: int) -> "Shop":
+    if dataset is not None:
+        return Shop(read_products(dataset, attributes_path), limit_goals, str(dataset))
+    logger.info("WebShop tasks are generated, from a made-up catalogue; set env_config.data_path for the real ones.")
+    rows = (Row(GENERATED, record) for record in generate_catalogue())
+    return Shop(products_of(rows, GENERATED), limit_goals, GENERATED)
+
+
+class Shop:
+    """Goals are drawn when a seed asks for one: the option combinations of a large catalogue are too many to list."""
+
+    def __init__(self, products: list[Product], limit_goals: int, source: str) -> None:
+        wanted = [product for product in products if product.instruction][: None if limit_goals < 0 else limit_goals]
+        if not wanted:
+            raise DataError(
+                f"{source}: no product has an instruction, so there is nothing to ask for. Add a column "
+                "'instruction', or set env_config.attributes_path to a file that has one for these asins."
+            )
+        self.products, self.index, self._source = products, SearchIndex(products), source
+        # By title, so that a product that is listed under two asins stays on one side.
+        self._pool = TaskPool(wanted, lambda product: product.title.casefold(), source)
+        self._dropped: set[str] = set()
+        self.task = functools.lru_cache(4096)(self._task)
+        logger.info("%s: %d products, of which %d are asked for.", source, len(products), len(wanted))
+
+    def _task(self, seed: int, mode: Mode | None) -> tuple[Goal, tuple[str, ...]]:
+        """A goal, and the actions that win it from the search box."""
+        for candidate in candidate_seeds(seed):
+            goal = _draw_goal(self._pool.pick(candidate, mode), candidate)
+            if solution := self._solution(goal):
+                return goal, solution
+            if goal.product.asin not in self._dropped:
+                self._dropped.add(goal.product.asin)
+                logger.info("%s is never asked for: no search finds it soon enough to buy it.", goal.product.asin)
+        raise DataError(
+            f"{self._source}: searching by instruction or name finds none of {MAX_DRAWS} products drawn soon enough "
+            "to buy it. Give the products names that tell them apart."
+        )
+
+    def _solution(self, goal: Goal) -> tuple[str, ...] | None:
+        """The instruction is tried before the title, because an agent can only imitate a search for what it sees."""
+        for text in (goal.product.instruction, goal.product.title):
+            query = label(text)[:MAX_QUERY_LENGTH].rstrip()
+            clicks = goal.clicks_from(Page(self.index.search(query)))
+            if clicks is not None and 1 + len(clicks) <= MAX_SOLUTION:
+                return (f"search[{query}]", *map(click, clicks))
+        return None
+
+
+def _draw_goal(product: Product, seed: int) -> Goal:
+    """It leaves out attributes that the product itself lacks, and options that there would be no time to click."""
+    rng = random.Random(derive_seed("webshop", seed))
+    attributes = tuple(wanted for wanted in product.instruction_attributes if has_attribute(product, wanted))
+    options = {name: rng.choice(values) for name, values in list(product.options.items())[:MAX_OPTIONS]}
+    price_cap = 10 * (int(product.price // 10) + max(rng.sample(range(1, 5), 2)))
+    return Goal(product, attributes, options, price_cap)
