@@ -105,6 +105,13 @@ agent_proxy:
   constrain_actions: false
   max_context_window: -1
   without_history: false
+  drop_earlier_thinking: false
+  parsers: []
+  end_on_no_action: false
+  tools: []
+  max_tool_calls: 4
+  tool_timeout_s: 120
+  max_tool_result_chars: 1000
   use_turn_scores: false
   reward_normalization:
     grouping: state
@@ -142,3 +149,9 @@ ctx_manager:
       {warning}
       Actions left: {actions_left}. Reply in at most {max_tokens} tokens, in exactly this form: {format}
     warning: Your last reply held no valid action.
+    cut_off: Your last reply was cut off before its answer. Be briefer.
+    tools: |-
+      Before you answer, you may use these tools:
+      {tools}
+      To use one, write <tool_call>{"name": "its name", "arguments": {"a parameter": "its value"}}</tool_call> in place of an answer.
+    tools_spent: You have no tool calls left. Give your answer now.

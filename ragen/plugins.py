@@ -5,10 +5,12 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+import pydantic
 
 from ragen.errors import ConfigError, RagenError, describe_fault, suggest
 from ragen.seeds import derive_seed
@@ -55,6 +57,47 @@ def load_function(reference: str, *parameters: str) -> Callable[..., Any]:
             raise RagenError(f"{reference} failed with {describe_fault(error)}") from error
 
     return call
+
+
+def build_part(reference: str, built_in: Mapping[str, Any], settings: Mapping[str, Any]) -> Callable[..., Any]:
+    """A built-in or a user's callable. A class is built with `settings`, and a function gets them at every call."""
+    if ":" not in reference and reference not in built_in:
+        raise ConfigError(
+            f"There is no '{reference}'. {suggest(reference, built_in)} For your own, write path/to/file.py:name."
+        )
+    source = load_object(reference) if ":" in reference else built_in[reference]
+    if not callable(source):
+        raise ConfigError(f"{reference} should be a function or a class, but it is {source!r:.60}.")
+    checked = _checked_settings(source, reference, settings) if settings else {}
+    if not inspect.isclass(source):
+        return functools.partial(source, **checked) if checked else source
+    try:
+        part = source(**checked)
+    except RagenError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"Building {reference} failed with {describe_fault(error)}") from error
+    if not callable(part):
+        raise ConfigError(f"{reference} is a class with no __call__ method. Give it one.")
+    return part
+
+
+def _checked_settings(source: Callable[..., Any], reference: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings`, converted to the types that the parameters of `source` declare."""
+    parameters, checked = inspect.signature(source).parameters, dict(settings)
+    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+    for name, value in settings.items():
+        if name not in parameters and not takes_any:
+            advice = suggest(name, parameters) if parameters else "It has none."
+            raise ConfigError(f"'{name}' is not a setting of {reference}. {advice}")
+        try:
+            if name in parameters and parameters[name].annotation is not inspect.Parameter.empty:
+                checked[name] = pydantic.TypeAdapter(parameters[name].annotation).validate_python(value)
+        except pydantic.PydanticUserError:
+            continue  # a type of the user's own, which only they can check
+        except pydantic.ValidationError as error:
+            raise ConfigError(f"The setting {name} of {reference} is {value!r}. {error.errors()[0]['msg']}.") from None
+    return checked
 
 
 def _import(name: str) -> ModuleType:

@@ -104,6 +104,19 @@ class Reply:
 
 
 @dataclass(slots=True)
+class ToolCall:
+    name: str
+    arguments: str = "{}"
+    """A JSON object."""
+    result: str | None = None
+    """None until the call has run."""
+    failed: bool = False
+
+    def fail(self, cause: str) -> None:
+        self.result, self.failed = f"Error: {cause}", True
+
+
+@dataclass(slots=True)
 class Turn:
     """One model call and what came of it. Its tokens are never rewritten; its text is derived from them."""
 
@@ -115,6 +128,11 @@ class Turn:
     """The actions read from the reply, whether or not the environment knew them."""
     reward: float = 0.0
     penalty: float = 0.0
+    """What the form of the reply cost or earned: the format penalty, and the parsers' rewards."""
+    feedback: str = ""
+    """What the parsers had to say about the reply."""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    """A turn that calls tools has no actions, and the environment waits for the next."""
     info: dict[str, Any] = field(default_factory=dict)
     credited: float = 0.0
     """The reward that training pays at the end of this turn, once penalties, placement and normalisation are in."""

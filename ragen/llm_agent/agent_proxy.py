@@ -1,6 +1,7 @@
 """The agent proxy: one coroutine per episode, passing turns between an engine and an environment."""
 
 import asyncio
+import functools
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from ragen.engine.interface import Engine
 from ragen.errors import RagenError
 from ragen.llm_agent.ctx_manager import ContextManager
 from ragen.llm_agent.env_state import EnvState
-from ragen.llm_agent.es_manager import EnvStateManager
+from ragen.llm_agent.es_manager import EnvStateManager, contained
 from ragen.rollout import Episode, Group
 from ragen.seeds import derive_seed, seeded_globals
 from ragen.settings.schema import Config
@@ -49,10 +50,13 @@ class LLMAgentProxy:
                 while episode.outcome is None:
                     seed = derive_seed(self.config.trainer.seed, stream, episode.id, len(episode.turns))
                     if (request := contexts.get_lm_inputs(state, seed)) is None:
-                        state.end("overflow")
-                    else:
-                        reply = await self.engine.generate(request)
-                        await envs.step_async(state, contexts.get_env_inputs(state, request, reply))
+                        contained(state, lambda state: state.end("overflow"))
+                        break
+                    reply = await self.engine.generate(request)
+                    if turn := contained(
+                        state, functools.partial(contexts.get_env_inputs, request=request, reply=reply)
+                    ):
+                        await envs.step_async(state, turn)
             finally:
                 self.engine.leave()
 

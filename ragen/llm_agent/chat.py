@@ -8,9 +8,11 @@ for such internal use.
 """
 
 import functools
+import json
+import os
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -25,6 +27,7 @@ _BREAK, _OPEN, _CLOSE = "\ufdd0", "\ufdd1", "\ufdd2"
 _UNUSABLE = re.compile(f"[{_BREAK}-{_CLOSE}\ud800-\udfff]")  # our marks, and surrogates, which tokenizers reject
 _MARKED_REPLY = re.compile(f"{_OPEN}(\\d+):([^{_OPEN}{_CLOSE}]*){_CLOSE}")
 _STRAY_MARK = re.compile(f"{_OPEN}\\d+:|{_CLOSE}")
+_ID = "call00000"  # Mistral's templates insist on nine letters or digits
 
 
 class Message(NamedTuple):
@@ -68,20 +71,42 @@ class Chat:
         closer = rendered.partition(_CLOSE)[2].lstrip()
         return list(dict.fromkeys([*(self.encode(closer)[:1].tolist() if self._special.match(closer) else []), *ids]))
 
+    def spell_call(self, tools: str, call: dict[str, Any]) -> str | None:
+        """The reply in which the template writes `call`, or None if it has no place for tools."""
+        question = [{"role": "user", "content": "a"}]
+        reply = {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "id": _ID, "function": call}]}
+        try:
+            prompt, whole = self._apply(question, tools), self._apply([*question, reply], tools, opened=False)
+        except (jinja2.TemplateError, TypeError):
+            return None
+        text = whole.removeprefix(os.path.commonprefix([prompt, whole]))  # noqa: RUF071 - these are not paths
+        for token in self.end_of_turn_ids():
+            text = text.partition(self.decode([token]))[0]
+        return text if prompt != self._apply(question, None) else None
+
+    def shows_tool_results(self, tools: str) -> bool:
+        """Some templates know the role only after a call that they wrote themselves, not after a sampled one."""
+        try:
+            return _BREAK in self._render(
+                [Message("user", "a"), Message("assistant", "b"), Message("tool", _BREAK)], tools
+            )
+        except (jinja2.TemplateError, TypeError):
+            return False
+
     def _encode(self, text: str) -> Ids:
         pieces = [piece for piece in text.split(_BREAK) if piece]
         return as_ids([token for piece in pieces for token in self.tokenizer.encode(piece, add_special_tokens=False)])
 
-    def _prompt(self, messages: tuple[Message, ...], prefill: str) -> Ids:
-        """The context in which the model writes its next reply, which begins with `prefill`."""
+    def _prompt(self, messages: tuple[Message, ...], prefill: str, tools: str | None = None) -> Ids:
+        """The context in which the model writes its next reply, which begins with `prefill`. `tools` is JSON."""
         if messages[0].role == "system" and not self._takes_system:
             messages = (Message("user", f"{messages[0].content}\n\n{messages[1].content}"), *messages[2:])
         # A template may look for tags such as </think> in a reply, so only the special tokens are hidden from it.
         texts = {i: self.tagged(m.content) for i, m in enumerate(messages) if m.ids is not None}
-        rendered = self._render(
-            message._replace(content=f"{_OPEN}{i}:{texts[i]}{_CLOSE}") if i in texts else message
-            for i, message in enumerate(messages)
+        marked = (
+            m._replace(content=f"{_OPEN}{i}:{texts[i]}{_CLOSE}") if i in texts else m for i, m in enumerate(messages)
         )
+        rendered = self._render(marked, tools)
         pieces = []
         done = 0
         for match in _MARKED_REPLY.finditer(rendered):
@@ -94,11 +119,16 @@ class Chat:
             pieces.append(self.encode(prefill))
         return np.concatenate(pieces)
 
-    def _render(self, messages: Iterable[Message]) -> str:
+    def _render(self, messages: Iterable[Message], tools: str | None = None) -> str:
+        extra = {"tool": {"tool_call_id": _ID}}
+        return self._apply([{"role": m.role, "content": m.content, **extra.get(m.role, {})} for m in messages], tools)
+
+    def _apply(self, messages: list[Any], tools: str | None, opened: bool = True) -> str:
         return self.tokenizer.apply_chat_template(
-            [{"role": message.role, "content": message.content} for message in messages],
+            messages,
+            tools=None if tools is None else json.loads(tools),
             tokenize=False,
-            add_generation_prompt=True,
+            add_generation_prompt=opened,
             enable_thinking=self._enable_thinking,
         )
 

@@ -13,8 +13,11 @@ from ragen.env.base import Mode
 from ragen.errors import ConfigError
 from ragen.llm_agent.chat import Chat, Message
 from ragen.llm_agent.env_state import EnvState
-from ragen.llm_agent.parsing import ANSWER, END_ANSWER, END_THINK, THINK, Parsed, parse_reply
+from ragen.llm_agent.parsers import END_THINK, THINK
 from ragen.llm_agent.prompts import Prompts
+from ragen.llm_agent.reply_format import Parsed, ReplyFormat
+from ragen.llm_agent.tools.syntax import ToolSyntax
+from ragen.llm_agent.tools.toolbox import Toolbox
 from ragen.model.source import generation_end_ids
 from ragen.rollout import Context, Episode, Group, Reply, Turn
 from ragen.settings.schema import Config
@@ -27,50 +30,60 @@ class ContextManager:
     def __init__(self, config: Config, tokenizer: "PreTrainedTokenizerBase", mode: Mode = "train") -> None:
         self.config = config
         self.chat = Chat(tokenizer, enable_thinking=config.agent_proxy.enable_think)
-        self.prefill = THINK if config.agent_proxy.enable_think else ANSWER
+        self.format_of = functools.cache(functools.partial(ReplyFormat, config))
+        self._mode = mode
         self._end_ids = {*self.chat.end_of_turn_ids(), *generation_end_ids(tokenizer.name_or_path)}
-        self.sampling = _sampling(config, mode, tuple(sorted(self._end_ids)))
-        self._prompts = Prompts(config, self.chat.plain)
+        self._prompts = Prompts(config, self.chat.plain, self.format_of)
+        self._tool_syntax = functools.cache(self._build_tool_syntax)
+        self._sampling = functools.cache(self._build_sampling)
         self._constraint = functools.lru_cache(1024)(self._build_constraint)
 
     def get_lm_inputs(self, state: EnvState, seed: int = 0) -> Request | None:
         """The request for the episode's next turn, or None if its context leaves no room for a reply."""
-        context = self.chat.prompt(self.messages(state), self.prefill)
-        if len(context) + self.sampling.max_tokens > self.config.actor_rollout_ref.rollout.max_model_len:
+        episode, view = state.episode, state.views[-1]
+        form, tools, sampling = self.format_of(episode.tag), self._tool_syntax(episode.tag), self._sampling(episode.tag)
+        context = self.chat.prompt(self.messages(state), form.prefill, tools.for_template if tools else None)
+        if len(context) + sampling.max_tokens > self.config.actor_rollout_ref.rollout.max_model_len:
             return None
-        view, proxy = state.views[-1], self.config.agent_proxy
         constraint = None
-        if proxy.constrain_actions and view.legal_actions:
-            constraint = self._constraint(view.legal_actions, min(proxy.max_actions_per_turn, view.actions_left))
-        return Request(context, self.sampling, seed, constraint, state.episode.id, state.episode.group)
+        if self.config.agent_proxy.constrain_actions and view.legal_actions:
+            constraint = self._constraint(form, view.legal_actions, min(form.max_actions, view.actions_left))
+        return Request(context, sampling, seed, constraint, episode.id, episode.group)
 
     def messages(self, state: EnvState) -> tuple[Message, ...]:
-        """The conversation that the model is shown. A window hides turns from the model, never from training."""
-        proxy, tag = self.config.agent_proxy, state.episode.tag
+        """The conversation that the model is shown. What is hidden from the model is never hidden from training."""
+        proxy, tag, tools = self.config.agent_proxy, state.episode.tag, self._tool_syntax(state.episode.tag)
         window = 1 if proxy.without_history else proxy.max_context_window
         first = max(0, len(state.views) - window) if window > 0 else 0
-        system = self._prompts.system(tag, state.views[first])
-        messages = [Message("system", system)] if system else []
-        for index, view in enumerate(state.views[first:], first):
-            if index > first:
-                turn = state.episode.turns[index - 1]
-                ids = (*self.chat.encode(self.prefill).tolist(), *self.body(turn.reply))
-                messages.append(Message("assistant", turn.text, ids))
-            messages.append(Message("user", self._prompts.user(tag, view, index == first)))
+        system = [self._prompts.system(tag, state.views[first]), tools.for_system if tools else ""]
+        messages = [Message("system", "\n\n".join(filter(None, system)))] if any(system) else []
+        for index in range(first, len(state.views)):
+            messages.append(Message("user", self._prompts.user(tag, state.views[index], index == first)))
+            turns, is_past = state.replies[index], index < len(state.views) - 1
+            for number, turn in enumerate(turns, 1):
+                messages.append(self._as_message(turn, tag, thinking=not (is_past and proxy.drop_earlier_thinking)))
+                if tools and turn.tool_calls:
+                    note = "" if state.tool_calls_left(turns[:number]) else self.config.ctx_manager.prompts.tools_spent
+                    messages += tools.results(turn.tool_calls, note)
         return tuple(messages)
 
-    def parse_response(self, response: str) -> Parsed:
-        proxy = self.config.agent_proxy
-        return parse_reply(response, proxy.enable_think, proxy.action_sep, proxy.max_actions_per_turn)
+    def parse_response(self, response: str, tag: str | None = None) -> Parsed:
+        return self.format_of(tag).parse(response)
 
     def get_env_inputs(self, state: EnvState, request: Request, reply: Reply) -> Turn:
-        """The turn that `reply` makes, with its text and actions, ready for the environment."""
-        text = self.prefill + self.chat.decode(self.body(reply))
-        # The answer that a constraint wrote is the last, whatever the free thinking before it contains.
-        answer = text if request.constraint is None else THINK + END_THINK + text[text.rindex(ANSWER) :]
-        turns = state.episode.turns
+        """The turn that `reply` makes: its text, and its tool calls or else its actions."""
+        tag, turns = state.episode.tag, state.episode.turns
+        form, tools = self.format_of(tag), self._tool_syntax(tag)
         context = Context.of(request.context, after=turns[-1].context if turns else None)
-        return Turn(context, reply, state.views[-1].observation, text, self.parse_response(answer).actions)
+        turn = Turn(context, reply, state.views[-1].observation, form.prefill + self.chat.decode(self.body(reply)))
+        if tools and (left := state.tool_calls_left(state.replies[-1])):
+            turn.tool_calls = tools.calls(turn.text)
+            for call in turn.tool_calls[left:]:
+                call.fail("this call was not run, because it is past the limit")
+        if not turn.tool_calls:
+            answer = turn.text if request.constraint is None else form.last_answer(turn.text)
+            turn.actions, turn.penalty, turn.feedback = form.parse(answer)
+        return turn
 
     def formulate_rollouts(self, episodes: Iterable[Episode]) -> list[Group]:
         """Gather finished episodes into groups, and set the reward that training pays for each turn."""
@@ -80,17 +93,14 @@ class ContextManager:
         credit_rewards(groups, self.config.agent_proxy.reward_normalization, self.config.pays_each_turn)
         return groups
 
-    def write_answer(self, actions: Sequence[str]) -> list[int]:
+    def write_answer(self, actions: Sequence[str], tag: str | None = None) -> list[int]:
         """The tokens of a reply that gives `actions` with no thought, split as a constraint would split them."""
-        proxy = self.config.agent_proxy
-        pieces = [END_THINK, ANSWER] if proxy.enable_think else []
-        for number, action in enumerate(map(self.chat.plain, actions)):
-            pieces += [f" {proxy.action_sep}", f" {action}"] if number else [action]
-        return [token for piece in (*pieces, END_ANSWER) for token in self.chat.encode(piece).tolist()]
+        pieces = self.format_of(tag).pieces([self.chat.plain(action) for action in actions])
+        return [token for piece in pieces for token in self.chat.encode(piece).tolist()]
 
     def reasoning(self, turn: Turn) -> Reply:
         """The thinking of a turn's reply without its tags, or with thinking off, the whole reply."""
-        if not self.config.agent_proxy.enable_think:
+        if not turn.text.startswith(THINK):
             return turn.reply
         tokens, thought = self.body(turn.reply), Reply(temperature=turn.reply.temperature)
         length = len(turn.text.removeprefix(THINK).partition(END_THINK)[0])
@@ -103,13 +113,37 @@ class ContextManager:
         """A reply without its end token: in later contexts the template writes that."""
         return reply.tokens[:-1] if reply.tokens and reply.tokens[-1] in self._end_ids else reply.tokens
 
-    def _build_constraint(self, legal_actions: tuple[str, ...], count: int) -> Constraint:
+    def _as_message(self, turn: Turn, tag: str, thinking: bool) -> Message:
+        if not thinking and (turn.text.startswith(THINK) or END_THINK in turn.text):
+            _, closed, answer = turn.text.rpartition(END_THINK)
+            return Message("assistant", self.chat.tagged(answer.lstrip() if closed else ""))
+        prefill = self.chat.encode(self.format_of(tag).prefill).tolist()
+        return Message("assistant", turn.text, (*prefill, *self.body(turn.reply)))
+
+    def _build_tool_syntax(self, tag: str) -> ToolSyntax | None:
+        schemas = Toolbox(self.config, tag).schemas
+        return ToolSyntax(self.chat, schemas, self.config.ctx_manager.prompts.tools) if schemas else None
+
+    def _build_sampling(self, tag: str) -> Sampling:
+        rollout, tools = self.config.actor_rollout_ref.rollout, self._tool_syntax(tag)
+        source = rollout if self._mode == "train" else rollout.val_kwargs
+        greedy = self._mode == "val" and not rollout.val_kwargs.do_sample
+        stop_strings = self.format_of(tag).stop_strings + (tools.stop_strings if tools else ())
+        return Sampling(
+            max_tokens=rollout.response_length,
+            temperature=0.0 if greedy else source.temperature,
+            top_p=source.top_p,
+            top_k=source.top_k,
+            stop_ids=() if rollout.ignore_eos else tuple(sorted(self._end_ids)),
+            stop_strings=() if rollout.ignore_eos else stop_strings,
+        )
+
+    def _build_constraint(self, form: ReplyFormat, legal_actions: tuple[str, ...], count: int) -> Constraint:
         def ids(text: str) -> list[int]:
             return self.chat.encode(text).tolist()
 
-        proxy = self.config.agent_proxy
         for action in legal_actions:
-            if self.parse_response(f"{THINK}{END_THINK}{ANSWER}{action}{END_ANSWER}").actions != [action.strip()]:
+            if form.parse(form.last_answer(form.opening + action + form.closing)).actions != [action.strip()]:
                 raise ConfigError(
                     f"The legal action {action!r} would not be read back as one action. Choose an "
                     "agent_proxy.action_sep that it does not contain, and keep think and answer tags out of it."
@@ -117,28 +151,14 @@ class ContextManager:
         first, later = ([ids(self.chat.plain(space + action)) for action in legal_actions] for space in ("", " "))
         constraint = action_constraint(
             [first, *[later] * (count - 1)],
-            separator=ids(f" {proxy.action_sep}"),
-            closing=ids(END_ANSWER),
-            opening=ids(ANSWER) if proxy.enable_think else (),
-            thinking=(END_THINK, ids(END_THINK)) if proxy.enable_think else None,
+            separator=ids(f" {form.separator}"),
+            closing=ids(form.closing),
+            opening=ids(form.opening.removeprefix(form.prefill)),
+            thinking=(END_THINK, ids(END_THINK)) if form.thinks else None,
         )
-        if constraint.longest > self.sampling.max_tokens:
+        if constraint.longest > (room := self.config.actor_rollout_ref.rollout.response_length):
             raise ConfigError(
                 f"The longest legal answer takes {constraint.longest} tokens. "
-                f"Raise actor_rollout_ref.rollout.response_length from {self.sampling.max_tokens} to at least that."
+                f"Raise actor_rollout_ref.rollout.response_length from {room} to at least that."
             )
         return constraint
-
-
-def _sampling(config: Config, mode: Mode, end_ids: tuple[int, ...]) -> Sampling:
-    rollout = config.actor_rollout_ref.rollout
-    source = rollout if mode == "train" else rollout.val_kwargs
-    greedy = mode == "val" and not rollout.val_kwargs.do_sample
-    return Sampling(
-        max_tokens=rollout.response_length,
-        temperature=0.0 if greedy else source.temperature,
-        top_p=source.top_p,
-        top_k=source.top_k,
-        stop_ids=() if rollout.ignore_eos else end_ids,
-        stop_strings=() if rollout.ignore_eos else (END_ANSWER,),
-    )

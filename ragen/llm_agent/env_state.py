@@ -25,7 +25,8 @@ class View(NamedTuple):
     """Empty where the environment does not list them."""
     actions_left: int
     last_reward: float
-    last_turn_was_idle: bool
+    warning: str
+    """What was wrong with the last reply, if anything."""
 
 
 @dataclass
@@ -34,25 +35,34 @@ class EnvState:
     episode: Episode
     config: Config = field(repr=False)
     views: list[View] = field(default_factory=list)
-    """One for each turn so far, and one for the next."""
+    """One for each answer so far, and one for the next."""
+    replies: list[list[Turn]] = field(default_factory=list)
+    """For each view, the turns made on seeing it: any that call tools, then the answer."""
     actions_taken: int = 0
 
     @property
     def tag(self) -> TagConfig:
         return self.config.custom_envs[self.episode.tag]
 
+    def tool_calls_left(self, turns: list[Turn]) -> int:
+        """After `turns`, which were made on one view."""
+        return max(0, self.config.agent_proxy.max_tool_calls - sum(len(turn.tool_calls) for turn in turns))
+
     def start(self, mode: Mode, chance_seed: int) -> None:
         reset_env(self.env, self.episode.seed, mode)
         if hasattr(self.env, "seed_episode"):
             self.env.seed_episode(chance_seed)
-        self._observe(last_reward=0.0, idle=False)
+        self._observe(last_reward=0.0, warning="")
 
     def play(self, turn: Turn) -> None:
         """Run the turn's known actions in order, until the budget is spent or the environment is done."""
         self.episode.turns.append(turn)
+        self.replies[-1].append(turn)
+        if turn.tool_calls:
+            return
         actions = [action for text in turn.actions if (action := self._resolve(text)) is not None]
         if not actions or len(actions) < len(turn.actions):
-            turn.penalty = self.config.es_manager.format_penalty
+            turn.penalty += self.config.es_manager.format_penalty
         done = False
         for action in actions[: self.tag.max_actions_per_traj - self.actions_taken]:
             reward, done, info = _checked(self.env.step(action))
@@ -61,23 +71,30 @@ class EnvState:
             turn.info |= info
             if done:
                 break
-        if done or self.actions_taken == self.tag.max_actions_per_traj:
+        proxy = self.config.agent_proxy
+        if done or self.actions_taken == self.tag.max_actions_per_traj or (proxy.end_on_no_action and not actions):
             self.end("success" if done and turn.info.get("success") else "failure")
-        elif len(self.episode.turns) == self.config.agent_proxy.max_turn:
+        elif len(self.views) == proxy.max_turn:
             self.end("max_turn")
         else:
-            self._observe(turn.reward, idle=not actions)
+            self._observe(turn.reward, self._warning(turn, idle=not actions))
 
     def end(self, outcome: Outcome, error: str | None = None) -> None:
-        """Close the episode. Each numeric `info` key becomes a metric: its sum over the turns, per turn."""
+        """Close the episode. Each numeric `info` key becomes a metric: its sum over the answers, per answer."""
         episode = self.episode
         if episode.outcome == "error":  # a call that was given up on has returned after all
             return
         episode.outcome, episode.error = outcome, error
-        for turn in episode.turns:
+        answers = [turn for turn in episode.turns if not turn.tool_calls]
+        for turn in answers:
             for key, value in turn.info.items():
                 if is_number(value):
-                    episode.metrics[str(key)] = episode.metrics.get(str(key), 0.0) + float(value) / len(episode.turns)
+                    episode.metrics[str(key)] = episode.metrics.get(str(key), 0.0) + float(value) / len(answers)
+        if outcome != "error" and hasattr(self.env, "episode_metrics"):
+            episode.metrics |= {str(k): float(v) for k, v in self.env.episode_metrics().items() if is_number(v)}
+        if self.config.tools_of(episode.tag):
+            calls = [call for turn in episode.turns for call in turn.tool_calls]
+            episode.metrics |= {"tool_calls": float(len(calls)), "tool_failures": float(sum(c.failed for c in calls))}
         episode.metrics |= {"success": float(outcome == "success"), "num_actions": float(self.actions_taken)}
 
     def _resolve(self, text: str) -> Action | None:
@@ -87,7 +104,13 @@ class EnvState:
         names = _action_lookup(self.env)
         return find_action(names, text) if names else text
 
-    def _observe(self, last_reward: float, idle: bool) -> None:
+    def _warning(self, turn: Turn, idle: bool) -> str:
+        prompts = self.config.ctx_manager.prompts
+        if not turn.actions and turn.reply.finish_reason == "length":
+            return prompts.cut_off
+        return turn.feedback or (prompts.warning if idle else "")
+
+    def _observe(self, last_reward: float, warning: str) -> None:
         env = self.env
         observation = env.render()
         if not isinstance(observation, str):
@@ -96,7 +119,8 @@ class EnvState:
         legend = env.legend() if hasattr(env, "legend") else BaseEnv.legend(env) if hasattr(env, "config") else ""
         left = self.tag.max_actions_per_traj - self.actions_taken
         number = len(self.views) + 1
-        self.views.append(View(number, observation, legend, tuple(map(str, legal or ())), left, last_reward, idle))
+        self.views.append(View(number, observation, legend, tuple(map(str, legal or ())), left, last_reward, warning))
+        self.replies.append([])
 
 
 def takes_mode(env: Any) -> bool:

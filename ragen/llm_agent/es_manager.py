@@ -15,7 +15,8 @@ from ragen.errors import ConfigError, RagenError, describe_fault
 from ragen.llm_agent.curriculum import Curriculum
 from ragen.llm_agent.custom_reward import load_reward_function
 from ragen.llm_agent.env_state import EnvState, reset_env, takes_mode
-from ragen.llm_agent.time_limit import TimedOut, call_within
+from ragen.llm_agent.time_limit import Result, TimedOut, call_within
+from ragen.llm_agent.tools.toolbox import Toolbox
 from ragen.rollout import Episode, Turn
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
@@ -45,6 +46,7 @@ class EnvStateManager:
         tags = {tag: config.custom_envs[tag] for tag in names}
         self._reward_function = load_reward_function(config)
         self._factories = {tag: build_factory(tag, config) for tag in tags}
+        self._toolboxes = {tag: Toolbox(config, tag) for tag in tags}
         self._threads = {tag: ThreadPoolExecutor(c.max_workers, tag) for tag, c in tags.items() if c.parallel_friendly}
 
     @property
@@ -69,8 +71,10 @@ class EnvStateManager:
         return self.states
 
     def step(self, state: EnvState, turn: Turn) -> None:
-        """Add `turn` to the episode and play its actions."""
+        """Add `turn` to the episode, and run its tool calls or play its actions."""
         contained(state, lambda state: state.play(turn))
+        if turn.tool_calls:  # each has a time limit of its own
+            contained(state, lambda state: self._toolboxes[state.episode.tag].run(turn.tool_calls), timed=False)
 
     async def step_async(self, state: EnvState, turn: Turn) -> None:
         """`step`, in a thread if the tag is `parallel_friendly`."""
@@ -175,12 +179,11 @@ def build_factory(tag: str, config: Config) -> Callable[[], Any]:
         return named()(env_factory(entry.env_type, entry.env_config))
 
 
-def contained(state: EnvState, action: Callable[[EnvState], None]) -> None:
-    """A fault or a hang in an environment costs its episode. A bad setting or file still stops the run."""
-    episode, limit = state.episode, state.tag.timeout_s
+def contained(state: EnvState, action: Callable[[EnvState], Result], timed: bool = True) -> Result | None:
+    """A fault or a hang in a user's code costs its episode. A bad setting or file still stops the run."""
+    episode, limit = state.episode, state.tag.timeout_s if timed else None
     try:
-        call_within(limit, functools.partial(action, state))
-        return
+        return call_within(limit, functools.partial(action, state))
     except RagenError:
         raise
     except TimedOut as place:
@@ -192,6 +195,7 @@ def contained(state: EnvState, action: Callable[[EnvState], None]) -> None:
         fault = describe_fault(error)
     state.end("error", fault)
     _discard_env(state)
+    return None
 
 
 def _discard_env(state: EnvState) -> None:

@@ -5,15 +5,16 @@ import string
 from collections.abc import Callable
 
 from ragen.llm_agent.env_state import View
-from ragen.llm_agent.parsing import ANSWER, END_ANSWER, END_THINK, THINK
+from ragen.llm_agent.reply_format import ReplyFormat
 from ragen.settings.schema import Config
 
 
 class Prompts:
-    def __init__(self, config: Config, plain: Callable[[str], str]) -> None:
+    def __init__(self, config: Config, plain: Callable[[str], str], format_of: Callable[[str], ReplyFormat]) -> None:
         """`plain` disarms text that comes from an environment."""
         self._config = config
         self._plain = plain
+        self._format_of = format_of
         self.system = functools.lru_cache(4096)(self._system)
         self.user = functools.lru_cache(4096)(self._user)
 
@@ -27,21 +28,20 @@ class Prompts:
         return "\n".join(filter(None, parts))
 
     def _fields(self, tag: str, view: View) -> dict[str, object]:
-        entry, proxy = self._config.custom_envs[tag], self._config.agent_proxy
-        per_turn = min(proxy.max_actions_per_turn, entry.max_actions_per_traj)
-        thinking = f"{THINK}your reasoning{END_THINK}" if proxy.enable_think else ""
+        entry, form = self._config.custom_envs[tag], self._format_of(tag)
+        per_turn = min(form.max_actions, entry.max_actions_per_traj)
         return {
             "instruction": entry.env_instruction,
             "legend": self._plain(view.legend),
             "actions": self._plain(", ".join(view.legal_actions)),
             "max_actions": entry.max_actions_per_traj,
             "max_actions_per_turn": per_turn,
-            "separator": proxy.action_sep if per_turn > 1 else "",
+            "separator": form.separator if per_turn > 1 else "",
             "max_tokens": entry.max_tokens,
-            "format": f"{thinking}{ANSWER}your {'actions' if per_turn > 1 else 'action'}{END_ANSWER}",
+            "format": form.example("your actions" if per_turn > 1 else "your action"),
             "turn": view.turn,
             "state": self._plain(view.observation),
-            "warning": self._config.ctx_manager.prompts.warning if view.last_turn_was_idle else "",
+            "warning": self._plain(view.warning),
             "actions_left": view.actions_left,
             "reward": round(view.last_reward, 4),
         }

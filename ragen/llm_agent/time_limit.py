@@ -9,28 +9,30 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from pathlib import Path
 from types import FrameType
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 
 class TimedOut(BaseException):
     """Not an `Exception`, so that the code that hangs does not catch it and go on."""
 
 
-def call_within(seconds: float | None, function: Callable[[], None]) -> None:
+def call_within(seconds: float | None, function: Callable[[], Result]) -> Result:
     """Raises `TimedOut`, whose text is the file and line that `function` had reached."""
     if seconds is None:
-        function()
-    elif hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread():
-        _with_alarm(seconds, function)
-    else:
-        _in_thread(seconds, function)
+        return function()
+    if hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread():
+        return _with_alarm(seconds, function)
+    return _in_thread(seconds, function)
 
 
-def _with_alarm(seconds: float, function: Callable[[], None]) -> None:
+def _with_alarm(seconds: float, function: Callable[[], Result]) -> Result:
     """Costs microseconds, and keeps the call in the caller's thread."""
     previous = signal.signal(signal.SIGALRM, _ring)
     theirs = signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
     try:
-        function()
+        return function()
     finally:
         signal.setitimer(signal.ITIMER_REAL, *theirs)
         signal.signal(signal.SIGALRM, previous or signal.SIG_DFL)
@@ -40,14 +42,13 @@ def _ring(number: int, frame: FrameType | None) -> None:
     raise TimedOut(_place(frame))
 
 
-def _in_thread(seconds: float, function: Callable[[], None]) -> None:
+def _in_thread(seconds: float, function: Callable[[], Result]) -> Result:
     """A thread that is stuck in a system call is left behind. As a daemon, it cannot keep the process alive."""
-    outcome: Future[None] = Future()
+    outcome: Future[Result] = Future()
 
     def run() -> None:
         try:
-            function()
-            outcome.set_result(None)
+            outcome.set_result(function())
         except BaseException as error:
             outcome.set_exception(error)
 
@@ -58,7 +59,7 @@ def _in_thread(seconds: float, function: Callable[[], None]) -> None:
         # Otherwise a busy loop would hold on to the interpreter for the rest of the run.
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(TimedOut))
         raise TimedOut(place)
-    outcome.result()
+    return outcome.result()
 
 
 def _place(frame: FrameType | None) -> str:

@@ -20,6 +20,7 @@ def check_evaluation(config: Config) -> None:
     """Check what any rollout needs."""
     _check_mix("es_manager.val.env_configs", config.es_manager.val.env_configs, "es_manager.val", config)
     _check_prompts(config)
+    _check_replies(config.es_manager.val.group_tags(), config)
     rollout, trainer = config.actor_rollout_ref.rollout, config.trainer
     if rollout.response_length >= rollout.max_model_len:
         raise ConfigError(
@@ -42,6 +43,7 @@ def check_training(config: Config) -> list[str]:
     _check_mix("es_manager.train.env_configs", train.env_configs, "es_manager.train", config)
     check_evaluation(config)
     _check_curriculum(config)
+    _check_replies(config.es_manager.train_tags(), config)
     if config.trainer.resume_from_path is None and config.trainer.resume_mode == "resume_path":
         raise ConfigError("trainer.resume_mode=resume_path needs trainer.resume_from_path.")
     if config.trainer.resume_from_path is not None and config.trainer.resume_mode == "disable":
@@ -95,6 +97,20 @@ def _check_prompts(config: Config) -> None:
         for _, field, _, _ in parts:
             if field is not None and field not in PROMPT_FIELDS:
                 raise ConfigError(f"{key} has the unknown field {{{field}}}. {suggest(field, PROMPT_FIELDS)}")
+
+
+def _check_replies(tags: list[str], config: Config) -> None:
+    proxy = config.agent_proxy
+    for tag in dict.fromkeys(tags):
+        chain = [parser.type for parser in config.parsers_of(tag)]
+        if "think" in chain[1:]:
+            raise ConfigError(f"The parsers of {tag} are {chain}, but thinking opens a reply. Put 'think' first, once.")
+        if "think" in chain and not proxy.enable_think:
+            raise ConfigError(f"The 'think' parser of {tag} needs agent_proxy.enable_think=true. Set it, or drop it.")
+        if config.tools_of(tag) and proxy.constrain_actions:
+            raise ConfigError(
+                f"agent_proxy.constrain_actions forces an answer, so {tag} could never call its tools. Drop one."
+            )
 
 
 def _check_mini_batch(section: str, learner: LearnerConfig, config: Config) -> None:

@@ -1,5 +1,6 @@
 """Episodes on disk: text as JSON lines, and tokens in a safetensors file beside them."""
 
+import dataclasses
 import itertools
 import json
 import math
@@ -12,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from ragen.errors import DataError
-from ragen.rollout import Context, Episode, Group, Reply, Turn
+from ragen.rollout import Context, Episode, Group, Reply, ToolCall, Turn
 from ragen.tracking.whole_files import write_whole
 
 
@@ -72,7 +73,8 @@ def _read_turns(records: list[dict[str, Any]], arrays: Mapping[str, np.ndarray])
         for token, logprob, sampled in zip(*(column.tolist() for column in columns), strict=True):
             reply.append(token, logprob, sampled=sampled)
         texts = record["observation"], record["reply"], record["actions"]
-        yield Turn(context, reply, *texts, record["reward"], info=record["info"])
+        calls = [ToolCall(**call) for call in record.get("tool_calls", ())]
+        yield Turn(context, reply, *texts, record["reward"], tool_calls=calls, info=record["info"])
 
 
 def _episode(record: dict[str, Any], turns: list[Turn]) -> Episode:
@@ -123,6 +125,7 @@ def _record(episode: Episode, kept: Collection[int] | None) -> dict[str, Any]:
                 "observation": turn.observation,
                 "reply": turn.text,
                 "actions": turn.actions,
+                "tool_calls": [dataclasses.asdict(call) for call in turn.tool_calls],
                 "reward": turn.reward,
                 "info": turn.info,
                 "finish_reason": turn.reply.finish_reason,

@@ -5,6 +5,8 @@ import logging
 from ragen.errors import ConfigError, RagenError, describe_fault
 from ragen.llm_agent.custom_reward import load_reward_function
 from ragen.llm_agent.es_manager import build_factory
+from ragen.llm_agent.reply_format import ReplyFormat
+from ragen.llm_agent.tools.toolbox import Toolbox
 from ragen.model.source import fetch, quiet_libraries
 from ragen.plugins import load_function
 from ragen.settings.checks import check_evaluation, check_training
@@ -27,6 +29,7 @@ def preflight(config: Config, training: bool) -> Hardware:
     train_tags = config.es_manager.train_tags() if training else []
     for tag in dict.fromkeys([*config.es_manager.val.group_tags(), *train_tags]):
         warnings += _try_environment(tag, config, trained_on=tag in train_tags)
+        _try_agent(tag, config, trained_on=tag in train_tags)
     load_reward_function(config)
     if training:
         run = RunFolder(config)
@@ -45,6 +48,15 @@ def preflight(config: Config, training: bool) -> Hardware:
     for warning in warnings:
         log.warning(warning)
     return hardware
+
+
+def _try_agent(tag: str, config: Config, trained_on: bool) -> None:
+    Toolbox(config, tag)
+    form = ReplyFormat(config, tag)
+    if config.agent_proxy.constrain_actions:
+        form.require_writing("agent_proxy.constrain_actions")
+    if trained_on and config.sft.source == SOLVER:
+        form.require_writing(f"sft.source={SOLVER}")
 
 
 def _try_environment(tag: str, config: Config, trained_on: bool) -> list[str]:

@@ -43,7 +43,7 @@ def open_text(path: str | Path) -> Iterator[TextIO]:
     with open_bytes(path) as stream:
         head = stream.peek()
         encoding = _encoding_of(head)
-        if "\0" in head[: len(head) // 4 * 4].decode(encoding, errors="replace"):
+        if "\0" in head.decode(encoding, errors="ignore"):
             raise DataError(f"{path} holds binary data, not text. Save it as UTF-8 text.")
         with io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding) as text:
             try:

@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from ragen.env.data.limits import check_bytes
 from ragen.errors import DataError
@@ -43,9 +44,9 @@ def hub_files(location: str, suffixes: tuple[str, ...], split: str, cache_dir: s
 
     try:
         uri = hub.parse_hf_uri(location)
-        repository = {"repo_id": uri.id, "repo_type": uri.type, "revision": uri.revision}
+        repository: dict[str, Any] = {"repo_id": uri.id, "repo_type": uri.type, "revision": uri.revision}
         try:
-            tree = hub.list_repo_tree(**repository, recursive=True)  # type: ignore[arg-type]
+            tree = hub.list_repo_tree(**repository, recursive=True)
             sizes, offline = {file.path: file.size for file in tree if isinstance(file, hub.RepoFile)}, False
         except (httpx2.TransportError, hub.errors.OfflineModeIsEnabled):
             sizes, offline = _downloaded(uri.id, uri.type, uri.revision, cache_dir), True
@@ -54,8 +55,8 @@ def hub_files(location: str, suffixes: tuple[str, ...], split: str, cache_dir: s
         names = _named_files(sizes, uri.path_in_repo, suffixes, split, location)
         check_bytes(sum(sizes[name] for name in names), location)
         log.info("Reading %s: %.1f MB.", location, sum(sizes[name] for name in names) / 1e6)
-        options = {**repository, "cache_dir": cache_dir, "local_files_only": offline}
-        return [Path(hub.hf_hub_download(filename=name, **options)) for name in names]  # type: ignore[call-overload]
+        repository |= {"cache_dir": cache_dir, "local_files_only": offline}
+        return [Path(hub.hf_hub_download(filename=name, **repository)) for name in names]
     except DataError:
         raise
     except (OSError, ValueError, httpx2.HTTPError) as error:

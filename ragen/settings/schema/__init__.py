@@ -1,6 +1,13 @@
 """The type, range and meaning of every config key. The defaults are in `config/`, and only there."""
 
-from ragen.settings.schema.agent import AgentProxyConfig, CtxManagerConfig, EsManagerConfig, TagConfig
+from ragen.settings.schema.agent import (
+    AgentProxyConfig,
+    CtxManagerConfig,
+    EsManagerConfig,
+    ParserConfig,
+    TagConfig,
+    ToolConfig,
+)
 from ragen.settings.schema.algorithm import AlgorithmConfig, CollapseConfig, RewardFunctionConfig, SftConfig
 from ragen.settings.schema.kinds import Count, Section, Text
 from ragen.settings.schema.models import ActorRolloutRefConfig, CriticConfig, LoraConfig
@@ -33,6 +40,14 @@ class Config(Section):
     custom_envs: dict[str, TagConfig]
     custom_reward_function: RewardFunctionConfig
     output: OutputConfig
+
+    def parsers_of(self, tag: str | None) -> list[ParserConfig]:
+        own = None if tag is None else self.custom_envs[tag].parsers
+        return self.agent_proxy.parsers if own is None else own
+
+    def tools_of(self, tag: str | None) -> list[ToolConfig]:
+        own = None if tag is None else self.custom_envs[tag].tools
+        return self.agent_proxy.tools if own is None else own
 
     @property
     def uses_critic(self) -> bool:

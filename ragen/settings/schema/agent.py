@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, model_validator
 
 from ragen.settings.schema.kinds import (
     Count,
@@ -23,9 +23,34 @@ class RewardNormalizationConfig(Section):
     """Leave returns alone, centre them, standardise them, or standardise and clip to [-1, 3]."""
 
 
+class PartConfig(Section):
+    """A parser or a tool. A name alone stands for `{type: NAME}`, and further keys are its settings."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: Text
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"type": value} if isinstance(value, str) else value
+
+
+class ParserConfig(PartConfig):
+    reward: float = 0.0
+    failure_reward: float = 0.0
+    feedback: str | None = None
+    format: str | None = None
+
+
+class ToolConfig(PartConfig):
+    name: Text | None = None
+    description: Text | None = None
+
+
 class AgentProxyConfig(Section):
     max_turn: Count
-    """Model calls in an episode."""
+    """Answers in an episode. Replies that call tools do not count."""
     max_actions_per_turn: Count
     """Further actions in a reply are dropped."""
     action_sep: Text
@@ -38,6 +63,20 @@ class AgentProxyConfig(Section):
     """Show only the last so many states, the current one included; -1 or 0 shows all."""
     without_history: bool
     """Show only the current state."""
+    drop_earlier_thinking: bool
+    """Show earlier answers without their thinking."""
+    parsers: list[ParserConfig]
+    """A [chain of parsers](tools.md#parsers) that reads replies. With none, replies take RAGEN's own form."""
+    end_on_no_action: bool
+    """A reply with no valid action ends its episode as a failure."""
+    tools: list[ToolConfig]
+    """[Functions](tools.md#tools) that the model may call before it answers."""
+    max_tool_calls: Count
+    """Tool calls before each answer."""
+    tool_timeout_s: Positive | None
+    """A tool that takes longer is reported to the model as failed. Null waits for ever."""
+    max_tool_result_chars: Count
+    """A longer result is cut."""
     use_turn_scores: bool
     """Pay each turn's reward at the end of that turn, not of the episode."""
     reward_normalization: RewardNormalizationConfig
@@ -107,7 +146,13 @@ class PromptsConfig(Section):
     turn: str
     """Ends every user message."""
     warning: str
-    """Fills `{warning}` after a turn with no valid action."""
+    """Fills `{warning}` after a turn with no valid action, unless a parser has given feedback."""
+    cut_off: str
+    """Fills `{warning}` instead when that reply reached `response_length`."""
+    tools: str
+    """Joins the system message where the chat template knows no tools. `{tools}` stands for their schemas."""
+    tools_spent: str
+    """Follows the result of the last tool call that is allowed."""
 
 
 class CtxManagerConfig(Section):
@@ -127,8 +172,12 @@ class TagConfig(Section):
     """Fills `{max_tokens}` in the prompt: a hint, not a limit."""
     split_actions: bool = True
     """False takes a whole answer as one action, even where it holds `action_sep`, as a program or a formula may."""
+    parsers: list[ParserConfig] | None = None
+    """Replaces `agent_proxy.parsers` for this tag."""
+    tools: list[ToolConfig] | None = None
+    """Replaces `agent_proxy.tools` for this tag."""
     parallel_friendly: bool = False
-    """Reset and step these environments in threads, which helps those that wait."""
+    """Run these environments and their tools in threads, which helps those that wait."""
     max_workers: Count = 32
     """Threads for a `parallel_friendly` tag."""
     timeout_s: Positive | None = 60

@@ -78,14 +78,14 @@ def _message(item: dict[str, Any], where: str) -> Message:
 
 
 def _turns(messages: list[Message], contexts: "ContextManager") -> list[Turn]:
-    chat, turns = contexts.chat, list[Turn]()
+    chat, opening, turns = contexts.chat, contexts.format_of(None).prefill, list[Turn]()
     history: list[Message] = []
     for number, (role, content, _) in enumerate(messages):
         if role != "assistant":
             history.append(Message(role, chat.tagged(content)))
             continue
         # In a rollout, the opening tag is written for the model. Splitting there gives the tokens that it will meet.
-        prefill = contexts.prefill if content.startswith(contexts.prefill) else ""
+        prefill = opening if content.startswith(opening) else ""
         ids = chat.encode(chat.tagged(content.removeprefix(prefill))).tolist()
         reply = Reply(finish_reason="stop")
         for token in (*ids, *chat.end_of_turn_ids()[:1]):

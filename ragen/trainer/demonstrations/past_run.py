@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ragen.errors import DataError
-from ragen.llm_agent.parsing import ANSWER, THINK
+from ragen.llm_agent.parsers import ANSWER, THINK
 from ragen.rollout import Episode
 from ragen.settings.schema.algorithm import SftConfig
 from ragen.tracking.episodes import read_episodes

@@ -45,19 +45,19 @@ class Solver:
             state.end("failure")
 
     def _answer(self, state: EnvState, request: Request, plan: list[object]) -> None:
-        view = state.views[-1]
-        actions = [
-            str(action) for action in plan[: min(self._config.agent_proxy.max_actions_per_turn, view.actions_left)]
-        ]
+        view, tag = state.views[-1], state.episode.tag
+        actions = [str(action) for action in plan[: min(self._contexts.format_of(tag).max_actions, view.actions_left)]]
         if request.constraint is not None:
             if actions[0] not in view.legal_actions:
                 raise ValueError(f"solve() gave {actions[0]!r}, which legal_actions() does not list")
             actions = list(itertools.takewhile(view.legal_actions.__contains__, actions))
-        state.play(self._contexts.get_env_inputs(state, request, self._reply(request, actions)))
+        state.play(self._contexts.get_env_inputs(state, request, self._reply(request, actions, tag)))
 
-    def _reply(self, request: Request, actions: list[str]) -> Reply:
+    def _reply(self, request: Request, actions: list[str], tag: str) -> Reply:
         """The answer as the engine would have recorded it: under a constraint, with its forced tokens and choices."""
-        tokens = self._contexts.write_answer(actions)
+        tokens = self._contexts.write_answer(actions, tag)
+        if not (request.constraint or request.sampling.stop_strings):  # nothing else would teach it to stop
+            tokens += self._contexts.chat.end_of_turn_ids()[:1]
         if len(tokens) > request.sampling.max_tokens:
             raise ConfigError(
                 f"An answer of the solver takes {len(tokens)} tokens. Raise actor_rollout_ref.rollout.response_length."

@@ -1,0 +1,137 @@
+"""The tools of a tag: what the model is told about them, and how its calls are run."""
+
+import asyncio
+import functools
+import inspect
+import json
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pydantic
+
+from ragen.env.sandbox import SandboxError
+from ragen.errors import ConfigError, RagenError, suggest
+from ragen.llm_agent.time_limit import TimedOut, call_within
+from ragen.llm_agent.tools.calculator import calculator
+from ragen.llm_agent.tools.python import Python
+from ragen.plugins import build_part
+from ragen.rollout import ToolCall
+from ragen.settings.schema import Config
+from ragen.settings.schema.agent import ToolConfig
+
+TOOLS = {"calculator": calculator, "python": Python}
+
+
+class Tool:
+    """A function, described by its name, its docstring and its type hints, which also check the model's arguments."""
+
+    def __init__(self, config: ToolConfig) -> None:
+        settings = config.model_extra or {}
+        self._function = build_part(config.type, TOOLS, settings)
+        self.name = config.name or config.type.rpartition(":")[2]
+        plain: Any = self._function.func if isinstance(self._function, functools.partial) else self._function
+        hidden = settings if plain is not self._function else {}
+        method = plain if inspect.isroutine(plain) else plain.__call__
+        try:
+            self._arguments = _arguments_model(method, hidden)
+            parameters = _tidied(self._arguments.model_json_schema())
+        except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise ConfigError(
+                f"The tool {config.type} cannot be described to a model: {cause} "
+                "Give it named parameters of types that JSON can hold."
+            ) from None
+        description = config.description or inspect.cleandoc(method.__doc__ or plain.__doc__ or "")
+        if not description:
+            raise ConfigError(
+                f"The tool {config.type} has no docstring. Write one, which tells the model what it does."
+            )
+        function = {"name": self.name, "description": description, "parameters": parameters}
+        self.schema = {"type": "function", "function": function}
+
+    def __call__(self, arguments: str) -> str:
+        try:
+            checked = self._arguments.model_validate_json(arguments)
+        except pydantic.ValidationError as error:
+            problems = (": ".join([*map(str, problem["loc"][:1]), problem["msg"]]) for problem in error.errors())
+            raise TypeError("; ".join(problems)) from None
+        fields = self._arguments.model_fields
+        result = self._function(
+            **{str(fields[name].alias): getattr(checked, name) for name in checked.model_fields_set}
+        )
+        if inspect.iscoroutine(result):  # this thread may be running the rollout's own loop
+            thread = ThreadPoolExecutor(1)
+            pending = thread.submit(asyncio.run, result)
+            thread.shutdown(wait=False)
+            result = pending.result()
+        return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+
+
+class Toolbox:
+    def __init__(self, config: Config, tag: str) -> None:
+        self._limits = config.agent_proxy
+        tools = [_shared_tool(entry.model_dump_json()) for entry in config.tools_of(tag)]
+        self._tools = {tool.name: tool for tool in tools}
+        if len(self._tools) < len(tools):
+            raise ConfigError(f"Two tools of {tag} have the same name. Give one another: {{type: ..., name: ...}}.")
+        self.schemas = [tool.schema for tool in tools]
+
+    def run(self, calls: list[ToolCall]) -> None:
+        """Fill in the results. Whatever the model got wrong, and whatever a tool raises, comes back as text."""
+        for call in calls:
+            if call.result is None:
+                self._run(call)
+
+    def _run(self, call: ToolCall) -> None:
+        try:
+            result = call_within(self._limits.tool_timeout_s, functools.partial(self._call, call))
+        except (RagenError, SandboxError):  # no fault of the model's, so nothing for it to learn from
+            raise
+        except TimedOut:
+            call.fail(f"{call.name} did not finish in {self._limits.tool_timeout_s:g} s")
+        except (Exception, SystemExit) as error:
+            call.fail(self._cut(f"{type(error).__name__}: {error}"))
+        else:
+            call.result = self._cut(result)
+
+    def _call(self, call: ToolCall) -> str:
+        if call.name not in self._tools:
+            raise LookupError(f"there is no tool '{call.name:.60}'. {suggest(call.name[:60], self._tools)}")
+        return self._tools[call.name](call.arguments)
+
+    def _cut(self, text: str) -> str:
+        extra = len(text) - self._limits.max_tool_result_chars
+        return text if extra <= 0 else f"{text[:-extra]}\n[{extra} more characters]"
+
+
+@functools.cache
+def _shared_tool(config: str) -> Tool:
+    """A class may load an index or a model, so all tags and both splits share one instance."""
+    return Tool(ToolConfig.model_validate_json(config))
+
+
+def _arguments_model(function: Callable[..., Any], hidden: dict[str, Any]) -> type[pydantic.BaseModel]:
+    """The parameters that the model fills in. One with no type hint has its default's type, or is text."""
+    fields: dict[str, Any] = {}
+    notes = dict(re.findall(r"^\s+(\w+)(?: \(.*\))?: (.+)$", function.__doc__ or "", re.MULTILINE))
+    for number, (name, parameter) in enumerate(inspect.signature(function, eval_str=True).parameters.items()):
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+            raise TypeError(f"'{parameter}' cannot be passed by name.")
+        if name not in hidden and parameter.kind != parameter.VAR_KEYWORD:
+            default = ... if parameter.default is parameter.empty else parameter.default
+            guess = str if default is ... or default is None else type(default)
+            hint = guess if parameter.annotation is parameter.empty else parameter.annotation
+            # By alias, since pydantic keeps names such as `json` and `schema` for itself.
+            fields[f"argument_{number}"] = hint, pydantic.Field(default, alias=name, description=notes.get(name, ""))
+    lenient = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    return pydantic.create_model("Arguments", __config__=lenient, **fields)
+
+
+def _tidied(schema: dict[str, Any]) -> dict[str, Any]:
+    """Without what would only cost tokens."""
+    for part in (schema, *schema["properties"].values()):
+        part.pop("title", None)
+    del schema["additionalProperties"]
+    return {"type": "object", "required": [], **schema}
