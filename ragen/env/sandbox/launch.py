@@ -1,6 +1,5 @@
 """The two ways to start a warden: inside bubblewrap, or bare."""
 
-import contextlib
 import json
 import os
 import platform
@@ -49,27 +48,26 @@ def launch_isolated(
     if platform.machine() not in ARCHITECTURES:
         raise SandboxError(f"there is no system-call filter for {platform.machine()}")
     become_nobody = os.getuid() == 0 and any(NOBODY in ids for ids in _own_ids("uid_map"))
-    with contextlib.ExitStack() as stack:
-        rules = stack.enter_context(memory_file(compile_filter(platform.machine())))
+    with memory_file(compile_filter(platform.machine())) as rules:
         options = ["--unshare-all", "--unshare-user", "--hostname", "sandbox", "--as-pid-1", "--cap-drop", "ALL"]
         options += ["--seccomp", str(rules.fileno()), *_mounts(readable)]
-        command, passed = ["--", *_WARDEN, str(line)], [line, rules.fileno()]
         spawn = _spawn_as_root if become_nobody else _spawn
-        warden = spawn([bwrap, *options, *command], streams, passed)
+        warden = spawn([bwrap, *options, "--", *_WARDEN, str(line)], streams, [line, rules.fileno()])
     return warden, {"isolated": True, "become_nobody": become_nobody}
 
 
 def memory_file(content: bytes = b"") -> IO[bytes]:
     """A file with no name. Unlike a pipe, it never makes a program wait for a busy trainer."""
-    with contextlib.ExitStack() as stack:
-        has_memfd = hasattr(os, "memfd_create")
-        file = stack.enter_context(
-            os.fdopen(os.memfd_create("ragen"), "w+b") if has_memfd else tempfile.TemporaryFile()
-        )
-        file.write(content)
-        file.seek(0)
-        stack.pop_all()
+    file = _empty_file()
+    file.write(content)
+    file.seek(0)
     return file
+
+
+def _empty_file() -> IO[bytes]:
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("ragen"), "w+b")
+    return tempfile.TemporaryFile()
 
 
 def _mounts(readable: Sequence[Path]) -> list[str]:

@@ -47,7 +47,7 @@ class Process:
         return self._warden is not None and self._warden.poll() is None
 
     def wait(self) -> tuple[int, Exceeded | None]:
-        """The exit code, and the limit that was exceeded. Raises `SandboxError` if it was the sandbox that ended."""
+        """Before `kill()`: the exit code, and any limit exceeded. Raises `SandboxError` if the sandbox failed."""
         _, exit_code, *exceeded = self._hear(lines=2).split()
         return int(exit_code), cast(Exceeded, exceeded[0]) if exceeded else None
 

@@ -137,8 +137,8 @@ def _check_bubblewrap() -> None:
     except (SandboxError, OSError) as error:
         raise ConfigError(
             f"Code that a model writes runs in bubblewrap, which does not work here ({error}). Install it with "
-            "`sudo apt install bubblewrap` or `sudo dnf install bubblewrap`. It needs Linux 5.14 or later, and leave "
-            "to make user namespaces: see docs/sandbox.md. To run such code with no isolation, set "
+            "`sudo apt install bubblewrap` or `sudo dnf install bubblewrap`. It needs Linux 5.14 or later, with "
+            "user namespaces allowed: see docs/sandbox.md. To run such code with no isolation, set "
             "`sandbox: unsafe_none`."
         ) from None
 

@@ -1,4 +1,4 @@
-"""A filter that refuses the system calls with which a program could hide memory from the warden, or hamper it."""
+"""A filter that refuses the system calls with which a program could get round its namespaces or its warden."""
 
 import errno
 import struct
@@ -30,8 +30,13 @@ _REFUSED = {
     "add_key": _Rule(248, 217),
     "request_key": _Rule(249, 218),
     "keyctl": _Rule(250, 219),
-    # Process 0 is the caller. Any other could be the warden.
-    "prlimit64": _Rule(302, 261, 0xFFFFFFFF),
+    # Only Unix sockets (1). Some kinds, such as a virtual machine's link to its host, cross namespaces too.
+    "socket": _Rule(41, 198, 0xFFFFFFFE),
+    # These could starve the warden.
+    "prlimit64": _Rule(302, 261, 0xFFFFFFFF),  # process 0 is the caller itself
+    "setpriority": _Rule(141, 140),
+    "sched_setscheduler": _Rule(144, 119),
+    "sched_setattr": _Rule(314, 274),
 }
 ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 

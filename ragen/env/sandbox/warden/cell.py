@@ -10,6 +10,7 @@ class Usage:
         self.memory = memory
         self.cpu_seconds = 0.0
         self.processes = 0
+        """Left at 0 where the kernel enforces the limit."""
         self.is_runnable = False
 
 

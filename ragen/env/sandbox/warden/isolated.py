@@ -1,5 +1,5 @@
 """Inside bubblewrap, where the warden is process 1: the program cannot kill it, and cannot outlive it."""
-# ruff: noqa: PTH - pathlib is slow to import
+# ruff: noqa: PTH102, PTH123, PTH208
 
 import ctypes
 import os

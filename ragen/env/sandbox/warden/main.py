@@ -6,7 +6,7 @@
 
 When the trainer hangs up or dies, the program is ended. When the warden fails, it says why on standard error.
 """
-# ruff: noqa: PTH - pathlib is slow to import
+# ruff: noqa: PTH103, PTH120, PTH123, PTH208
 
 import marshal
 import os
@@ -25,10 +25,10 @@ KILLED = -signal.SIGKILL
 
 
 def main() -> None:
-    line = int(sys.argv[1])
+    line = os.dup2(int(sys.argv[1]), 3)  # the trainer's number for it may be too high for `select`
     os.set_inheritable(line, False)
-    os.closerange(3, line)  # bubblewrap leaves a pipe open, which the program must not inherit
-    os.closerange(line + 1, max(map(int, os.listdir("/dev/fd"))) + 1)
+    os.set_blocking(line, True)  # it is not if the trainer has set a default timeout for sockets
+    os.closerange(line + 1, max(map(int, os.listdir("/dev/fd"))) + 1)  # bubblewrap leaves a pipe open
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # process 1 receives only the signals that it handles
     with open(line, "rb", closefd=False) as stream:
         job = marshal.load(stream)
@@ -50,7 +50,7 @@ def main() -> None:
     finally:
         cell.clear(program)
     os.write(line, f"ended {exit_code} {exceeded}\n".encode())
-    os._exit(0)
+    os._exit(0)  # faster than Python's own shutdown
 
 
 def _cell(job: dict) -> Cell:
@@ -96,7 +96,7 @@ def _become_program(job: dict, cell: Cell) -> None:
 def _watch(job: dict, cell: Cell, program: int, line: int, child_ended: int) -> tuple[int, str]:
     """The program's exit code, and the limit that it exceeded, if any."""
     start = looked = time.monotonic()
-    asleep = 0.0
+    asleep = cpu_seconds = 0.0
     tick = cell.tick
     while True:
         ready, _, _ = select.select([line, child_ended], [], [], tick)
@@ -110,16 +110,16 @@ def _watch(job: dict, cell: Cell, program: int, line: int, child_ended: int) -> 
         if exit_code is not None:
             return (KILLED, "memory") if exit_code == -signal.SIGXFSZ else (exit_code, "")
         usage, now = cell.usage(program), time.monotonic()
-        if not usage.is_runnable:
+        if not usage.is_runnable and usage.cpu_seconds <= cpu_seconds:
             asleep += min(now - looked, 2 * tick)  # after a longer gap, it was the warden that was kept waiting
-        looked = now
+        looked, cpu_seconds = now, usage.cpu_seconds
         if usage.memory > job["memory"]:
             return KILLED, "memory"
         if usage.processes > job["processes"]:
             return KILLED, ""
         if job["long_lived"]:
             tick = cell.tick if usage.is_runnable else 0.05  # it mostly waits for its next request
-        elif max(usage.cpu_seconds + asleep, (now - start) / MAX_SLOWDOWN) > job["seconds"]:
+        elif max(cpu_seconds + asleep, (now - start) / MAX_SLOWDOWN) > job["seconds"]:
             return KILLED, "time"
 
 

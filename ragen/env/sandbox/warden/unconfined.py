@@ -1,5 +1,5 @@
 """With no isolation, on Linux or macOS. A program's processes are those of its session."""
-# ruff: noqa: PTH - pathlib is slow to import
+# ruff: noqa: PTH102, PTH118
 
 import contextlib
 import os
@@ -27,11 +27,12 @@ class Unconfined(Cell):
             with contextlib.suppress(OSError, psutil.Error):
                 if os.getsid(pid) == program:
                     process = psutil.Process(pid)
-                    memory, threads = process.memory_info(), process.num_threads()
+                    memory = process.memory_info()
                     usage.memory += memory.rss - getattr(memory, "shared", 0)
                     usage.cpu_seconds += sum(process.cpu_times()[:4])
-                    usage.processes += threads
-                    usage.is_runnable |= process.status() == psutil.STATUS_RUNNING
+                    usage.processes += process.num_threads()
+                    # macOS calls a process that sleeps running too.
+                    usage.is_runnable |= psutil.LINUX and process.status() == psutil.STATUS_RUNNING
         return usage
 
     def clear(self, program: int) -> None:

@@ -1,0 +1,92 @@
+"""The CodeExec environment."""
+
+import secrets
+import sys
+
+from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
+from ragen.env.code_exec.config import CodeExecEnvConfig
+from ragen.env.code_exec.data import load_problems
+from ragen.env.code_exec.fences import extract_program
+from ragen.env.code_exec.generator import generate_problem, say_generated
+from ragen.env.code_exec.judge import Judge, Verdict
+from ragen.env.code_exec.problem import Problem
+from ragen.env.holdout import draw_task
+from ragen.env.sandbox import Limits, Sandbox
+
+
+class CodeExecEnv(BaseLanguageBasedEnv):
+    """One attempt at a Python program that prints the expected output for each hidden input."""
+
+    config: CodeExecEnvConfig
+
+    def __init__(self, config: CodeExecEnvConfig | None = None) -> None:
+        super().__init__(config := config or CodeExecEnvConfig())
+        Sandbox(config.sandbox)  # so that a missing bubblewrap stops the run before any reply is sampled
+        limits = Limits(seconds=config.seconds_per_test, memory_mb=config.memory_mb)
+        self._judge = Judge(config.sandbox, limits, run_all=config.partial_credit)
+        dataset = config.dataset()
+        self._pool = None if dataset is None else load_problems(dataset, tuple(config.difficulties or ()))
+        if dataset is None:
+            say_generated()
+        self.reset(seed=0)
+
+    def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
+        seed = secrets.randbits(32) if seed is None else int(seed)
+        if self._pool is None:
+            self._problem = draw_task(generate_problem, Problem.key, seed, mode)
+        else:
+            self._problem = self._pool.pick(seed, mode)
+        self._verdict: Verdict | None = None
+        return self.render()
+
+    def step(self, action: Action) -> StepResult:
+        is_first = self._verdict is None
+        verdict = self._verdict = self._verdict or self._verdict_on(action if isinstance(action, str) else "")
+        info = {
+            "success": verdict.failure is None,
+            "action_is_valid": is_first and verdict.compiled,
+            "action_is_effective": is_first and verdict.passed > 0,
+            "tests_passed": verdict.passed / len(self._problem.cases),
+            "verdict": verdict.failure or "accepted",
+            "stderr": verdict.stderr,
+        }
+        return self.render(), self._reward(verdict) if is_first else 0.0, True, info
+
+    def render(self) -> str:
+        ending = "" if self._verdict is None else f"\n\nVerdict: {self._verdict.failure or 'accepted'}"
+        return self._problem.text() + ending
+
+    def legend(self) -> str:
+        return (
+            f"The program runs on hidden tests, in Python {sys.version_info.major}.{sys.version_info.minor} with only "
+            f"its standard library, within {self.config.seconds_per_test:g} s and {self.config.memory_mb} MB for each. "
+            "It must print the result and nothing else."
+        )
+
+    def task_key(self) -> str:
+        return self._problem.key()
+
+    def solve(self) -> list[str] | None:
+        """A file's solutions are judged first, since they may need another Python or other libraries."""
+        if self._verdict is not None:
+            return [] if self._verdict.failure is None else None
+        for solution in self._problem.solutions:
+            if self._pool is None or self._verdict_on(solution).failure is None:
+                return [extract_program(solution)]
+        return None
+
+    def _verdict_on(self, answer: str) -> Verdict:
+        return self._judge(extract_program(answer), self._problem.cases)
+
+    def _reward(self, verdict: Verdict) -> float:
+        if not verdict.compiled:
+            return self.config.compile_failure_reward
+        if self.config.partial_credit:
+            return verdict.passed / len(self._problem.cases)
+        return float(verdict.failure is None)
+
+
+if __name__ == "__main__":
+    from ragen.env.play import play
+
+    play("CodeExec")
