@@ -7,7 +7,7 @@ trainer:
 
 actor_rollout_ref:
   rollout:
-    response_length: 1024
+    response_length: 512  # the tag's max_tokens; raise both for APPS
 
 agent_proxy:
   max_turn: 1

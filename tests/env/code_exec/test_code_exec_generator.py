@@ -33,7 +33,7 @@ def test_the_programs_and_the_functions_agree():
 
 
 @pytest.mark.parametrize(
-    ("right", "wrong"), [("if x > ", "if x >= "), (") > ", ") >= "), (" % 26", ""), ("max(0,", "max(-1,")]
+    ("right", "wrong"), [("if x > ", "if x >= "), (") > ", ") >= "), (") % 26", ")"), ("max(0,", "max(-1,")]
 )
 def test_a_slip_at_a_boundary_fails(right, wrong):
     problems = [problem for problem in map(generate_problem, range(300)) if right in problem.solutions[0]]

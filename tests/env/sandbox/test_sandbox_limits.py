@@ -201,7 +201,8 @@ def test_a_trainer_that_is_killed_leaves_no_child(kind, nap):
 
 
 @greedy
-def test_a_warden_that_dies_raises(kind, nap):
+def test_a_warden_that_dies_raises(kind, nap, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # nobody is left to remove the working folder
     with ThreadPoolExecutor(1) as pool:
         run = pool.submit(Sandbox(kind, Limits(seconds=100)).run, ["sleep", nap])
         [program] = eventually(lambda: sleepers(nap))
