@@ -30,7 +30,7 @@ class WebShopEnvConfig(DatasetConfig):
     human_goals: bool = False
 
     def __post_init__(self) -> None:
-        paths = "null. Set data_path to items_shuffle_1000.json and attributes_path to items_ins_v2_1000.json, or alike"
+        paths = "null. For 'small', set data_path to items_shuffle_1000.json, attributes_path to items_ins_v2_1000.json"
         require(self.dataset is None, "dataset", self.dataset, paths)
         require(self.observation_mode == "text", "observation_mode", self.observation_mode, "'text', the only mode")
         own_goals = "false. To use instructions that people wrote, put them in the file at attributes_path"

@@ -1,9 +1,10 @@
-"""Makes products of a catalogue's rows, which are scraped from the web and look it."""
+"""Makes products of a catalogue's rows, which have all the gaps and oddities of scraped pages."""
 
 import contextlib
 import logging
 import random
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ COLUMNS = (
     *(Column(name, optional=True) for name in ("query", "product_category", *SIDE_COLUMNS)),
 )
 
-_AMOUNT = re.compile(r"(?:\d{1,3}(?:[,.' ]\d{3})+(?!\d)|\d{1,12}|(?=\.\d))(?:[.,]\d+)?")
+_AMOUNT = re.compile(r"(?:\d{1,3}(?:[,.' ]\d{3}){1,3}(?!\d)|\d{1,12}|(?=\.\d))(?:[.,]\d+)?")
 
 
 def read_products(dataset: Dataset, attributes_path: Path | None) -> list[Product]:
@@ -119,8 +120,11 @@ def _short_label(text: str) -> str:
 
 
 def _price(row: Row, asin: str) -> float:
-    """The one price, or a point in a range that depends only on the asin. A unit price in brackets is left out."""
-    text = one_line(row.text("pricing", required=False)).partition("(")[0]
+    """The one price, or a point in a range that depends only on the asin."""
+    text = unicodedata.normalize("NFKC", row.text("pricing", required=False))
+    text = re.split("[(#]", text)[0]  # neither "($0.54 / Ounce)" nor "#DIV/0!" is the price
+    if re.fullmatch(r"\d([.,]\d+)?[eE][+-]?\d\d?", text):  # as a spreadsheet may write it
+        return round(float(text.replace(",", ".")), 2)
     if isinstance(row.cells.get("pricing"), str) and re.fullmatch(r"[^$]*\b[1-9]\d{0,2}\.\d{3}\b[^.,$]*", text):
         raise row.error("pricing", "Its point may mark thousands or decimals. Write it with two decimals.")
     amounts = [_amount(written) for written in _AMOUNT.findall(text)[:2]] or [DEFAULT_PRICE]

@@ -36,13 +36,14 @@ class WebShopEnv(BaseLanguageBasedEnv):
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
         self.goal, self._solution = self.shop.task(secrets.randbits(32) if seed is None else int(seed), mode)
-        self._page, self._score = Page(), 0.0
+        self._score = 0.0
+        self._open(Page())
         return self.render()
 
     def step(self, action: Action) -> StepResult:
         before, after, reward = self._page, self._follow(action), 0.0
         if after is not None:
-            self._page = after
+            self._open(after)
             if after.bought and after.product is not None:
                 reward = self._score = purchase_reward(self.goal, after.product, after.chosen.values(), self._nouns)
         info = {
@@ -53,17 +54,20 @@ class WebShopEnv(BaseLanguageBasedEnv):
         }
         return self.render(), reward, self._page.bought, info
 
+    def _open(self, page: Page) -> None:
+        self._page, self._links = page, page.links(self.config.show_attrs)
+
     def _follow(self, action: Action) -> Page | None:
         """The page that an action leads to, or None if it is not possible here."""
         match = _ACTION.fullmatch(action) if isinstance(action, str) else None
         if match is None or not (text := label(match[2])):
             return None
         if match[1].lower() == "click":
-            return self._page.links(self.config.show_attrs).get(text)
+            return self._links.get(text)
         return Page(self.shop.index.search(text)) if self._page.has_search_box else None
 
     def render(self) -> str:
-        return f"Customer: {self.goal.text()}\n{self._page.render(self.config.show_attrs)}"
+        return f"Customer: {self.goal.text()}\n{self._page.render(self._links)}"
 
     def legend(self) -> str:
         return (
@@ -77,7 +81,7 @@ class WebShopEnv(BaseLanguageBasedEnv):
 
     def legal_actions(self) -> list[str]:
         """Empty on the search page, where any words will do."""
-        return [click(text) for text in self._page.links(self.config.show_attrs)]
+        return [click(text) for text in self._links]
 
     def sample_action(self, rng: random.Random) -> str:
         """A random click, or a search for up to three of the customer's words."""

@@ -57,8 +57,9 @@ def _family(rng: random.Random) -> list[dict[str, Any]]:
     kind, brand = rng.choice(department.kinds), "".join(rng.sample(_SYLLABLES, 3)).title()
     first, second, third, spare = rng.sample(department.attributes, 4)
     shuffled = {option: rng.sample(values, len(values)) for option, values in department.options.items()}
-    options = {option: values[::2] for option, values in shuffled.items()}
-    other_options = {option: values[1::2] for option, values in shuffled.items()}
+    # As many on each side, because the shorter text would always be listed first.
+    options = {option: values[:3] for option, values in shuffled.items()}
+    other_options = {option: values[-3:] for option, values in shuffled.items()}
     price = rng.uniform(8, 90)
 
     def product(attributes: list[str], options: dict[str, list[str]], price: float) -> dict[str, Any]:

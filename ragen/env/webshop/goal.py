@@ -1,4 +1,4 @@
-"""What a customer asks for, and the shortest way to buy it."""
+"""What a customer asks for, and how to buy it."""
 
 from dataclasses import dataclass
 

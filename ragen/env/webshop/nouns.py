@@ -31,9 +31,9 @@ def load_noun_finder(model: str | None) -> NounFinder:
         return nouns_by_rule
     try:
         import spacy
-    except ModuleNotFoundError:
+    except ImportError as error:
         raise ConfigError(
-            f"env_config.noun_model needs spaCy. Run: pip install spacy && python -m spacy download {model}"
+            f"env_config.noun_model needs spaCy ({error}). Run: pip install spacy && python -m spacy download {model}"
         ) from None
     try:
         pipeline, lock = spacy.load(model), threading.Lock()

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from ragen.env.webshop.product import Product
@@ -55,8 +56,8 @@ class Page:
                 links[PREVIOUS] = replace(self, number=self.number - 1)
         return links | {HOME: Page()}
 
-    def render(self, show_attrs: bool) -> str:
-        buttons = [f"[{text}]" for text in self.links(show_attrs) if text in BUTTONS]
+    def render(self, links: Iterable[str]) -> str:
+        buttons = [f"[{text}]" for text in links if text in BUTTONS]
         return "\n".join([*self._content(), " ".join(buttons)]).rstrip()
 
     def _content(self) -> list[str]:
