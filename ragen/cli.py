@@ -16,8 +16,9 @@ import hydra
 from omegaconf import DictConfig
 
 from ragen.api import evaluate_config, export, train_config
+from ragen.env_commands import check_env_main, envs_main, play_main
 from ragen.errors import Interrupted, RagenError, suggest
-from ragen.settings.loading import add_or_override, explained, load_config, locate
+from ragen.settings.loading import add_or_override, explained, locate
 from ragen.settings.paths import CONFIG_DIR
 from ragen.settings.schema import Config
 from ragen.settings.stored import register_checkpoint_config, run_of
@@ -31,13 +32,16 @@ usage: ragen COMMAND ...
   ragen eval CHECKPOINT [key=value ...]               evaluate a run's checkpoint, as the run validated it
   ragen eval [--config-name NAME] [key=value ...]     evaluate any model
   ragen export CHECKPOINT FOLDER                      write a whole model, with a LoRA adapter merged in
+  ragen envs                                          list the tags of environments
   ragen play TAG [--seed N]                           play an environment by hand
+  ragen check-env TAG [--config-name NAME]            test an environment, and show what a random policy scores
 
 Start with `ragen train --config-name tiny`. `ragen COMMAND --help` lists a command's options."""
 
 
 def main() -> None:
-    commands = {"train": train_main, "eval": eval_main, "export": export_main, "play": play_main}
+    commands = {"train": train_main, "eval": eval_main, "export": export_main}
+    commands |= {"envs": envs_main, "play": play_main, "check-env": check_env_main}
     name, *arguments = sys.argv[1:] or ["--help"]
     with _short_errors():
         if name in ("-h", "--help"):
@@ -71,19 +75,6 @@ def export_main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     export(options.checkpoint, options.folder)
     print(f"Wrote {options.folder}")
-
-
-def play_main(arguments: list[str]) -> None:
-    from ragen.env.play import play
-
-    parser = argparse.ArgumentParser(prog="ragen play", description="Play an environment by hand.")
-    parser.add_argument("tag", help="a tag of custom_envs, such as SimpleSokoban")
-    parser.add_argument("overrides", nargs="*", metavar="key=value", help="config overrides")
-    parser.add_argument("--seed", type=int, help="the task to play; a random one by default")
-    parser.add_argument("--config-name", default="base", help="the preset or YAML file that defines the tag")
-    options = parser.parse_intermixed_args(arguments)
-    tags = load_config(options.config_name, options.overrides).custom_envs
-    play(options.tag, options.seed, {tag: entry.model_dump() for tag, entry in tags.items()})
 
 
 def _train(config: Config) -> None:

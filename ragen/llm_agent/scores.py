@@ -5,6 +5,7 @@ import random
 from collections.abc import Sequence
 from statistics import fmean, variance
 
+from ragen.llm_agent.env_state import EnvState
 from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.rollout import Context, Group, Reply, Turn
 from ragen.seeds import derive_seed
@@ -12,6 +13,8 @@ from ragen.seeds import derive_seed
 RANDOM_EPISODES = 2048
 """The random baseline plays the validation batch until it has about this many episodes."""
 MAX_RANDOM_ROUNDS = 16
+MAX_RANDOM_ACTIONS = 20_480
+"""Where episodes are long, it starts no further round after this many actions."""
 _Z = 1.959964  # 95%
 
 
@@ -79,21 +82,32 @@ def random_success(envs: EnvStateManager) -> dict[str, float]:
     per_turn = envs.config.agent_proxy.max_actions_per_turn
     rounds = min(MAX_RANDOM_ROUNDS, math.ceil(RANDOM_EPISODES / (len(envs.group_tags) * envs.group_size)))
     wins: dict[str, list[bool]] = {}
+    actions_taken = 0
     for number in range(rounds):
         rng = random.Random(derive_seed("random policy", number))
         for state in envs.reset():
-            episode, sample = state.episode, getattr(state.env, "sample_action", None)
-            if episode.outcome is not None or not (sample or state.views[-1].legal_actions):
+            episode = state.episode
+            if episode.outcome is not None or not (
+                hasattr(state.env, "sample_action") or state.views[-1].legal_actions
+            ):
                 continue
             while episode.outcome is None:
-                legal = state.views[-1].legal_actions or ("",)
-                actions = [str(sample(rng)) if sample else rng.choice(legal) for _ in range(per_turn)]
+                actions = [random_action(state, rng) for _ in range(per_turn)]
                 envs.step(state, Turn(Context.of([]), Reply(), actions=actions))
             if episode.outcome != "error":
                 wins.setdefault(episode.tag, []).append(episode.outcome == "success")
         if not wins or any(state.episode.outcome == "error" for state in envs.states):
             break  # each further round would wait for the same hung environment
+        if (actions_taken := actions_taken + sum(state.actions_taken for state in envs.states)) > MAX_RANDOM_ACTIONS:
+            break
     return {tag: fmean(results) for tag, results in wins.items()}
+
+
+def random_action(state: EnvState, rng: random.Random) -> str:
+    """Empty where the environment can neither sample nor list its actions."""
+    if hasattr(state.env, "sample_action"):
+        return str(state.env.sample_action(rng))
+    return rng.choice(state.views[-1].legal_actions or ("",))
 
 
 def _wins(group: Group) -> int:

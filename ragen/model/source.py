@@ -34,7 +34,7 @@ def quiet_libraries() -> None:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 
-def fetch(path: str) -> str:
+def fetch(path: str, weights: bool = True) -> str:
     """A path that every worker can load with no network: an absolute folder, or a `random:` name as it is."""
     if is_random(path):
         return path
@@ -47,7 +47,7 @@ def fetch(path: str) -> str:
         raise ConfigError(f"{path} is not a model: it has no config.json.{hint}")
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", path):
         raise ConfigError(f"There is no model folder {folder.absolute()}. Correct the model's path.")
-    return _download(path)
+    return _download(path, weights)
 
 
 def base_of_adapter(path: str) -> str | None:
@@ -65,18 +65,21 @@ def base_of_adapter(path: str) -> str | None:
         raise ConfigError(f"Correct base_model_name_or_path in {folder / ADAPTER_FILE}: {error}") from None
 
 
-def _download(name: str) -> str:
+def _download(name: str, weights: bool) -> str:
     import httpx2
     from huggingface_hub import snapshot_download
 
-    download = functools.partial(snapshot_download, name, allow_patterns=_FILES, ignore_patterns=["*/*"])
+    unwanted = ["*/*"] if weights else ["*/*", "*.safetensors"]
+    download = functools.partial(snapshot_download, name, allow_patterns=_FILES, ignore_patterns=unwanted)
     try:
         cached = Path(download(local_files_only=True))
-        if _is_complete(cached):
+        if _is_complete(cached, weights):
             return str(cached)
     except OSError:
         pass
-    logging.getLogger("ragen").info("Downloading %s from the Hugging Face hub.", name)
+    logging.getLogger("ragen").info(
+        "Downloading %s%s from the Hugging Face hub.", "" if weights else "the tokenizer of ", name
+    )
     try:
         folder = download()
     except (OSError, ValueError, httpx2.HTTPError) as error:
@@ -84,16 +87,16 @@ def _download(name: str) -> str:
             f"'{name}' is not a folder, and the Hugging Face hub did not give it ({str(error).splitlines()[0]}). "
             "Check the name, your connection and, for a gated model, HF_TOKEN."
         ) from None
-    if not _is_complete(Path(folder)):
+    if not _is_complete(Path(folder), weights):
         raise ConfigError(f"{name} has no safetensors weights. Convert it with save_pretrained and give the folder.")
     return folder
 
 
-def _is_complete(folder: Path) -> bool:
+def _is_complete(folder: Path, weights: bool) -> bool:
     index = folder / "model.safetensors.index.json"
     shards = set(json.loads(index.read_text())["weight_map"].values()) if index.is_file() else {"model.safetensors"}
     has_tokenizer = any((folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model", "vocab.json"))
-    return has_tokenizer and all((folder / name).is_file() for name in ("config.json", *shards))
+    return has_tokenizer and all((folder / name).is_file() for name in ("config.json", *(shards if weights else ())))
 
 
 def billions_of_parameters(path: str) -> float | None:

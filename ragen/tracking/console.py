@@ -87,6 +87,10 @@ def evaluation_table(metrics: Mapping[str, float], tasks: Mapping[str, int], gro
         interval = f"{of['success_low']} to {of['success_high']}"
         scores = of["success"], interval, of[f"pass@{group_size}"], of["episode_reward"], of.get("random_success", "-")
         rows.append([tag, f"{count} x {group_size}", *scores])
+    return aligned(rows)
+
+
+def aligned(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

@@ -67,12 +67,19 @@ def _try_environment(tag: str, config: Config, trained_on: bool) -> list[str]:
     except Exception as error:
         raise ConfigError(f"Building custom_envs.{tag} failed with {describe_fault(error)}") from error
     lists_actions = hasattr(env, "legal_actions") or hasattr(getattr(env, "config", None), "action_lookup")
+    needed = env.fewest_actions() if hasattr(env, "fewest_actions") else 1
     if hasattr(env, "close"):
         env.close()
     if trained_on and config.sft.source == SOLVER and not hasattr(env, "solve"):
         raise ConfigError(f"sft.source={SOLVER} needs a solve() method, which {tag} lacks. Add one, or imitate a file.")
-    warnings = []
-    if config.agent_proxy.constrain_actions and not lists_actions:
+    warnings, proxy = [], config.agent_proxy
+    allowed = min(config.custom_envs[tag].max_actions_per_traj, proxy.max_turn * proxy.max_actions_per_turn)
+    if allowed < needed:
+        warnings.append(
+            f"{tag} cannot be won: it takes {needed} actions, and an episode has {allowed}. Use its preset, or raise "
+            f"agent_proxy.max_turn, agent_proxy.max_actions_per_turn or custom_envs.{tag}.max_actions_per_traj."
+        )
+    if proxy.constrain_actions and not lists_actions:
         warnings.append(f"{tag} has no legal_actions(), so agent_proxy.constrain_actions leaves its answers free.")
     if trained_on and config.es_manager.curriculum.retire_at is not None and not hasattr(env, "task_key"):
         warnings.append(f"{tag} has no task_key(), so es_manager.curriculum.retire_at retires none of its tasks.")

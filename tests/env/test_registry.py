@@ -6,15 +6,8 @@ import pytest
 
 from ragen.env import REGISTERED_ENV_CONFIGS, REGISTERED_ENVS, make
 from ragen.env.bandit import BanditEnv, BanditEnvConfig
-from ragen.env.registry import env_factory, shipped_tags
+from ragen.env.registry import env_factory
 from ragen.errors import ConfigError
-
-
-@pytest.mark.parametrize("tag", shipped_tags())
-def test_every_shipped_tag_builds_and_resets(tag):
-    env = make(tag)
-    assert env.reset(seed=1) == env.render()
-    env.close()
 
 
 def test_settings_are_laid_over_the_tags_own_and_converted():

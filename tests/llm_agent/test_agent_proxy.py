@@ -3,7 +3,6 @@ import asyncio
 import pytest
 
 from ragen import load_config
-from ragen.env.registry import shipped_tags
 from ragen.errors import ConfigError, RagenError
 from ragen.llm_agent.scores import rollout_metrics
 from tests.llm_agent.scripted import TOKENIZER, counter_config, play
@@ -120,16 +119,6 @@ def test_the_default_prompt_comes_from_the_live_environment():
     first, second = (TOKENIZER.decode(request.context) for request in requests[:2])
     assert "W wall" in first and "# wall" not in first and "Actions: Up, Down, Left, Right" in first
     assert "no valid action" not in first and "no valid action" in second
-
-
-@pytest.mark.parametrize("tag", shipped_tags())
-def test_a_solver_wins_every_tag_through_the_proxy(tag):
-    def solver(state):
-        return f"</think><answer>{state.env.solve()[0]}</answer>"
-
-    split = f"es_manager.val={{env_groups: 20, group_size: 1, env_configs: {{tags: [{tag}]}}}}"
-    config = load_config("base", [split, "agent_proxy.max_turn=10", "actor_rollout_ref.rollout.max_model_len=9000"])
-    assert rollout_metrics(play(solver, config, val=True)[0])[f"{tag}/success"] >= (0.8 if "Lake" in tag else 0.95)
 
 
 def test_constraints_that_cannot_work_are_refused():

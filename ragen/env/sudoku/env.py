@@ -1,5 +1,6 @@
 """The Sudoku environment: episodes and rewards."""
 
+import random
 import secrets
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
@@ -75,6 +76,15 @@ class SudokuEnv(BaseLanguageBasedEnv):
         """Moves that win from here, correcting any wrong numbers, or None if they outnumber the steps left."""
         moves = plan_moves(self._layout, self._grid, self._puzzle.solution)
         return list(map(str, moves)) if len(moves) <= self._steps_left() else None
+
+    def sample_action(self, rng: random.Random) -> str:
+        """In a random empty cell, a number that clashes with nothing, or any number if there is none."""
+        cell = rng.choice([cell for cell in self._layout.cells if self._grid[cell] == EMPTY] or [0])
+        number = rng.choice(self._layout.candidates(self._grid, cell) or range(1, self._layout.size + 1))
+        return f"place {number} at {self._layout.name(cell)}"
+
+    def fewest_actions(self) -> int:
+        return self.config.blanks
 
     def _refusal(self, move: Move | None) -> Feedback | None:
         if move is None:

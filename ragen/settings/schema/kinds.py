@@ -1,6 +1,7 @@
 """The kinds of value that keys take."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -39,3 +40,15 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    def with_changes(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with new values, unchecked. A dict changes only the keys that it names."""
+        return self.model_copy(update={name: _changed(getattr(self, name), new) for name, new in changes.items()})
+
+
+def _changed(old: Any, new: Any) -> Any:
+    if isinstance(new, dict) and isinstance(old, Section):
+        return old.with_changes(new)
+    if isinstance(new, dict) and isinstance(old, dict):
+        return old | {name: _changed(old.get(name), value) for name, value in new.items()}
+    return new

@@ -73,8 +73,6 @@ def _one_episode_a_task(config: Config) -> Config:
     train = config.es_manager.train
     tags = train.group_tags()
     names = list(dict.fromkeys(tags))
-    mix = train.env_configs.model_copy(
-        update={"tags": names, "n_groups": [tags.count(n) * train.group_size for n in names]}
-    )
-    split = train.model_copy(update={"env_groups": len(tags) * train.group_size, "group_size": 1, "env_configs": mix})
-    return config.model_copy(update={"es_manager": config.es_manager.model_copy(update={"train": split})})
+    mix = {"tags": names, "n_groups": [tags.count(name) * train.group_size for name in names]}
+    split = {"env_groups": len(tags) * train.group_size, "group_size": 1, "env_configs": mix}
+    return config.with_changes({"es_manager": {"train": split}})

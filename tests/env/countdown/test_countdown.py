@@ -141,9 +141,9 @@ def test_parquet_loads_once_under_either_key(tmp_path):
     ("config", "message"),
     [
         ({"data_path": "a.csv", "train_path": "b.csv"}, "Give only one"),
-        ({"data_path": ""}, "the path of a file"),
+        ({"data_path": ""}, "a path, or null"),
         ({"data_path": "a.csv", "max_instances": 0}, "max_instances is 0"),
-        ({"max_instances": 100}, "these puzzles are generated"),
+        ({"max_instances": 100}, "these tasks are generated"),
     ],
 )
 def test_settings_at_odds_are_refused(config, message):

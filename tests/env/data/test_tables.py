@@ -1,7 +1,12 @@
+import json
+
 import pyarrow
 import pyarrow.parquet
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from ragen.env.data import json_stream, limits
 from ragen.env.data.tables import read_table
 from ragen.errors import DataError
 
@@ -15,6 +20,8 @@ SAME_TABLE = {
     "spaced.csv": 'size, name\n1, "a,b"\n2, é\n',
     "joined.csv": '\ufeffname,size\n"a,b",1\n\ufeffname,size\né,2\n',
     "notes.csv": 'name,size,note\n"a,b",1,"two\nlines"\né,2\n',
+    "long.csv": f'name,size,note\n"a,b",1,{"x" * 200_000}\né,2\n',
+    "blanks.jsonl": f'{ROWS[0]}\n{{}}\n{{"name": null, "size": ""}}\n{ROWS[1]}',
     "tabs.tsv": "name\tsize\na,b\t1\né\t2\n",
     "lines.jsonl": f"{ROWS[0]}\n\n{ROWS[1]}\n",
     "lines.json": f"{ROWS[0]}\n{ROWS[1]}",
@@ -33,7 +40,8 @@ BROKEN = {
     "twice.csv": ("name,size,Size\na,1,2\n", ", line 1: more than one column is named 'size'"),
     "unquoted.csv": ('name,size\n"x\ny",1\na,b,1\n', ", line 4: there are 3 cells, but the header has 2"),
     "unclosed.csv": ('name,size,note\na,1,"oops\nb,2,fine\n', ", line 2: this row cannot be read"),
-    "huge.csv": ("name,size\n" + "a" * 200_000 + ",1\n", ", line 2: this row cannot be read"),
+    "commaless.json": (f"[{ROWS[0]}\n  {ROWS[1]}]", ", line 2, column 3: this is not JSON"),
+    "unended.json": (f"[{ROWS[0]},\n", ", line 2, column 1: this is not JSON"),
     "cut.jsonl": (f'{ROWS[0]}\n{{"name": "b', ", line 2, column 10: this is not JSON"),
     "missing.json": (f'[\n{ROWS[0]},\n\n{{"name": "b"}}]', ", line 4: there is no column 'size'"),
     "scalar.jsonl": (f"{ROWS[0]}\n7\n", ", line 2: 7 is not a row"),
@@ -71,3 +79,31 @@ def test_parquet_gives_the_wanted_columns_and_counts_rows(tmp_path):
     assert str(second.error("size", "Fill it in.")) == f"{path}, row 2: size is empty. Fill it in."
     with pytest.raises(DataError, match="no column 'weight'"):
         read_table(path, ["weight"])
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=5,
+)
+
+
+@given(st.lists(VALUES, min_size=1, max_size=5), st.integers(1, 40), st.sampled_from([None, 2]))
+def test_json_reads_the_same_wherever_its_chunks_are_cut(tmp_path_factory, values, chunk, indent):
+    rows, path = [{"name": "a", "size": value} for value in values], tmp_path_factory.getbasetemp() / "chunks.json"
+    path.write_text(json.dumps(rows, indent=indent))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_stream, "CHUNK", chunk)
+        found = list(read_table(path, COLUMNS))
+    assert [row.cells for row in found] == rows
+    starts = [number for number, line in enumerate(path.read_text().split("\n"), 1) if line == "  {"]
+    assert [row.where for row in found] == [f"{path}, line {line}" for line in starts or [1] * len(rows)]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_row_past_the_limit_is_refused(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(limits, "MAX_ROW_LENGTH", 1000)
+    monkeypatch.setattr(json_stream, "CHUNK", 100)
+    (tmp_path / name).write_text(("name,size" if name == "a.csv" else ROWS[0]) + '\n{"name": "' + "x" * 5000)
+    with pytest.raises(DataError, match="line 2: this row is longer than 1,000 characters"):
+        list(read_table(tmp_path / name, COLUMNS))

@@ -1,0 +1,159 @@
+"""Checks of the environment under a config: its turns, its context, and what chance scores."""
+
+import contextlib
+import functools
+import random
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from ragen.check_env.subject import Finding, Subject
+from ragen.engine.interface import Request
+from ragen.errors import ConfigError
+from ragen.llm_agent.agent_proxy import LLMAgentProxy
+from ragen.llm_agent.env_state import EnvState
+from ragen.llm_agent.es_manager import EnvStateManager
+from ragen.llm_agent.reply_format import ReplyFormat
+from ragen.llm_agent.scores import random_action, random_success
+from ragen.model.source import fetch
+from ragen.rollout import Episode, Reply
+from ragen.settings.schema import Config
+from ragen.settings.schema.agent import EnvMixConfig, SplitConfig
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+Policy = Callable[[EnvState], list[str]]
+_ABOUT_A_TOKEN = re.compile(r"<\|\w+\|>| ?[A-Za-z]{1,8}| ?[^\w\s]{1,2}|\s+|.")
+
+
+class _Ruler(NamedTuple):
+    tokenizer: "PreTrainedTokenizerBase"
+    is_exact: bool
+
+    def count(self, ids: list[int]) -> int:
+        return len(ids) if self.is_exact else len(_ABOUT_A_TOKEN.findall(self.tokenizer.decode(ids)))
+
+
+class _Call(NamedTuple):
+    """The tokens of one turn."""
+
+    context: int
+    earlier_replies: int
+    """How many replies that context shows."""
+    reply: int
+
+
+class _ScriptedRun:
+    """A validation batch through the real agent proxy, with a policy in the place of the engine."""
+
+    def __init__(self, subject: Subject, policy: Policy) -> None:
+        config = _for_tag(subject, 2 * subject.tasks)
+        self.ruler = _ruler(subject)
+        self.calls: list[_Call] = []
+        self._policy, self._proxy = policy, LLMAgentProxy(config, self, self.ruler.tokenizer)
+        with contextlib.closing(self._proxy):
+            self.episodes: list[Episode] = [group.episodes[0] for group in self._proxy.rollout(val=True)]
+
+    async def generate(self, request: Request) -> Reply:
+        contexts, state = self._proxy.val_ctx_manager, self._proxy.val_es_manager.states[request.episode]
+        actions = self._policy(state)[: contexts.format_of(state.episode.tag).max_actions]
+        reply = Reply(finish_reason="stop")
+        for token in contexts.write_answer(actions, state.episode.tag):
+            reply.append(token)
+        shown = sum(message.role == "assistant" for message in contexts.messages(state))
+        self.calls.append(_Call(self.ruler.count(request.context.tolist()), shown, self.ruler.count(reply.tokens)))
+        return reply
+
+    def join(self, episodes: int) -> None:
+        pass
+
+    def leave(self) -> None:
+        pass
+
+
+def check_solver(subject: Subject) -> Finding:
+    with subject.instance() as env:
+        if not hasattr(env, "solve"):
+            return Finding("note", "with no solve(), nothing shows that the tasks can be won within the budget")
+    episodes, proxy = _solver_run(subject).episodes, subject.config.agent_proxy
+    won = [episode for episode in episodes if episode.outcome == "success"]
+    budget = subject.config.custom_envs[subject.tag].max_actions_per_traj
+    score = f"wins {len(won)} of {len(episodes)} tasks"
+    if len(won) == len(episodes):
+        actions, turns = max(e.metrics["num_actions"] for e in won), max(len(e.turns) for e in won)
+        return Finding("ok", f"{score}, in up to {actions:g} of {budget} actions and {turns} of {proxy.max_turn} turns")
+    lost = next(episode for episode in episodes if episode.outcome != "success")
+    advice = {
+        "error": lost.error,
+        "max_turn": "it runs out of turns. Raise agent_proxy.max_turn or max_actions_per_turn",
+        "failure": f"it loses, or runs out of its {budget} actions (max_actions_per_traj)",
+    }
+    return Finding(
+        "note" if won and not lost.error else "FAIL", f"{score}. On seed {lost.seed} {advice[str(lost.outcome)]}"
+    )
+
+
+def check_context(subject: Subject) -> Finding:
+    config, rng = subject.config, random.Random(0)
+    rollout, solved = config.actor_rollout_ref.rollout, _solver_run(subject)
+    wandered = _ScriptedRun(subject, lambda state: [random_action(state, rng) or ""])
+    calls, limit = solved.calls + wandered.calls, rollout.max_model_len
+    about = "" if solved.ruler.is_exact else f" (estimated: the tokenizer of {config.model_path} cannot be had)"
+    if (longest := max(call.reply for call in solved.calls)) > rollout.response_length:
+        key = "actor_rollout_ref.rollout.response_length"
+        return Finding(
+            "FAIL", f"a winning answer takes {longest} tokens{about}. Raise {key} from {rollout.response_length}"
+        )
+    if (least := max(call.context for call in calls) + rollout.response_length) > limit:
+        return Finding(
+            "FAIL",
+            f"prompt and reply take {least} tokens with no thinking at all{about}. "
+            f"Raise actor_rollout_ref.rollout.max_model_len from {limit}, or set agent_proxy.max_context_window",
+        )
+    proxy, hint = config.agent_proxy, min(config.custom_envs[subject.tag].max_tokens, rollout.response_length)
+    thinking = hint if proxy.enable_think and not proxy.drop_earlier_thinking else 0
+    most = max(call.context + call.earlier_replies * thinking for call in calls) + rollout.response_length
+    if most > limit:
+        return Finding("note", f"it fits in {limit} tokens, but needs {most} if every reply takes {hint}{about}")
+    return Finding("ok", f"up to {most} of {limit} tokens{about}")
+
+
+def check_random_policy(subject: Subject) -> Finding:
+    tasks = 8 * subject.tasks
+    with contextlib.closing(EnvStateManager(_for_tag(subject, tasks), "val")) as envs:
+        success = random_success(envs).get(subject.tag)
+    if success is None:
+        return Finding("note", "there is no random policy, as it has neither legal_actions() nor sample_action()")
+    return Finding("ok", f"random legal actions win {success:.1%} of games, on {tasks} validation tasks")
+
+
+@functools.lru_cache(1)
+def _solver_run(subject: Subject) -> _ScriptedRun:
+    return _ScriptedRun(subject, subject.solution)
+
+
+@functools.lru_cache(1)
+def _ruler(subject: Subject) -> _Ruler:
+    from ragen.model.tokenizer import byte_tokenizer, load_tokenizer
+
+    model = subject.config.actor_rollout_ref.model
+    try:
+        source = fetch(model.path, weights=False)
+    except ConfigError:
+        return _Ruler(byte_tokenizer(), is_exact=False)
+    return _Ruler(load_tokenizer(model.with_changes({"path": source}), model.custom_chat_template), is_exact=True)
+
+
+def _for_tag(subject: Subject, tasks: int) -> Config:
+    """The config with this tag alone, and no limit on the context, so that what it would need can be measured."""
+    config, tag = subject.config, subject.tag
+    split = SplitConfig(env_groups=tasks, group_size=1, env_configs=EnvMixConfig(tags=[tag], n_groups=None))
+    changes = {
+        "es_manager": {"train": split, "val": split, "curriculum": {"stages": []}},
+        "actor_rollout_ref": {"rollout": {"max_model_len": 10**9}},
+        "agent_proxy": {"constrain_actions": False},
+        "trainer": {"validation_steps": 1},
+        "custom_envs": {} if ReplyFormat(config, tag).can_write else {tag: {"parsers": []}},
+    }
+    return config.with_changes(changes)

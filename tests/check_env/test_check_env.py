@@ -1,0 +1,54 @@
+import pytest
+
+from ragen.check_env import check_env
+from tests.support import ROOT, run_python, small_config
+
+
+def findings_of(env, *overrides):
+    tag = f"custom_envs.Test={{env_type: 'tests.check_env.walks:{env}', timeout_s: 2}}"
+    shown = "ctx_manager.prompts.task='{legend}'"
+    return dict(check_env(small_config(tag, shown, "agent_proxy.max_turn=5", *overrides), "Test", tasks=4))
+
+
+def test_a_sound_environment_passes_and_its_random_score_is_right():
+    findings = findings_of("Walk")
+    assert {finding.status for finding in findings.values()} == {"ok"}
+    share = float(findings["random"].text.split("win ")[1].split("%")[0])
+    assert share == pytest.approx(100 * 6 / 32, abs=5)  # four or five heads in five tosses
+
+
+@pytest.mark.parametrize(
+    ("env", "overrides", "failing", "message"),
+    [
+        ("Unseeded", [], "seeds", "played twice"),
+        ("Remembers", [], "seeds", "in a used instance"),
+        ("Hashes", [], "seeds", "in another process"),
+        ("RenderDraws", [], "rendering", "render() again"),
+        ("Trusts", [], "junk", "'I give up' raises ValueError"),
+        ("Hangs", [], "junk", "'nan' hangs (walks.py"),
+        ("Gullible", [], "junk", "wins the task"),
+        ("SeedsTheGlobal", [], "threads", "global random generator"),
+        ("Leaks", [], "held out", "in both modes"),
+        ("Walk", ["agent_proxy.max_turn=3"], "solver", "runs out of turns"),
+        ("Wordy", [], "context", "max_model_len from 3600"),
+        ("Walk", ["actor_rollout_ref.rollout.response_length=2"], "context", "response_length from 2"),
+        ("NeverSays", [], "interface", "no 'success'"),
+        ("ReturnsFive", [], "interface", "must return (observation, reward, done, info)"),
+    ],
+)
+def test_each_fault_is_found_and_nothing_else_is_blamed(env, overrides, failing, message):
+    findings = findings_of(env, *overrides)
+    assert [name for name, finding in findings.items() if finding.status == "FAIL"] == [failing]
+    assert message in findings[failing].text
+
+
+def test_the_commands_list_and_check_the_example():
+    command, example = ("-c", "from ragen.cli import main; main()"), ("--config-name", "examples/guess_number.yaml")
+    listed = run_python(*command, "envs", *example).stdout
+    assert ["Lean", "lean", "30", "_7_lean"] in [
+        line.split() for line in listed.splitlines()
+    ] and "GuessNumber" in listed
+    assert run_python(*command, "check-env", "GuessNumber", *example).stdout.endswith("GuessNumber passes.\n")
+    failed = run_python(*command, "check-env", "GuessNumber", *example, "actor_rollout_ref.rollout.max_model_len=40")
+    assert failed.returncode == 1 and "fails: context" in failed.stderr
+    assert len((ROOT / "examples" / "guess_number.py").read_text().splitlines()) < 40
