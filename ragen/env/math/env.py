@@ -1,0 +1,76 @@
+"""The rules of the math environments."""
+
+import functools
+import logging
+import secrets
+
+from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
+from ragen.env.data import once_per_process
+from ragen.env.extras import import_extra
+from ragen.env.holdout import draw_task
+from ragen.env.math.checker import is_right
+from ragen.env.math.config import MathEnvConfig
+from ragen.env.math.data import load_problems
+from ragen.env.math.generator import Template, generate_problem
+from ragen.env.math.problem import Problem
+from ragen.env.math.statements import stated_results
+
+logger = logging.getLogger(__name__)
+
+
+class MathEnv(BaseLanguageBasedEnv):
+    """A right answer ends the episode, and pays 2^-n after n wrong ones. The tag's budget limits the attempts."""
+
+    config: MathEnvConfig
+    name: str
+    templates: tuple[Template, ...]
+    """What problems are generated from, where there is no dataset."""
+
+    def __init__(self, config: MathEnvConfig) -> None:
+        super().__init__(config)
+        import_extra("math_verify", "math")  # only the helper process uses it, but its absence should show at once
+        dataset = config.dataset()
+        self._pool = None if dataset is None else load_problems(dataset, config.decimal_mark)
+        if dataset is None:
+            _say_generated(self.name)
+        self.reset(seed=0)
+
+    def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
+        seed = secrets.randbits(32) if seed is None else int(seed)
+        if self._pool is None:
+            generate = functools.partial(generate_problem, self.templates)
+            self._problem = draw_task(generate, Problem.family, seed, mode)
+        else:
+            self._problem = self._pool.pick(seed, mode)
+        self._misses, self._solved = 0, False
+        return self.render()
+
+    def step(self, action: Action) -> StepResult:
+        results = stated_results(action) if isinstance(action, str) else []
+        reward, counts = 0.0, not self._solved
+        if counts and results and all(is_right(result, self._problem.label) for result in results):
+            reward, self._solved = 0.5**self._misses, True
+        elif counts:
+            self._misses += 1
+        is_valid = bool(results)
+        info = {"success": self._solved, "action_is_valid": is_valid, "action_is_effective": is_valid and counts}
+        return self.render(), reward, self._solved, info
+
+    def render(self) -> str:
+        if self._solved or not self._misses:
+            return self._problem.question
+        return f"{self._problem.question}\nAttempt {self._misses} was wrong."
+
+    def legend(self) -> str:
+        return "Write one exact result: a number such as 12, 0.5 or 2/3, or a formula in LaTeX."
+
+    def task_key(self) -> str:
+        return self._problem.key()
+
+    def solve(self) -> list[str]:
+        return [] if self._solved else [self._problem.label]
+
+
+@once_per_process
+def _say_generated(name: str) -> None:
+    logger.info("%s tasks are generated from templates; set env_config.data_path for the real ones.", name)
