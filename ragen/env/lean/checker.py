@@ -1,0 +1,63 @@
+"""One checker for all the episodes of a process. It remembers its verdicts, since a group repeats its checks."""
+
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+
+from ragen.env.data import once_per_process
+from ragen.env.lean.config import LeanEnvConfig
+from ragen.env.lean.kimina import KiminaLean, ServerSettings
+from ragen.env.lean.local import LocalLean, LocalSettings
+from ragen.env.lean.protocol import LeanOutage, Request, Verdict
+
+REMEMBERED = 20_000
+
+
+class Checker:
+    def __init__(self, lean: LocalLean | KiminaLean) -> None:
+        self.lean = lean
+        self._verdicts: dict[Request, Future[Verdict]] = {}
+        self._lock = threading.Lock()
+
+    def check(self, request: Request) -> Verdict:
+        """Threads that ask the same wait for one answer. An outage reaches them all, but is not remembered."""
+        mine: Future[Verdict] = Future()
+        with self._lock:
+            verdict = self._verdicts[request] = self._verdicts.pop(request, mine)
+            if len(self._verdicts) > REMEMBERED:
+                del self._verdicts[next(iter(self._verdicts))]
+        if verdict is mine:
+            try:
+                mine.set_result(self._judge(request))
+            except BaseException as error:
+                with self._lock:
+                    self._verdicts.pop(request, None)
+                mine.set_exception(error if isinstance(error, Exception) else LeanOutage("The check was interrupted."))
+                raise
+        return verdict.result()
+
+    def _judge(self, request: Request) -> Verdict:
+        verdict = self.lean.judge(request)
+        if verdict.status == "exhausted" and not request.tactics:
+            raise LeanOutage(f"Lean ran out of time or memory on the statement of {request.theorem.name}.")
+        return verdict
+
+
+def checker_for(config: LeanEnvConfig) -> Checker:
+    if config.server_url is not None:
+        return _shared(
+            ServerSettings(config.server_url, config.request_timeout, config.http_timeout, config.max_retries)
+        )
+    lean, project = _absolute(config.lean_path), _absolute(config.lean_project)
+    return _shared(
+        LocalSettings(lean, project, config.sandbox, config.processes, config.memory_mb, config.request_timeout)
+    )
+
+
+@once_per_process
+def _shared(settings: LocalSettings | ServerSettings) -> Checker:
+    return Checker(LocalLean(settings) if isinstance(settings, LocalSettings) else KiminaLean(settings))
+
+
+def _absolute(path: str | Path | None) -> Path | None:
+    return None if path is None else Path(path).expanduser().absolute()

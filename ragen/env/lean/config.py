@@ -1,0 +1,94 @@
+"""The settings of Lean."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ragen.env.checks import require
+from ragen.env.data import DatasetConfig
+from ragen.env.sandbox import SandboxKind
+from ragen.errors import ConfigError
+
+API_KEY_VARIABLE = "LEAN_SERVER_API_KEY"
+
+_LOCAL_KEYS = ("lean_path", "lean_project", "sandbox", "processes", "memory_mb")
+_SERVER_KEYS = ("http_timeout", "max_retries")
+
+
+@dataclass(kw_only=True)
+class LeanEnvConfig(DatasetConfig):
+    """A dataset is `.lean` files, or a table with the column `formal_statement`."""
+
+    dataset_name_or_path: str | Path | None = None
+    """Another name for `data_path`, which may be a bare OWNER/NAME on the hub."""
+    dataset_split: str | None = None
+    """Another name for `split`."""
+
+    max_steps: int = 100
+    success_reward: float = 10.0
+    step_penalty: float = -0.01
+    valid_step_reward: float = 0.0
+    invalid_step_reward: float = -0.01
+    timeout_penalty: float = -0.02
+    max_steps_penalty: float = -2.0
+    message_truncate_limit: int = 300
+    """Characters shown of each of Lean's errors. 0 shows as many as of the goals."""
+
+    max_heartbeats: int = 50_000
+    """For each tactic, in the unit of Lean's `maxHeartbeats`. Unlike time, it does not depend on the machine."""
+    request_timeout: float = 30.0
+    """Seconds for one check, for work that heartbeats miss."""
+
+    lean_path: str | Path | None = None
+    """The `lean` program. By default, the one that scripts/install_lean.sh installs, or else the one on PATH."""
+    lean_project: str | Path | None = None
+    """A built Lake project, whose libraries theorems may import."""
+    sandbox: SandboxKind = "bubblewrap"
+    processes: int = 2
+    memory_mb: int = 4096
+    """For each process."""
+
+    server_url: str | None = None
+    """A Kimina Lean server, to use instead of processes on this machine."""
+    http_timeout: float = 60.0
+    max_retries: int = 3
+    api_key: object = field(default=None, repr=False)
+    """Refused. It has no type because a failed type check would print it."""
+
+    def __post_init__(self) -> None:
+        self.adopt("dataset_name_or_path", hub_name=True)
+        self.adopt("dataset_split", "split")
+        super().__post_init__()
+        for key in ("max_steps", "max_heartbeats", "request_timeout", "processes", "memory_mb", "http_timeout"):
+            require(0 < getattr(self, key) < math.inf, key, getattr(self, key), "finite and above 0")
+        for key in ("message_truncate_limit", "max_retries"):
+            require(getattr(self, key) >= 0, key, getattr(self, key), "0 or more")
+        self._check_rewards()
+        self._check_server()
+
+    def _check_rewards(self) -> None:
+        """No action but the last earns anything, and the last earns more than all the others can cost."""
+        costs = ("step_penalty", "invalid_step_reward", "timeout_penalty")
+        for key in (*costs, "max_steps_penalty"):
+            require(-math.inf < getattr(self, key) <= 0, key, getattr(self, key), "0 or less")
+        rule = f"from 0 to {abs(self.step_penalty):g}, which step_penalty takes back, or padding a proof would pay"
+        require(0 <= self.valid_step_reward <= -self.step_penalty, "valid_step_reward", self.valid_step_reward, rule)
+        most = -self.max_steps * sum(getattr(self, key) for key in costs)
+        rule = f"above {most:g}, which is max_steps times the cost in {', '.join(costs)}, or giving up could pay"
+        require(most < self.success_reward < math.inf, "success_reward", self.success_reward, rule)
+
+    def _check_server(self) -> None:
+        if self.api_key is not None or "@" in (self.server_url or ""):
+            raise ConfigError(
+                "A secret in env_config.api_key or server_url would be kept with the run's settings. "
+                f"Remove it, and put the key in the environment variable {API_KEY_VARIABLE}."
+            )
+        unused, user = (_SERVER_KEYS, "a Kimina server") if self.server_url is None else (_LOCAL_KEYS, "a local Lean")
+        for key in filter(self._is_set, unused):
+            raise ConfigError(f"env_config.{key} applies only to {user}. Remove it, or change server_url.")
+        if self.server_url is not None:
+            is_url = re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", self.server_url) is not None
+            require(is_url, "server_url", self.server_url, "an address such as http://localhost:8000")
+            rule = "above request_timeout, or a slow tactic would look like an outage"
+            require(self.http_timeout > self.request_timeout, "http_timeout", self.http_timeout, rule)

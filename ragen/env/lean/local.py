@@ -1,0 +1,126 @@
+"""Warm Lean processes on this machine. Each is in a sandbox, which ends when this process does."""
+
+import os
+import selectors
+import signal
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from ragen.env.lean.protocol import CHECKER_SOURCE, EXHAUSTED, LeanOutage, Request, Verdict, control, decode
+from ragen.env.lean.toolchain import find_toolchain
+from ragen.env.sandbox import Limits, Process, Sandbox, SandboxKind
+from ragen.env.sandbox.process import PATIENCE
+
+START_SECONDS = 300
+MAX_ANSWER_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class LocalSettings:
+    lean_path: Path | None
+    lean_project: Path | None
+    sandbox: SandboxKind
+    processes: int
+    memory_mb: int
+    request_timeout: float
+
+
+class LocalLean:
+    """Starts a process only when all that have the right imports are busy."""
+
+    def __init__(self, settings: LocalSettings) -> None:
+        self._settings = settings
+        self._toolchain = find_toolchain(settings.lean_path, settings.lean_project)
+        readable = [self._toolchain.prefix, *self._toolchain.libraries, CHECKER_SOURCE]
+        self._sandbox = Sandbox(settings.sandbox, Limits(memory_mb=settings.memory_mb, processes=64), readable)
+        self._idle: list[tuple[tuple[str, ...], Process]] = []
+        self._busy = 0
+        self._changed = threading.Condition()
+
+    def has(self, module: str) -> bool:
+        return self._toolchain.has(module)
+
+    def judge(self, request: Request) -> Verdict:
+        """A process may die of its earlier growth, or by another's hand. So only a fresh one's death is blamed."""
+        imports = request.theorem.imports
+        process = self._take(imports)
+        try:
+            verdict = None if process is None else _ask(process, request, self._settings.request_timeout)
+            if verdict is None:
+                if process is not None:
+                    process.kill()
+                process = self._start(imports)
+                verdict = _ask(process, request, self._settings.request_timeout) or _cause_of_death(process)
+            return verdict
+        except BaseException:
+            if process is not None:
+                process.kill()
+            raise
+        finally:
+            self._give_back(imports, process)
+
+    def _take(self, imports: tuple[str, ...]) -> Process | None:
+        """A place in the pool, and the process to use in it if there is one."""
+        with self._changed:
+            while self._busy == self._settings.processes:
+                self._changed.wait(PATIENCE)
+            self._busy += 1
+            for place, (its_imports, _) in enumerate(self._idle):
+                if its_imports == imports:
+                    return self._idle.pop(place)[1]
+            if self._busy + len(self._idle) > self._settings.processes:
+                self._idle.pop(0)[1].kill()
+            return None
+
+    def _give_back(self, imports: tuple[str, ...], process: Process | None) -> None:
+        with self._changed:
+            self._busy -= 1
+            if process is not None and process.alive:
+                self._idle.append((imports, process))
+            self._changed.notify()
+
+    def _start(self, imports: tuple[str, ...]) -> Process:
+        command = [f"{self._toolchain.prefix}/bin/lean", "--threads=1", "--run", str(CHECKER_SOURCE), *imports]
+        process = self._sandbox.start(command, {"LEAN_PATH": os.pathsep.join(map(str, self._toolchain.libraries))})
+        try:
+            if _ask(process, control(imports), START_SECONDS) != Verdict("proved"):
+                raise LeanOutage(
+                    f"Lean did not start with the imports {list(imports)}. Check that they were built by "
+                    f"{self._toolchain.prefix}, and that env_config.memory_mb is enough."
+                )
+        except BaseException:
+            process.kill()
+            raise
+        return process
+
+
+def _ask(process: Process, request: Request, seconds: float) -> Verdict | None:
+    """None if the process has died. One that takes too long is killed."""
+    deadline, answer = time.monotonic() + seconds, b""
+    try:
+        process.stdin.write(f"{request.encode()}\n".encode())
+        process.stdin.flush()
+    except BrokenPipeError:
+        return None
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ)
+        while not answer.endswith(b"\n") and len(answer) < MAX_ANSWER_BYTES:
+            if selector.select(PATIENCE):
+                if not (more := os.read(process.stdout.fileno(), MAX_ANSWER_BYTES)):
+                    return None
+                answer += more
+            elif time.monotonic() > deadline:
+                process.kill()
+                return EXHAUSTED
+    return decode(answer)
+
+
+def _cause_of_death(process: Process) -> Verdict:
+    """A tactic can overflow the stack or the memory, but it cannot have Lean sent a signal to end."""
+    exit_code, exceeded = process.wait()
+    process.kill()
+    if exceeded is None and -exit_code in (signal.SIGKILL, signal.SIGTERM):
+        raise LeanOutage("Lean was killed from outside. The machine may be out of memory.")
+    return EXHAUSTED
