@@ -127,9 +127,10 @@ def _for_hydra(arguments: list[str]) -> list[str]:
     overrides = [add_or_override(argument) for argument in rest if argument not in flags]
     if options.config_path:
         flags += ["--config-path", str(Path(options.config_path).resolve())]
-    if options.config_name:
+        flags += ["--config-name", options.config_name] if options.config_name else []
+    elif options.config_name:
         folder, name = locate(options.config_name)
-        flags += ["--config-name", name, *([] if options.config_path else ["--config-path", str(folder)])]
+        flags += ["--config-name", name, "--config-path", str(folder)]
     return flags + overrides
 
 

@@ -45,7 +45,15 @@ def check_callable(function: Any, reference: str, *parameters: str) -> None:
         pass  # a built-in, which has no signature to check
 
 
-def load_function(reference: str, *parameters: str) -> Callable[..., Any]:
+def load_credit_function(reference: str) -> Callable[..., Any]:
+    return _load_function(reference, "batch", "config")
+
+
+def load_loss_function(reference: str) -> Callable[..., Any]:
+    return _load_function(reference, "logprobs", "targets", "config")
+
+
+def _load_function(reference: str, *parameters: str) -> Callable[..., Any]:
     """The function that `reference` names. A fault inside it is reported in one line, with where it happened."""
     function = load_object(reference)
     check_callable(function, reference, *parameters)

@@ -13,7 +13,7 @@ from ragen.algo.credit import CREDIT_FUNCTIONS, Credit
 from ragen.algo.kl import estimate_kl
 from ragen.algo.losses import POLICY_LOSSES, Stats, Targets, sft
 from ragen.errors import ConfigError
-from ragen.plugins import load_function
+from ragen.plugins import load_credit_function, load_loss_function
 from ragen.settings.schema import Config
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def assign_credit(batch: Batch, config: Config) -> Credit:
     name = config.algorithm.adv_estimator
-    result = (CREDIT_FUNCTIONS.get(name) or load_function(name, "batch", "config"))(batch, config)
+    result = (CREDIT_FUNCTIONS.get(name) or load_credit_function(name))(batch, config)
     advantages, returns = result if isinstance(result, tuple) and len(result) == 2 else (result, result)
     hint = " Index values for each episode by batch.episode, and for each turn by batch.turn."
     credit = Credit(*(_per_token(part, len(batch), name, hint).detach().float() for part in (advantages, returns)))
@@ -77,7 +77,7 @@ def token_weights(episode: Tensor, group: Tensor, mode: str, response_length: in
 
 
 def _users_loss(name: str, logprobs: Tensor, targets: Targets, config: Config) -> tuple[Tensor, Stats]:
-    result = load_function(name, "logprobs", "targets", "config")(logprobs, targets, config)
+    result = load_loss_function(name)(logprobs, targets, config)
     loss, stats = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
     loss = _per_token(loss, len(logprobs), name, " Do not average: RAGEN does, over the mini-batch.")
     if logprobs.requires_grad and not loss.requires_grad:

@@ -8,7 +8,7 @@ from ragen.llm_agent.es_manager import build_factory
 from ragen.llm_agent.reply_format import ReplyFormat
 from ragen.llm_agent.tools.toolbox import Toolbox
 from ragen.model.source import fetch, quiet_libraries
-from ragen.plugins import load_function
+from ragen.plugins import load_credit_function, load_loss_function
 from ragen.settings.checks import check_evaluation, check_training
 from ragen.settings.schema import Config
 from ragen.tracking.console import show_logs
@@ -39,9 +39,9 @@ def preflight(config: Config, training: bool) -> Hardware:
     if training:
         check_demonstrations(config)
         if ":" in config.algorithm.adv_estimator:
-            load_function(config.algorithm.adv_estimator, "batch", "config")
+            load_credit_function(config.algorithm.adv_estimator)
         if ":" in config.algorithm.policy_loss:
-            load_function(config.algorithm.policy_loss, "logprobs", "targets", "config")
+            load_loss_function(config.algorithm.policy_loss)
     fetch(config.actor_rollout_ref.model.path)
     if training and config.uses_critic:
         fetch(config.critic.model.path)

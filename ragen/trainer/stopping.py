@@ -3,12 +3,12 @@
 import contextlib
 import os
 import signal
-import threading
 import time
 from collections.abc import Iterator
 from types import FrameType
 
 from ragen.errors import Interrupted
+from ragen.signals import stop_signals_to
 
 ECHO_S = 1.0
 """Wrappers pass signals on, so a second one this soon after the first is the same request."""
@@ -22,13 +22,8 @@ class StopRequest:
         self._asked_at = 0.0
         self._is_interruptible = False
 
-    @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            if threading.current_thread() is threading.main_thread():  # no other thread gets signals
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    stack.callback(signal.signal, number, signal.signal(number, self._receive) or signal.SIG_DFL)
-            yield
+    def listening(self) -> contextlib.AbstractContextManager[None]:
+        return stop_signals_to(self._receive)
 
     @contextlib.contextmanager
     def interruptible(self) -> Iterator[None]:

@@ -7,7 +7,6 @@ import pickle
 import re
 import signal
 import sys
-import threading
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
@@ -18,6 +17,7 @@ import psutil
 from ragen.errors import RagenError, WorkerDied
 from ragen.patches.allocator import keep_freed_memory
 from ragen.patches.private_ray import loopback_only
+from ragen.signals import stop_signals_to
 from ragen.workers.hardware import Hardware
 from ragen.workers.launcher import Host
 from ragen.workers.watchdog import Watchdog
@@ -118,11 +118,7 @@ def _signals_held() -> Iterator[None]:
     A starting Ray can swallow an interrupt, and replaces the SIGTERM handler with one that skips our clean-up.
     """
     held: list[int] = []
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                handler = signal.signal(number, lambda received, _: held.append(received))
-                stack.callback(signal.signal, number, handler or signal.SIG_DFL)
+    with stop_signals_to(lambda received, _: held.append(received)):
         yield
     if held:
         signal.raise_signal(held[0])

@@ -4,6 +4,7 @@ from typing import Literal
 
 import pytest
 
+from ragen import load_config
 from ragen.env.sandbox import SandboxError
 from ragen.errors import ConfigError
 from ragen.llm_agent.tools.toolbox import Toolbox
@@ -11,6 +12,7 @@ from ragen.rollout import ToolCall
 from ragen.settings.checks import check_evaluation
 from ragen.tracking.episodes import read_episodes, write_episodes, write_tokens
 from tests.llm_agent.scripted import TOKENIZER, counter_config, play
+from tests.support import ROOT
 
 HERE = "tests.llm_agent.test_tools"
 ANSWER = "<answer>go</answer>"
@@ -218,3 +220,17 @@ def test_tools_do_not_go_with_constraints():
 )
 def test_the_python_tool_runs_in_the_sandbox(code, result):
     assert result_of("[{type: python, seconds: 1}]", "python", code=code) == result
+
+
+def test_the_example_solves_a_task_with_its_tool_and_its_parser(monkeypatch):
+    def script(state):
+        if not state.episode.turns:
+            return "</think>" + call("convert", amount=2, unit="hour", to="minute")
+        return f"</think>So:\n#### {state.env.solve()[0]}"
+
+    monkeypatch.chdir(ROOT)
+    [group], _ = play(
+        script, load_config("examples/own_tool.yaml", ["es_manager.train={env_groups: 1, group_size: 1}"])
+    )
+    assert group.episodes[0].turns[0].tool_calls[0].result == "120.0"
+    assert (group.episodes[0].outcome, group.episodes[0].score) == ("success", 1.1)
