@@ -9,6 +9,7 @@ from ragen.env.math.config import DecimalMark
 MAX_LENGTH = 200
 
 _PLAIN_CHARACTERS = str.maketrans("\u2212\u2013\u2019\xa0\u2009\u202f", "--'   ")  # typeset minus signs and spaces
+_PLAIN_CHARACTERS |= {code + 0xFEE0: code for code in range(ord("!"), ord("~"))}  # full-width forms
 _DECORATION = re.compile(r"\\?[$€£¥₹]|(?<!\\)\\[!()\[\]]|(?:\^\s*\\circ|\^\{\\circ\}|°)[CF]?")
 _TEXT = re.compile(r"\\(?:text(?:bf|rm)?|mathbf|mbox)\s*\{([^{}]*)\}(?:\^[23])?")
 _SHORT_UNITS = "m|g|cm|mm|km|kg|mg|ml|ft|in|oz|lb|hr|mi|sq"

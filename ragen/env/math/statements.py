@@ -78,4 +78,4 @@ def _offers_more(before: str, after: str) -> bool:
 
 def _trimmed(result: str) -> str:
     """Without bold type, or the full stop of the sentence around it."""
-    return re.sub(r"^[*:\s]+", "", result).rstrip("*. \t\r\n").strip()
+    return result.lstrip("*: \t\r\n").rstrip("*. \t\r\n").strip()

@@ -30,6 +30,7 @@ def labels(path, count, **settings):
     "written",
     [
         *["1,000", "1000.0", "1000.00", "$1,000", "1000 €", "1 000", "1\xa0000", "1'000", "1.00E+03", "1000 dollars"],
+        "\uff11\uff10\uff10\uff10",
         *["2 * 500 = <<2*500=1000>>1000\n#### 1,000", "It is 5.\nThe answer is: 1000", r"So $\boxed{1{,}000}$."],
     ],
 )
@@ -69,6 +70,12 @@ def test_cells_stored_as_numbers_ignore_the_decimal_mark(tmp_path):
 @pytest.mark.parametrize("written", ["She sold 48 + 24 = 72 clips.", "48 / 2 = 24\n48 + 24 = 72"])
 def test_a_solution_with_no_marked_result_is_refused(tmp_path, written):
     with pytest.raises(DataError, match=r"line 2: .*#### RESULT"):
+        make("GSM8K", data_path=table(tmp_path, [written]))
+
+
+@pytest.mark.parametrize("written", ["(7)", "7-"])
+def test_an_accountants_negative_is_refused(tmp_path, written):
+    with pytest.raises(DataError, match=r"line 2: .*as -7"):
         make("GSM8K", data_path=table(tmp_path, [written]))
 
 
