@@ -67,7 +67,7 @@ def test_only_a_crash_is_the_tactics_fault(env_for, tmp_path, ending, outage):
         [ "$1" != --print-prefix ] || exec echo {program.parents[1]}
         while read -r request; do case $request in
             *True.intro*) echo '{{"status": "proved"}}' ;;
-            *decide*) {ending} ;;
+            *'"decide"'*) {ending} ;;
             *) echo '{{"status": "open", "text": "goal"}}' ;;
         esac; done"""
     )

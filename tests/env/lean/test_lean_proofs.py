@@ -79,7 +79,7 @@ def test_printing_a_verdict_or_a_flood_changes_nothing(env_for):
     env = env_for(FALSE)
     for tactic in (f"trace {LOOKALIKE}", f'iterate 30 iterate 30 trace "{"x" * 3000}"'):
         assert env.step(tactic)[3] == {"success": False, "action_is_valid": True, "action_is_effective": False}
-    observation = env.step(f'iterate 30 have text := "{"x" * 3000}"')[0]
+    observation = env.step(f'have : "{"x" * 1900}" = "{"x" * 1900}" := rfl')[0]
     assert observation.endswith("[...]")
     assert len(observation) < 3000
 
