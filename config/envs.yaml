@@ -137,7 +137,7 @@ custom_envs:
 
   Spatial:
     env_type: spatial
-    max_actions_per_traj: 12
+    max_actions_per_traj: 11
     env_instruction: Explore the room until you can answer the question, then answer it.
     max_tokens: 500
     env_config: {room_size: [20, 20], n_objects: 5}
@@ -175,6 +175,8 @@ custom_envs:
     env_config:
       id: Taxi-v4
       action_lookup: {0: South, 1: North, 2: East, 3: West, 4: Pickup, 5: Dropoff}
+      color_vocab:
+        {yellow background: taxi, green background: taxi with passenger, bold blue: passenger, magenta: destination}
 
   ReasoningGym:
     env_type: reasoning_gym

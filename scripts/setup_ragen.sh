@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes .venv and installs RAGEN into it. Arguments name extras: dev, bench, all.
+# Makes .venv and installs RAGEN into it. Arguments name extras: math, webshop, lean, reasoning, dev, all, ...
 # Set PYTHON to choose the interpreter. When nothing has changed, this returns at once.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -10,7 +10,15 @@ missing=false
 for extra in core "$@"; do
     grep -qsxE "($extra|all) $version" "$stamp" || missing=true
 done
-$missing || exit 0
+
+install_lean() {  # it is no Python package. Without it, `all` is still of use
+    if [[ " $* " == *" lean "* ]]; then
+        bash scripts/install_lean.sh
+    elif [[ " $* " == *" all "* ]]; then
+        bash scripts/install_lean.sh || echo "warning: Lean was not installed. All the other extras were." >&2
+    fi
+}
+$missing || { install_lean "$@"; exit 0; }
 
 known=$(sed -n '/^\[project.optional-dependencies\]/,/^$/s/^\([a-z]*\) = .*/\1/p' pyproject.toml | xargs)
 for extra in "$@"; do
@@ -37,4 +45,5 @@ extras=$(IFS=,; echo "$*")
     ${options[@]+"${options[@]}"} --editable ".${extras:+[$extras]}"
 
 for extra in core "$@"; do echo "$extra $version"; done >>"$stamp"
+install_lean "$@"
 echo "Done. Activate it with: source .venv/bin/activate"

@@ -6,8 +6,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 if [[ " $* " == *" --all "* ]]; then
     bash scripts/setup_ragen.sh all
-    if ! type strace ip >/dev/null 2>&1 && command -v apt-get >/dev/null && [[ $EUID == 0 ]]; then
-        apt-get update -qq && apt-get install -y -qq strace iproute2  # shows what a run connects to
+    if ! type bwrap strace ip >/dev/null 2>&1 && command -v apt-get >/dev/null && [[ $EUID == 0 ]]; then
+        apt-get update -qq && apt-get install -y -qq bubblewrap strace iproute2  # strace shows what a run connects to
     fi
 else
     bash scripts/setup_ragen.sh dev

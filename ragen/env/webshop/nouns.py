@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 
 from ragen.env.data import once_per_process
+from ragen.env.extras import import_extra
 from ragen.errors import ConfigError
 
 NounFinder = Callable[[str], set[str]]
@@ -29,12 +30,7 @@ def nouns_by_rule(title: str) -> set[str]:
 def load_noun_finder(model: str | None) -> NounFinder:
     if model is None:
         return nouns_by_rule
-    try:
-        import spacy
-    except ImportError as error:
-        raise ConfigError(
-            f"env_config.noun_model needs spaCy ({error}). Run: pip install spacy && python -m spacy download {model}"
-        ) from None
+    spacy = import_extra("spacy", "spacy")
     try:
         pipeline, lock = spacy.load(model), threading.Lock()
     except OSError:

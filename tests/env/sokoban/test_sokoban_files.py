@@ -1,12 +1,10 @@
-from pathlib import Path
-
 import pytest
 
 from ragen.env import make
 from ragen.env.sokoban.boxoban import load_levels
 from ragen.errors import DataError
+from tests.shared_data import shared_data
 
-BOXOBAN = Path(__file__).resolve().parents[4] / "shared" / "data" / "boxoban"
 FIRST = "#####\n#@$.#\n#####"
 SECOND = "######\n#+$ *#\n#    #\n######\n######"
 TWO_LEVELS = f"; 0\n{FIRST}\n\n; 1\n{SECOND}\n"
@@ -89,11 +87,11 @@ def test_a_path_with_no_levels_fails_when_the_environment_is_built(file):
         make("SimpleSokoban", data_path=str(file))
 
 
-@pytest.mark.skipif(not BOXOBAN.is_dir(), reason="the Boxoban sample is absent")
 def test_published_boxoban_levels_load_unchanged_and_are_solved():
-    published = (BOXOBAN / "unfiltered_test_000.txt").read_text().strip().split("\n\n")
-    assert load_levels(BOXOBAN) == tuple(level.split("\n", 1)[1] for level in published)
-    env = make("SimpleSokoban", data_path=str(BOXOBAN))
+    folder = shared_data("boxoban")
+    published = (folder / "unfiltered_test_000.txt").read_text().strip().split("\n\n")
+    assert load_levels(folder) == tuple(level.split("\n", 1)[1] for level in published)
+    env = make("SimpleSokoban", data_path=str(folder))
     for seed in range(3):
         env.reset(seed)
         solution = env.solve()

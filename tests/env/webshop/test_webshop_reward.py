@@ -86,13 +86,15 @@ def test_the_rule_leaves_out_numbers_function_words_and_plain_adjectives():
 
 def test_a_missing_spacy_gives_the_command_that_installs_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "spacy", None)
-    with pytest.raises(ConfigError, match="pip install spacy && python -m spacy download en_core_web_lg"):
+    with pytest.raises(ConfigError, match="setup_ragen.sh spacy"):
         make("WebShop", noun_model="en_core_web_lg")
 
 
 @pytest.mark.large
 def test_a_spacy_folder_decides_what_the_nouns_are(shop_of, tmp_path):
-    pipeline = pytest.importorskip("spacy").blank("en")
+    import spacy
+
+    pipeline = spacy.blank("en")
     ruler = pipeline.add_pipe("attribute_ruler")
     for word, part in {"mug": "NOUN", "acme": "PROPN", "clay": "ADJ"}.items():
         ruler.add([[{"LOWER": word}]], {"POS": part})
@@ -107,6 +109,5 @@ def test_a_spacy_folder_decides_what_the_nouns_are(shop_of, tmp_path):
 @pytest.mark.large
 @pytest.mark.parametrize(("model", "advice"), [("absent", "python -m spacy download absent"), ("blank:en", "tags no")])
 def test_a_pipeline_that_is_missing_or_cannot_tag_is_refused(model, advice):
-    pytest.importorskip("spacy")
     with pytest.raises(ConfigError, match=advice):
         make("WebShop", noun_model=model)
