@@ -24,7 +24,7 @@ class CodeExecEnv(BaseLanguageBasedEnv):
         Sandbox(config.sandbox)  # so that a missing bubblewrap stops the run before any reply is sampled
         limits = Limits(seconds=config.seconds_per_test, memory_mb=config.memory_mb)
         self._judge = Judge(config.sandbox, limits, run_all=config.partial_credit)
-        dataset = config.dataset()
+        dataset = config.source()
         self._pool = None if dataset is None else load_problems(dataset, tuple(config.difficulties or ()))
         if dataset is None:
             say_generated()

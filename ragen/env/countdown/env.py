@@ -21,7 +21,7 @@ class CountdownEnv(BaseLanguageBasedEnv):
 
     def __init__(self, config: CountdownEnvConfig | None = None) -> None:
         super().__init__(config or CountdownEnvConfig())
-        dataset = self.config.dataset()
+        dataset = self.config.source()
         self._pool = None if dataset is None else load_puzzles(dataset)
         self.reset(seed=0)
 

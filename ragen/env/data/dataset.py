@@ -81,7 +81,7 @@ class DatasetConfig:
         if self.data_path is None:
             self.refuse_without_data("columns", "split", "cache_dir", "max_instances")
 
-    def dataset(self) -> Dataset | None:
+    def source(self) -> Dataset | None:
         """None where tasks are generated."""
         if self.data_path is None:
             return None

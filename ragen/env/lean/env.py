@@ -36,7 +36,7 @@ class LeanEnv(BaseLanguageBasedEnv):
     def __init__(self, config: LeanEnvConfig | None = None) -> None:
         super().__init__(config or LeanEnvConfig())
         self._checker = checker_for(self.config)
-        dataset = self.config.dataset()
+        dataset = self.config.source()
         self._pool = None if dataset is None else load_theorems(dataset, self._checker, self.config.max_heartbeats)
         if dataset is None:
             _say_generated()

@@ -29,7 +29,7 @@ class MathEnv(BaseLanguageBasedEnv):
     def __init__(self, config: MathEnvConfig) -> None:
         super().__init__(config)
         import_extra("math_verify", "math")  # only the helper process uses it, but its absence should show at once
-        dataset = config.dataset()
+        dataset = config.source()
         self._pool = None if dataset is None else load_problems(dataset, config.decimal_mark)
         if dataset is None:
             _say_generated(self.name)

@@ -25,7 +25,7 @@ class WebShopEnvConfig(DatasetConfig):
     """Another name for `max_instances`."""
 
     # Keys of the original, declared so that a refusal can say what to use instead.
-    dataset: str | None = None  # type: ignore[assignment]  # it hides the base class's method
+    dataset: str | None = None
     observation_mode: str = "text"
     human_goals: bool = False
 

@@ -6,7 +6,6 @@ import secrets
 from pathlib import Path
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.data import DatasetConfig
 from ragen.env.extras import import_extra
 from ragen.env.webshop.config import WebShopEnvConfig
 from ragen.env.webshop.goal import click
@@ -31,7 +30,7 @@ class WebShopEnv(BaseLanguageBasedEnv):
         self._nouns = load_noun_finder(self.config.noun_model)
         side_file = self.config.attributes_path
         attributes_path = None if side_file is None else Path(side_file).expanduser().absolute()
-        self.shop = load_shop(DatasetConfig.dataset(self.config), attributes_path, self.config.limit_goals)
+        self.shop = load_shop(self.config.source(), attributes_path, self.config.limit_goals)
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:

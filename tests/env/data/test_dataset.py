@@ -32,7 +32,7 @@ def write(folder, *names):
 
 
 def cells(path, **settings):
-    return [row.cells for row in DatasetConfig(data_path=path, **settings).dataset().rows(*COLUMNS)]
+    return [row.cells for row in DatasetConfig(data_path=path, **settings).source().rows(*COLUMNS)]
 
 
 def questions(path, **settings):
@@ -105,7 +105,7 @@ def test_rows_past_the_limit_are_refused_unless_fewer_are_asked_for(tmp_path, mo
     many = pyarrow.table({"question": pyarrow.repeat("a", limits.MAX_ROWS + 1)})
     pyarrow.parquet.write_table(many, tmp_path / "a.parquet")
     with pytest.raises(DataError, match="more than 2,000,000 rows"):
-        next(DatasetConfig(data_path=tmp_path / "a.parquet").dataset().rows(*COLUMNS))
+        next(DatasetConfig(data_path=tmp_path / "a.parquet").source().rows(*COLUMNS))
     assert questions(tmp_path / "a.parquet", max_instances=2) == ["a", "a"]
     monkeypatch.setattr(limits, "MAX_ROWS", 2)
     (tmp_path / "a.csv").write_text("question\na\nb\nc\n")
@@ -114,8 +114,8 @@ def test_rows_past_the_limit_are_refused_unless_fewer_are_asked_for(tmp_path, mo
 
 
 def test_only_the_originals_key_takes_a_bare_name_for_the_hub():
-    assert Aliased(dataset_path="owner/name").dataset().location == "hf://datasets/owner/name"
-    assert Aliased(dataset_path="folder/a.json").dataset().location.endswith("/folder/a.json")
+    assert Aliased(dataset_path="owner/name").source().location == "hf://datasets/owner/name"
+    assert Aliased(dataset_path="folder/a.json").source().location.endswith("/folder/a.json")
     with pytest.raises(DataError, match=r"There is no file .*hf://datasets/OWNER/NAME"):
         questions("owner/name")
 

@@ -71,7 +71,7 @@ def test_settings_that_would_mislead_are_refused(settings, advice):
 
 
 def test_the_originals_dataset_keys_are_aliases():
-    dataset = LeanEnvConfig(dataset_name_or_path="owner/proofs", dataset_split="test").dataset()
+    dataset = LeanEnvConfig(dataset_name_or_path="owner/proofs", dataset_split="test").source()
     assert (dataset.location, dataset.split) == ("hf://datasets/owner/proofs", "test")
 
 

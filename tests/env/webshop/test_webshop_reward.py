@@ -86,7 +86,7 @@ def test_the_rule_leaves_out_numbers_function_words_and_plain_adjectives():
 
 def test_a_missing_spacy_gives_the_command_that_installs_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "spacy", None)
-    with pytest.raises(ConfigError, match="setup_ragen.sh spacy"):
+    with pytest.raises(ConfigError, match=r"setup_ragen\.sh spacy"):
         make("WebShop", noun_model="en_core_web_lg")
 
 
