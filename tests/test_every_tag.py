@@ -15,7 +15,7 @@ from ragen.env.registry import shipped_tags
 from ragen.llm_agent.scores import rollout_metrics
 from ragen.settings.presets import preset_of
 from tests.llm_agent.scripted import play
-from tests.support import SMOLLM, read_lines
+from tests.support import SHAPE, SMALL_RUN, SMOLLM, read_lines
 
 TAGS = shipped_tags()
 SANDBOXED = ("lean", "code_exec")
@@ -23,12 +23,10 @@ LUCKY = {"frozen_lake": 0.75, "sokoban": 0.9}
 """Ice is slippery, and about one generated level in 150 takes more than ten moves."""
 
 
-def marked(name, tag):
-    return pytest.param(name, marks=[pytest.mark.large] * (TAGS[tag]["env_type"] in SANDBOXED))
-
-
-each_tag = pytest.mark.parametrize("tag", [marked(tag, tag) for tag in TAGS])
-PRESETS = {preset_of(tag, TAGS): tag for tag in TAGS}
+PRESETS = sorted({preset_of(tag, TAGS) for tag in TAGS})
+each_tag = pytest.mark.parametrize(
+    "tag", [pytest.param(tag, marks=[pytest.mark.large] * (TAGS[tag]["env_type"] in SANDBOXED)) for tag in TAGS]
+)
 
 
 def mix(split, tags, groups, size):
@@ -59,12 +57,26 @@ def test_check_env_passes(tag):
     assert findings["context"].status == "ok" and "estimated" not in findings["context"].text
 
 
-@pytest.mark.parametrize("preset", [marked(preset, tag) for preset, tag in PRESETS.items()])
-def test_a_small_model_takes_a_training_step_on_every_tag(tmp_path, preset):
+@each_tag
+def test_tiny_trains_on_any_tag(tmp_path, tag):
+    overrides = [
+        *SMALL_RUN,
+        f"trainer.local_log_dir={tmp_path}",
+        "trainer.total_training_steps=1",
+        "trainer.save_freq=0",
+    ]
+    overrides += [mix("train", [tag], 2, 2), mix("val", ["FrozenLake"], 1, 1), "ppo_mini_batch_size=4"]
+    metrics = ragen.train("tiny", overrides).metrics
+    assert metrics["train/errors"] == 0 and metrics[f"train/{tag}/overflow"] == 0 and metrics["actor/grad_norm"] > 0
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("preset", PRESETS)
+def test_each_preset_takes_a_training_step_on_all_its_tags(tmp_path, preset):
     tags = [tag for tag in TAGS if preset_of(tag, TAGS) == preset]
     overrides = [
         "model_path=random:qwen2",
-        "actor_rollout_ref.model.override_config={num_hidden_layers: 1, hidden_size: 32, intermediate_size: 32}",
+        f"actor_rollout_ref.model.override_config={SHAPE}".replace("'", ""),
         "actor_rollout_ref.rollout={response_length: 16, max_model_len: 12000, rollout_filter_ratio: 1}",
         "trainer={launcher: inline, device: cpu, total_training_steps: 1, val_before_train: false, save_freq: 0}",
         *(

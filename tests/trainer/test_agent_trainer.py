@@ -8,7 +8,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import ragen
 from ragen.algo.credit import CREDIT_FUNCTIONS
 from ragen.algo.losses import POLICY_LOSSES
-from ragen.env.registry import shipped_tags
 from ragen.model.tokenizer import byte_tokenizer
 from ragen.settings.paths import CONFIG_DIR
 from ragen.trainer.updates import mini_batches
@@ -71,12 +70,6 @@ def test_every_algorithm_finishes_a_step(train, overrides):
         "es_manager.train.env_configs.tags=[SimpleSokoban]", "es_manager.train.group_size=16", *overrides.split()
     )
     assert None not in result.metrics.values() and result.metrics["actor/skipped_updates"] == 0
-
-
-@pytest.mark.parametrize("tag", shipped_tags())
-def test_tiny_trains_on_any_tag(train, tag):
-    result, _ = train(f"es_manager.train.env_configs.tags=[{tag}]", "trainer.total_training_steps=1")
-    assert 0 <= result.metrics[f"train/{tag}/success"] <= 1 and result.metrics["actor/grad_norm"] > 0
 
 
 def test_the_example_environment_trains(train, monkeypatch):
@@ -155,7 +148,7 @@ def test_the_run_folder(train, tmp_path):
         == "id tag seed group game seat policy reward penalty score outcome error kept metrics turns"
     )
     turns = [turn for episode in episodes for turn in episode["turns"]]
-    assert " ".join(turns[0]) == "observation reply actions reward info finish_reason policy_version"
+    assert " ".join(turns[0]) == "observation reply actions tool_calls reward info finish_reason policy_version"
     assert {turn["policy_version"] for turn in turns} == {1}
 
     tokens, tokenizer = (

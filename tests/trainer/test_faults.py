@@ -84,6 +84,7 @@ def test_a_dead_or_frozen_worker_is_restarted_and_the_run_is_the_same(train, tmp
     assert results_of(restarted.run_dir) == results_of(unbroken.run_dir)
 
 
+@pytest.mark.large
 def test_restarts_are_bounded(train, tmp_path):
     with pytest.raises(WorkerDied, match=r"Worker 0 died.*All 1 of trainer.max_restarts"):
         train(*in_step_two("SIGKILL", tmp_path, once=False), RAY, "trainer.max_restarts=1")

@@ -63,6 +63,7 @@ def stopped(halfway, tmp_path):
     return shutil.copytree(halfway, tmp_path / "run")
 
 
+@pytest.mark.large
 def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
     run, save_learner = tmp_path / "run", "ragen.workers.fsdp_workers.save_learner"
     for function, call, saved, half_written in [
@@ -140,6 +141,7 @@ def test_task_seeds_go_on_where_they_stopped(tmp_path):
     assert read_lines(run / "episodes" / "train_step_4.jsonl")[0]["seed"] == 10024
 
 
+@pytest.mark.large
 def test_the_number_of_ranks_can_change_both_ways(unbroken, stopped):
     train(stopped.parent, RAY, "trainer.n_gpus_per_node=2", "trainer.total_training_steps=5", "trainer.test_freq=0")
     train(stopped.parent)
