@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ragen.env.checks import require
 from ragen.env.data import limits
+from ragen.env.data.counting import quick_row_count
 from ragen.env.data.locations import hub_files, is_on_hub, local_files
-from ragen.env.data.parquet_rows import count_parquet_rows
 from ragen.env.data.rows import Column, MissingColumn, Row
 from ragen.env.data.tables import TABLE_SUFFIXES, read_table
 from ragen.errors import ConfigError, DataError, suggest
@@ -38,8 +38,7 @@ class Dataset:
     def rows(self, *columns: Column) -> Iterator[Row]:
         """The rows of all the files, up to `max_rows`, with cells under our names for the columns."""
         wanted, files = self._with_users_names(columns), self.files()
-        in_footers = sum(count_parquet_rows(file) for file in files if file.suffix.lower() == ".parquet")
-        if self.max_rows is None and in_footers > limits.MAX_ROWS:
+        if self.max_rows is None and sum(map(quick_row_count, files)) > limits.MAX_ROWS:
             raise limits.too_many_rows(self)
         rows = (row for file in files for row in read_table(file, wanted))
         try:

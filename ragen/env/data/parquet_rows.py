@@ -22,13 +22,3 @@ def read_parquet_rows(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
                 yield Row(f"{path}, row {number}", {column: record[name] for column, name in name_of.items()})
         except (pyarrow.ArrowException, OSError) as error:
             raise DataError(f"{path} is not a whole Parquet file. Download or export it again. ({error})") from None
-
-
-def count_parquet_rows(path: Path) -> int:
-    """From the file's footer, with no row read. A broken file counts as empty, and reading it says what is wrong."""
-    import pyarrow.parquet
-
-    try:
-        return pyarrow.parquet.read_metadata(path).num_rows
-    except (pyarrow.ArrowException, OSError):
-        return 0

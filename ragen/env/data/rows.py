@@ -3,6 +3,7 @@
 import json
 import re
 import reprlib
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -40,7 +41,7 @@ class Row:
             raise self.error(column, "Write it as text.")
         if isinstance(value, float):  # a table library stores 72 as 72.0, and a gap as NaN
             value = None if value != value else format(Decimal(repr(value)).normalize(), "f")
-        text = "" if value is None else str(value).replace("\r\n", "\n").strip()
+        text = "" if value is None else unicodedata.normalize("NFC", str(value)).replace("\r\n", "\n").strip()
         if required and not text:
             raise DataError(f"{self.where}: {column} is empty. Fill it in, or remove the row.")
         return text
@@ -65,7 +66,7 @@ class Row:
 
 def plain_name(name: str) -> str:
     """The same for "Formal Statement" and "formal_statement"."""
-    return re.sub(r"[\s_-]+", "_", name.lstrip("\ufeff").strip().casefold())
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).lstrip("\ufeff").strip().casefold())
 
 
 def count_known(names: Iterable[str], columns: Sequence[Column]) -> int:

@@ -50,7 +50,8 @@ def test_columns_are_found_by_name_by_alias_or_by_the_users_mapping(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("value", "text"), [(72.0, "72"), (1e21, "1" + "0" * 21), (1e-7, "0.0000001"), (0, "0"), (" a\r\nb ", "a\nb")]
+    ("value", "text"),
+    [(72.0, "72"), (1e21, "1" + "0" * 21), (1e-7, "0.0000001"), (0, "0"), ("e\u0301", "\xe9"), (" a\r\nb ", "a\nb")],
 )
 def test_a_cell_is_the_same_text_whatever_type_stored_it(value, text):
     assert Row("here", {"a": value}).text("a") == text
@@ -108,9 +109,22 @@ def test_rows_past_the_limit_are_refused_unless_fewer_are_asked_for(tmp_path, mo
         next(DatasetConfig(data_path=tmp_path / "a.parquet").source().rows(*COLUMNS))
     assert questions(tmp_path / "a.parquet", max_instances=2) == ["a", "a"]
     monkeypatch.setattr(limits, "MAX_ROWS", 2)
-    (tmp_path / "a.csv").write_text("question\na\nb\nc\n")
+    (tmp_path / "a.json").write_text(json.dumps([{"question": "a"}] * 3))
     with pytest.raises(DataError, match="more than 2 rows"):
-        questions(tmp_path / "a.csv")
+        questions(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "row"),
+    [("a.csv", "question\n", '"two\n""lines"""\n\n,\n'), ("a.jsonl", "\n", '{\n "question": 1}\n')],
+)
+def test_too_many_lines_are_refused_before_a_row_is_read(tmp_path, monkeypatch, name, head, row):
+    monkeypatch.setattr(limits, "MAX_ROWS", 3)
+    (tmp_path / name).write_text(head + row * 3)
+    assert len(questions(tmp_path / name)) == 3
+    (tmp_path / name).write_text(head + row * 4)
+    with pytest.raises(DataError, match="more than 3 rows"):
+        next(DatasetConfig(data_path=tmp_path / name).source().rows(*COLUMNS))
 
 
 def test_only_the_originals_key_takes_a_bare_name_for_the_hub():
