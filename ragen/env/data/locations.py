@@ -41,6 +41,7 @@ def hub_files(location: str, suffixes: tuple[str, ...], split: str, cache_dir: s
     """Downloads only the files that are read. With no connection, those of an earlier download serve."""
     import httpx2
     import huggingface_hub as hub
+    from huggingface_hub.errors import OfflineModeIsEnabled
 
     try:
         uri = hub.parse_hf_uri(location)
@@ -48,7 +49,7 @@ def hub_files(location: str, suffixes: tuple[str, ...], split: str, cache_dir: s
         try:
             tree = hub.list_repo_tree(**repository, recursive=True)
             sizes, offline = {file.path: file.size for file in tree if isinstance(file, hub.RepoFile)}, False
-        except (httpx2.TransportError, hub.errors.OfflineModeIsEnabled):
+        except (httpx2.TransportError, OfflineModeIsEnabled):
             sizes, offline = _downloaded(uri.id, uri.type, uri.revision, cache_dir), True
             if not sizes:
                 raise

@@ -5,7 +5,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-import huggingface_hub
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -152,7 +151,7 @@ def test_a_dataset_that_was_downloaded_loads_with_no_connection(tmp_path, monkey
     write(repository / "snapshots" / commit, "main/train-00.json", "main/test-00.json")
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(commit)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert questions("hf://datasets/owner/name/main", cache_dir=tmp_path, split="test") == ["main/test-00.json"]
     with pytest.raises(DataError, match="hub did not give hf://datasets/owner/other"):
         questions("hf://datasets/owner/other", cache_dir=tmp_path)
