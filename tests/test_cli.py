@@ -160,6 +160,9 @@ def test_an_installed_package_trains_outside_the_checkout(tmp_path, source):
     shutil.rmtree(copy)
     run(venv / "bin" / "ragen", "train", "--config-name", "tiny", "trainer.total_training_steps=2", cwd=tmp_path)
     assert len(list(tmp_path.glob("results/tiny-*/global_step_2/actor/model.safetensors"))) == 1
+    assert list(venv.glob("lib/*/site-packages/ragen/env/lean/Checker.lean"))
+    missing = subprocess.run([venv / "bin" / "ragen", "play", "GSM8K"], capture_output=True, text=True, cwd=tmp_path)
+    assert missing.returncode == 1 and "setup_ragen.sh math" in missing.stderr
     shutil.rmtree(venv)
 
 

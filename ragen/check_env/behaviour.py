@@ -15,10 +15,11 @@ from ragen.errors import describe_fault
 from ragen.llm_agent.env_state import reset_env, takes_mode
 from ragen.llm_agent.time_limit import TimedOut
 
-JUNK = (
-    *("I give up", "-1", "1e999", "nan", "1/0", "9" * 5000, "9**9**9**9", "²", "٣", "\0", "\ud800", "😀 é\n\t√"),
-    *("[", "(" * 3000, "{}", "%s {0} \\", "'\"", "None", "<|im_end|>", "a b, " * 20_000),
+NEVER_RIGHT = (
+    *("I give up", "1e999", "1/0", "9" * 5000, "9**9**9**9", "\0", "\ud800", "😀 é\n\t√"),
+    *("[", "(" * 3000, "%s {0} \\", "'\"", "<|im_end|>", "a b, " * 20_000),
 )
+JUNK = (*NEVER_RIGHT, "-1", "nan", "²", "٣", "{}", "None")
 
 
 def check_interface(subject: Subject) -> Finding:
@@ -69,14 +70,13 @@ def check_junk(subject: Subject) -> Finding:
     with subject.instance() as env:
         for script, junk in zip(itertools.cycle(subject.scripts), JUNK):
             state = subject.start(env, script.seed)
-            is_right = subject.solution(state) == [junk]
             try:
                 subject.act(state, junk)
             except TimedOut as place:
                 return Finding("FAIL", f"the action {junk!a:.40} hangs ({place})")
             except Exception as error:
                 return Finding("FAIL", f"the action {junk!a:.40} raises {describe_fault(error):.300}")
-            if state.episode.outcome == "success" and not is_right:
+            if state.episode.outcome == "success" and junk in NEVER_RIGHT:
                 return Finding("FAIL", f"the action {junk!a:.40} wins the task of seed {script.seed}")
     return Finding("ok", f"{len(JUNK)} junk actions neither raise, hang nor win")
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from ragen.check_env.subject import Finding, Subject
+from ragen.check_env.subject import Finding, Status, Subject
 from ragen.engine.interface import Request
 from ragen.errors import ConfigError
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
@@ -73,31 +73,43 @@ class _ScriptedRun:
 
 
 def check_solver(subject: Subject) -> Finding:
-    with subject.instance() as env:
-        if not hasattr(env, "solve"):
-            return Finding("note", "with no solve(), nothing shows that the tasks can be won within the budget")
-    episodes, proxy = _solver_run(subject).episodes, subject.config.agent_proxy
+    played = _solver_run(subject).episodes
+    episodes = [episode for episode in played if episode.error or episode.turns[0].actions]
+    if not episodes:
+        return Finding("note", "with no plan from solve(), nothing shows that a task can be won within the budget")
     won = [episode for episode in episodes if episode.outcome == "success"]
+    score = f"wins {len(won)} of {len(played)} tasks"
+    if lost := next((episode for episode in episodes if episode.outcome != "success"), None):
+        status: Status = "note" if won and not lost.error else "FAIL"
+        return Finding(status, f"{score}. On seed {lost.seed} {_why_lost(lost, subject)}")
+    if len(won) < len(played):
+        return Finding("note", f"{score}, and has no plan for the others")
+    actions, turns = max(e.metrics["num_actions"] for e in won), max(len(e.turns) for e in won)
+    budget, max_turn = subject.config.custom_envs[subject.tag].max_actions_per_traj, subject.config.agent_proxy.max_turn
+    return Finding("ok", f"{score}, in up to {actions:g} of {budget} actions and {turns} of {max_turn} turns")
+
+
+def _why_lost(episode: Episode, subject: Subject) -> str:
+    if episode.error:
+        return f"it fails with {episode.error}"
+    if any(turn.info.get("success") for turn in episode.turns):
+        return "step() reports success, but not done with it"
+    if not episode.metrics["num_actions"]:
+        return f"solve() gives {episode.turns[0].actions[0]!r:.40}, which is not the name of an action"
+    if not episode.turns[-1].actions:
+        return "solve() has no further plan, though the game is not won"
+    if episode.outcome == "max_turn":
+        return "it runs out of turns. Raise agent_proxy.max_turn or max_actions_per_turn"
     budget = subject.config.custom_envs[subject.tag].max_actions_per_traj
-    score = f"wins {len(won)} of {len(episodes)} tasks"
-    if len(won) == len(episodes):
-        actions, turns = max(e.metrics["num_actions"] for e in won), max(len(e.turns) for e in won)
-        return Finding("ok", f"{score}, in up to {actions:g} of {budget} actions and {turns} of {proxy.max_turn} turns")
-    lost = next(episode for episode in episodes if episode.outcome != "success")
-    advice = {
-        "error": lost.error,
-        "max_turn": "it runs out of turns. Raise agent_proxy.max_turn or max_actions_per_turn",
-        "failure": f"it loses, or runs out of its {budget} actions (max_actions_per_traj)",
-    }
-    return Finding(
-        "note" if won and not lost.error else "FAIL", f"{score}. On seed {lost.seed} {advice[str(lost.outcome)]}"
-    )
+    if episode.metrics["num_actions"] == budget:
+        return f"it has not won after its {budget} actions (max_actions_per_traj)"
+    return "the game ends in a loss"
 
 
 def check_context(subject: Subject) -> Finding:
     config, rng = subject.config, random.Random(0)
     rollout, solved = config.actor_rollout_ref.rollout, _solver_run(subject)
-    wandered = _ScriptedRun(subject, lambda state: [random_action(state, rng) or ""])
+    wandered = _ScriptedRun(subject, lambda state: [random_action(state, rng)])
     calls, limit = solved.calls + wandered.calls, rollout.max_model_len
     about = "" if solved.ruler.is_exact else f" (estimated: the tokenizer of {config.model_path} cannot be had)"
     if (longest := max(call.reply for call in solved.calls)) > rollout.response_length:

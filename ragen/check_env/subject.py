@@ -15,12 +15,13 @@ from ragen.settings.schema import Config
 from ragen.settings.tags import find_tag
 
 MAX_STEPS = 12
+Status = Literal["ok", "note", "FAIL"]
 Trace = list[tuple[str, ...]]
 """What the agent was shown and paid, at the start and after each action."""
 
 
 class Finding(NamedTuple):
-    status: Literal["ok", "note", "FAIL"]
+    status: Status
     text: str
 
 
@@ -56,9 +57,7 @@ class Subject:
         return turn
 
     def solution(self, state: EnvState) -> list[str]:
-        """Empty where there is no solver, or no way to win."""
-        plan = call_within(self.timeout, state.env.solve) if hasattr(state.env, "solve") else None
-        return [str(action) for action in plan or ()]
+        return call_within(self.timeout, state.solution)
 
     @functools.cached_property
     def scripts(self) -> list[Script]:

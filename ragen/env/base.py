@@ -6,7 +6,7 @@ An environment needs `reset`, `step` and `render`. These optional methods are us
     task_key()            text that identifies the current task by content, for holding it out
     legal_actions()       the actions allowed now, as text, for constrained decoding and the random baseline
     sample_action(rng)    a random legal action, where there are too many to list
-    solve()               actions that win from the current state, or None where none do
+    solve()               actions that win from the current state, or None where it knows none
     fewest_actions()      no task is won in fewer, so a run whose budget is smaller warns
     seed_episode(seed)    called after `reset` with a seed that differs within a group, for private chance
     episode_metrics()     called when the episode ends: numbers about the whole of it, such as whether it was a draw

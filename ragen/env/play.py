@@ -86,7 +86,7 @@ class _Game:
             return "This environment has no solver."
         solution = self.env.solve()
         if solution is None:
-            return "There is no way to win from here. Type reset to try again."
+            return "The solver knows no way to win from here."
         names = self._action_names()
         return "Hint: " + ", ".join(str(names.get(action, action)) for action in solution)
 

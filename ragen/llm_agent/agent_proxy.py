@@ -53,9 +53,8 @@ class LLMAgentProxy:
                         contained(state, lambda state: state.end("overflow"))
                         break
                     reply = await self.engine.generate(request)
-                    if turn := contained(
-                        state, functools.partial(contexts.get_env_inputs, request=request, reply=reply)
-                    ):
+                    read = functools.partial(contexts.get_env_inputs, request=request, reply=reply)
+                    if turn := contained(state, read):  # a user's parser may fail
                         await envs.step_async(state, turn)
             finally:
                 self.engine.leave()

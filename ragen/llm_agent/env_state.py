@@ -97,6 +97,14 @@ class EnvState:
             episode.metrics |= {"tool_calls": float(len(calls)), "tool_failures": float(sum(c.failed for c in calls))}
         episode.metrics |= {"success": float(outcome == "success"), "num_actions": float(self.actions_taken)}
 
+    def solution(self) -> list[str]:
+        """The plan of `solve()`, as a model would write it. Empty where there is none."""
+        plan = self.env.solve() if hasattr(self.env, "solve") else None
+        if isinstance(plan, str):
+            raise TypeError(f"solve() must return a list of actions, but returned {plan!r:.80}")
+        names = self.env.action_names() if isinstance(self.env, BaseDiscreteActionEnv) else _action_lookup(self.env)
+        return [str(names.get(action, action)) for action in plan or ()]
+
     def _resolve(self, text: str) -> Action | None:
         """What `step` gets for an action's text: its id where actions are named, and None if it is unknown."""
         if isinstance(self.env, BaseDiscreteActionEnv):

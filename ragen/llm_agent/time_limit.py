@@ -24,7 +24,7 @@ def call_within(seconds: float | None, function: Callable[[], Result]) -> Result
         return function()
     if hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread():
         return _with_alarm(seconds, function)
-    return _in_thread(seconds, function)
+    return in_thread(seconds, function)
 
 
 def _with_alarm(seconds: float, function: Callable[[], Result]) -> Result:
@@ -42,7 +42,7 @@ def _ring(number: int, frame: FrameType | None) -> None:
     raise TimedOut(_place(frame))
 
 
-def _in_thread(seconds: float, function: Callable[[], Result]) -> Result:
+def in_thread(seconds: float | None, function: Callable[[], Result]) -> Result:
     """A thread that is stuck in a system call is left behind. As a daemon, it cannot keep the process alive."""
     outcome: Future[Result] = Future()
 

@@ -88,7 +88,10 @@ def _download(name: str, weights: bool) -> str:
             "Check the name, your connection and, for a gated model, HF_TOKEN."
         ) from None
     if not _is_complete(Path(folder), weights):
-        raise ConfigError(f"{name} has no safetensors weights. Convert it with save_pretrained and give the folder.")
+        raise ConfigError(
+            f"No safetensors weights of {name} could be had. If you are offline, go online once. "
+            "If it has none, convert it with save_pretrained and give the folder."
+        )
     return folder
 
 

@@ -30,6 +30,8 @@ def test_a_sound_environment_passes_and_its_random_score_is_right():
         ("SeedsTheGlobal", [], "threads", "global random generator"),
         ("Leaks", [], "held out", "in both modes"),
         ("Walk", ["agent_proxy.max_turn=3"], "solver", "runs out of turns"),
+        ("NeverDone", [], "solver", "success, but not done"),
+        ("SolvesInText", [], "interface", "must return a list"),
         ("Wordy", [], "context", "max_model_len from 3600"),
         ("Walk", ["actor_rollout_ref.rollout.response_length=2"], "context", "response_length from 2"),
         ("NeverSays", [], "interface", "no 'success'"),
@@ -40,6 +42,12 @@ def test_each_fault_is_found_and_nothing_else_is_blamed(env, overrides, failing,
     findings = findings_of(env, *overrides)
     assert [name for name, finding in findings.items() if finding.status == "FAIL"] == [failing]
     assert message in findings[failing].text
+
+
+@pytest.mark.parametrize(("env", "solver"), [("NoPlan", "note"), ("WantsMinusOne", "ok"), ("Numbered", "ok")])
+def test_an_unusual_but_sound_environment_passes(env, solver):
+    findings = findings_of(env)
+    assert findings.pop("solver").status == solver and {finding.status for finding in findings.values()} == {"ok"}
 
 
 def test_the_commands_list_and_check_the_example():

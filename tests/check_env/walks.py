@@ -3,7 +3,7 @@
 import random
 import time
 
-from ragen.env.base import BaseLanguageBasedEnv
+from ragen.env.base import BaseDiscreteActionEnv, BaseLanguageBasedEnv
 
 
 class Walk(BaseLanguageBasedEnv):
@@ -98,3 +98,34 @@ class NeverSays(Walk):
 class ReturnsFive(Walk):
     def step(self, action):
         return *super().step(action), False
+
+
+class NeverDone(Walk):
+    def step(self, action):
+        return None, 0.0, False, {"success": super().step(action)[3]["success"]}
+
+
+class SolvesInText(Walk):
+    def solve(self):
+        return "go"
+
+
+class NoPlan(Walk):
+    def solve(self):
+        return None
+
+
+class WantsMinusOne(Walk):
+    def step(self, action):
+        return (None, 1.0, True, {"success": True}) if action == "-1" else super().step(action)
+
+
+class Numbered(Walk, BaseDiscreteActionEnv):
+    def action_names(self):
+        return {1: "go", 2: "wait"}
+
+    def step(self, action):
+        return super().step(self.action_names()[action])
+
+    def solve(self):
+        return [1] * (4 - self.place)

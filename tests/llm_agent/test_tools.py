@@ -1,7 +1,9 @@
+import functools
 import json
 import threading
 from typing import Literal
 
+import numpy as np
 import pytest
 
 from ragen import load_config
@@ -27,7 +29,7 @@ def weather(city: str, days: int = 1, unit: Literal["C", "F"] = "C", exact=False
     return {"city": city, "days": days, "unit": unit, "station": station}
 
 
-def misbehave(how):
+def misbehave(how: str):
     """Goes wrong."""
     if how == "hang":
         threading.Event().wait(30)
@@ -51,8 +53,20 @@ class Tally:
         return self.count
 
 
-def undocumented(x):
+def undocumented(x: int):
     return x
+
+
+def unhinted(a, b):
+    """Adds."""
+
+
+def scale(unit: int, x: int, by: int):
+    """Gives results of several kinds."""
+    return {"array": np.arange(2) * by, "set": {"b", "a"}, "generator": (unit * x for _ in range(2))}
+
+
+double = functools.partial(scale, 10, by=2)
 
 
 def opaque(lock: threading.Thread):
@@ -109,11 +123,12 @@ def test_a_function_is_described_by_its_signature_without_its_settings():
         ("misbehave", {"how": "flood"}, "x" * 1000 + "\n[4000 more characters]"),
         ("echo", {"text": 5}, "5"),
         ("count", {}, "8"),
+        ("double", {"x": 3}, '{"array": [0, 2], "set": ["a", "b"], "generator": [30, 30]}'),
     ],
 )
 def test_results_and_failures_come_back_as_text(name, arguments, result):
     tools = (
-        "[{type: 'HERE:weather', station: south}, 'HERE:misbehave', 'HERE:echo',"
+        "[{type: 'HERE:weather', station: south}, 'HERE:misbehave', 'HERE:echo', 'HERE:double',"
         " {type: 'HERE:Tally', name: count, start: 7}]"
     )
     assert result_of(tools, name, **arguments) == result
@@ -193,6 +208,7 @@ def test_a_tag_may_have_tools_of_its_own():
         ("[calculater]", "Did you mean 'calculator'"),
         ("[calculator, calculator]", "same name"),
         ("['HERE:undocumented']", "no docstring"),
+        ("['HERE:unhinted']", "'a' has no type hint"),
         ("['HERE:opaque']", "types that JSON can hold"),
         ("['HERE:Tally']", "missing 1 required"),
         ("[{type: python, sandbox: none}]", "'bubblewrap' or 'unsafe_none'"),

@@ -34,6 +34,8 @@ def load_puzzles(dataset: Dataset) -> TaskPool[Puzzle]:
 
 def _puzzle_of(row: Row) -> Puzzle:
     numbers = tuple(_whole_number(item, row, "nums") for item in _items(row.cells["nums"]))
+    if re.search(r"\d,0\d\d", str(row.cells["nums"])):
+        raise row.error("nums", "A comma parts the numbers, so write them with no thousands separator.")
     if not 2 <= len(numbers) <= MAX_NUMBERS or min(numbers) < 0:
         raise row.error("nums", f"Give 2 to {MAX_NUMBERS} numbers, none negative, such as [44, 19, 35].")
     return Puzzle(numbers, _whole_number(row.cells["target"], row, "target"))

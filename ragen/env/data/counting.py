@@ -21,7 +21,7 @@ def quick_row_count(path: Path) -> int:
         for chunk in iter(functools.partial(file.read, _CHUNK), b""):
             data = np.frombuffer(chunk, np.uint8)
             breaks = np.flatnonzero(data[:-1] == _NEWLINE)
-            if suffix in (".csv", ".tsv"):
+            if suffix in (".csv", ".tsv", ".txt"):
                 quotes = np.flatnonzero(data == _QUOTE)
                 between_rows = (np.searchsorted(quotes, breaks) + in_quotes) % 2 == 0
                 count += int((between_rows & ~np.isin(data[breaks + 1], list(b"\r\n\0,;\t"))).sum())

@@ -45,10 +45,9 @@ def read_json_rows(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
 def _records_inside(document: dict[str, Any], columns: Sequence[Column]) -> list[Any]:
     """The rows of a file that is one object, or none if that object is itself a row."""
     wanted = {name: value for name, value in document.items() if count_known([name], columns)}
-    if not wanted:  # a wrapper, such as {"data": [...]}
-        lists = [value for value in document.values() if isinstance(value, list)]
-        rows = lists[0] if len(lists) == 1 and all(isinstance(item, dict) for item in lists[0]) else []
-        return rows if any(count_known(row, columns) for row in rows) else []
+    if not wanted:
+        rows = _wrapped_rows(document)
+        return rows if all(isinstance(row, dict) for row in rows) and any(count_known(r, columns) for r in rows) else []
     if not all(isinstance(column, dict | list) for column in wanted.values()):
         return []
     # Column by column: pandas writes {"target": {"0": 98, ...}} by default, and a dict of lists is as common.
@@ -57,3 +56,11 @@ def _records_inside(document: dict[str, Any], columns: Sequence[Column]) -> list
         return []  # one row that holds objects, such as {"messages": [{"role": ...}]}
     labels = dict.fromkeys(label for column in cells.values() for label in column)
     return [{name: column.get(label) for name, column in cells.items()} for label in labels]
+
+
+def _wrapped_rows(document: dict[str, Any]) -> list[Any]:
+    match document:
+        case {"columns": list(names), "data": list(rows)} if all(isinstance(row, list) for row in rows):
+            return [dict(zip(map(str, names), row, strict=False)) for row in rows]  # pandas' orient="split"
+    lists = [value for value in document.values() if isinstance(value, list)]
+    return lists[0] if len(lists) == 1 else list(document.values())  # {"data": [...]}, or rows by their ids

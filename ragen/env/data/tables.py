@@ -19,6 +19,7 @@ _READERS: dict[str, Callable[[Path, Sequence[Column]], Iterator[Row]]] = {
     ".tsv": read_delimited_rows,
 }
 TABLE_SUFFIXES = tuple(_READERS)
+_READERS[".txt"] = read_delimited_rows  # Excel's "Unicode text". In a folder, such a file is more likely a note
 
 
 def read_table(path: str | Path, columns: Sequence[str | Column]) -> Iterator[Row]:

@@ -26,7 +26,7 @@ def plain_text(rendering: str, vocab: Mapping[str, str]) -> str:
         if command == "m":
             active = [*active, _style(codes)] if codes.strip("0") else []
         elif text == "\n":
-            rows += [""] if any(rows) else []
+            rows.append("")  # a blank first line counts, as FrozenLake later writes the last move there
         elif text:
             shown = f"{text!r} at " if text.strip() else ""
             for style in active:

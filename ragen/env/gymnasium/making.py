@@ -66,10 +66,10 @@ def traits_of(config: GymnasiumEnvConfig) -> Traits:
 
 def _uses_ansi(env: gymnasium.Env, config: GymnasiumEnvConfig) -> bool:
     space, offered = env.observation_space, "ansi" in env.metadata.get("render_modes", ())
-    if config.observation_format == "ansi" and not offered:
+    if config.observation_format == "ansi" and not offered and has_text_form(space):
         raise ConfigError(f"{config.id} has no ansi rendering. Set env_config.observation_format to value.")
     is_number = isinstance(space, gymnasium.spaces.Discrete)
-    if config.observation_format == "ansi" or (config.observation_format == "auto" and offered and is_number):
+    if offered and (config.observation_format == "ansi" or (config.observation_format == "auto" and is_number)):
         return True
     require(not config.color_vocab, "color_vocab", config.color_vocab, "empty unless the ansi rendering is shown")
     if not has_text_form(space):

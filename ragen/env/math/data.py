@@ -25,6 +25,7 @@ _DIGITS_AND_MARKS = re.compile(r"[+-]?[0-9][0-9.,]*%?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{2}0")
 """Nobody pads a decimal to 1.250, but many write 1250 so."""
 _MAYBE_NEGATIVE = re.compile(r"\([0-9.]+\)|[0-9.,]+-")
+_DATE = re.compile(r"\d\d?-[A-Z][a-z]{2}|[A-Z][a-z]{2}-\d\d|\d\d?[/.]\d\d?[/.]\d{4}|\d{4}-\d\d-\d\d( 00:00:00)?")
 _WORD = re.compile(r"(?<![\\\w{])[^\W\d]{3,}(?![\w(])")
 
 
@@ -52,6 +53,8 @@ def _label_of(row: Row, decimal_mark: DecimalMark | None) -> str:
     result = final_result(cell)
     if cell.startswith(result) and _is_working(result):
         raise row.error("answer", "Give the result alone, or end the solution with '#### RESULT'.")
+    if _DATE.fullmatch(cell):
+        raise row.error("answer", "A spreadsheet may have made this date of a fraction. Format the column as text.")
     if _MAYBE_NEGATIVE.fullmatch(cell):
         raise row.error("answer", "Write a negative number as -7, and a positive one as 7.")
     # A cell that is stored as a number leaves no doubt. Nor does MetaMathQA's own format, where 1,5 is a list.

@@ -3,17 +3,17 @@
 import asyncio
 import functools
 import inspect
+import itertools
 import json
 import re
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import pydantic
 
 from ragen.env.sandbox import SandboxError
 from ragen.errors import ConfigError, RagenError, suggest
-from ragen.llm_agent.time_limit import TimedOut, call_within
+from ragen.llm_agent.time_limit import TimedOut, call_within, in_thread
 from ragen.llm_agent.tools.calculator import calculator
 from ragen.llm_agent.tools.python import Python
 from ragen.plugins import build_part
@@ -22,28 +22,29 @@ from ragen.settings.schema import Config
 from ragen.settings.schema.agent import ToolConfig
 
 TOOLS = {"calculator": calculator, "python": Python}
+MAX_ITEMS = 10_000
+"""Of a generator's, which may have no end."""
 
 
 class Tool:
     """A function, described by its name, its docstring and its type hints, which also check the model's arguments."""
 
     def __init__(self, config: ToolConfig) -> None:
-        settings = config.model_extra or {}
-        self._function = build_part(config.type, TOOLS, settings)
+        self._function = build_part(config.type, TOOLS, config.model_extra or {})
         self.name = config.name or config.type.rpartition(":")[2]
-        plain: Any = self._function.func if isinstance(self._function, functools.partial) else self._function
-        hidden = settings if plain is not self._function else {}
-        method = plain if inspect.isroutine(plain) else plain.__call__
+        bound = functools.partial(self._function)  # which unwraps one that already has settings
+        plain: Any = bound.func
+        doc = (plain.__doc__ if inspect.isroutine(plain) else plain.__call__.__doc__ or plain.__doc__) or ""
         try:
-            self._arguments = _arguments_model(method, hidden)
+            self._arguments = _arguments_model(inspect.signature(bound, eval_str=True), bound.keywords, doc)
             parameters = _tidied(self._arguments.model_json_schema())
         except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
             cause = str(error).partition("\n")[0]
             raise ConfigError(
                 f"The tool {config.type} cannot be described to a model: {cause} "
-                "Give it named parameters of types that JSON can hold."
+                "Give it named parameters, with hints of types that JSON can hold."
             ) from None
-        description = config.description or inspect.cleandoc(method.__doc__ or plain.__doc__ or "")
+        description = config.description or inspect.cleandoc(doc)
         if not description:
             raise ConfigError(
                 f"The tool {config.type} has no docstring. Write one, which tells the model what it does."
@@ -51,22 +52,17 @@ class Tool:
         function = {"name": self.name, "description": description, "parameters": parameters}
         self.schema = {"type": "function", "function": function}
 
-    def __call__(self, arguments: str) -> str:
+    def __call__(self, arguments: str, seconds: float | None) -> str:
         try:
             checked = self._arguments.model_validate_json(arguments)
         except pydantic.ValidationError as error:
             problems = (": ".join([*map(str, problem["loc"][:1]), problem["msg"]]) for problem in error.errors())
             raise TypeError("; ".join(problems)) from None
-        fields = self._arguments.model_fields
-        result = self._function(
-            **{str(fields[name].alias): getattr(checked, name) for name in checked.model_fields_set}
-        )
+        names = {field: str(self._arguments.model_fields[field].alias) for field in checked.model_fields_set}
+        result = self._function(**{name: getattr(checked, field) for field, name in names.items()})
         if inspect.iscoroutine(result):  # this thread may be running the rollout's own loop
-            thread = ThreadPoolExecutor(1)
-            pending = thread.submit(asyncio.run, result)
-            thread.shutdown(wait=False)
-            result = pending.result()
-        return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+            result = in_thread(seconds, functools.partial(asyncio.run, result))
+        return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=_for_json)
 
 
 class Toolbox:
@@ -99,7 +95,7 @@ class Toolbox:
     def _call(self, call: ToolCall) -> str:
         if call.name not in self._tools:
             raise LookupError(f"there is no tool '{call.name:.60}'. {suggest(call.name[:60], self._tools)}")
-        return self._tools[call.name](call.arguments)
+        return self._tools[call.name](call.arguments, self._limits.tool_timeout_s)
 
     def _cut(self, text: str) -> str:
         extra = len(text) - self._limits.max_tool_result_chars
@@ -112,21 +108,30 @@ def _shared_tool(config: str) -> Tool:
     return Tool(ToolConfig.model_validate_json(config))
 
 
-def _arguments_model(function: Callable[..., Any], hidden: dict[str, Any]) -> type[pydantic.BaseModel]:
-    """The parameters that the model fills in. One with no type hint has its default's type, or is text."""
+def _arguments_model(signature: inspect.Signature, hidden: Collection[str], doc: str) -> type[pydantic.BaseModel]:
+    """The parameters that the model fills in. One with no type hint has its default's type."""
     fields: dict[str, Any] = {}
-    notes = dict(re.findall(r"^\s+(\w+)(?: \(.*\))?: (.+)$", function.__doc__ or "", re.MULTILINE))
-    for number, (name, parameter) in enumerate(inspect.signature(function, eval_str=True).parameters.items()):
+    notes = dict(re.findall(r"^\s+(\w+)(?: \(.*\))?: (.+)$", doc, re.MULTILINE))
+    for number, (name, parameter) in enumerate(signature.parameters.items()):
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
             raise TypeError(f"'{parameter}' cannot be passed by name.")
         if name not in hidden and parameter.kind != parameter.VAR_KEYWORD:
             default = ... if parameter.default is parameter.empty else parameter.default
-            guess = str if default is ... or default is None else type(default)
-            hint = guess if parameter.annotation is parameter.empty else parameter.annotation
+            hint = type(default) if parameter.annotation is parameter.empty else parameter.annotation
+            if hint in (type(...), type(None)):
+                raise TypeError(f"'{name}' has no type hint.")
             # By alias, since pydantic keeps names such as `json` and `schema` for itself.
             fields[f"argument_{number}"] = hint, pydantic.Field(default, alias=name, description=notes.get(name, ""))
     lenient = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
     return pydantic.create_model("Arguments", __config__=lenient, **fields)
+
+
+def _for_json(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's and PyTorch's
+        return value.tolist()
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return list(itertools.islice(value, MAX_ITEMS)) if isinstance(value, Iterator) else str(value)
 
 
 def _tidied(schema: dict[str, Any]) -> dict[str, Any]:

@@ -39,14 +39,14 @@ class Solver:
         """The solver is asked again each turn, since a move may slip."""
         if (request := self._contexts.get_lm_inputs(state)) is None:
             state.end("overflow")
-        elif plan := state.env.solve():
+        elif plan := state.solution():
             self._answer(state, request, plan)
         else:
             state.end("failure")
 
-    def _answer(self, state: EnvState, request: Request, plan: list[object]) -> None:
+    def _answer(self, state: EnvState, request: Request, plan: list[str]) -> None:
         view, tag = state.views[-1], state.episode.tag
-        actions = [str(action) for action in plan[: min(self._contexts.format_of(tag).max_actions, view.actions_left)]]
+        actions = plan[: min(self._contexts.format_of(tag).max_actions, view.actions_left)]
         if request.constraint is not None:
             if actions[0] not in view.legal_actions:
                 raise ValueError(f"solve() gave {actions[0]!r}, which legal_actions() does not list")

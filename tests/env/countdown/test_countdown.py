@@ -113,6 +113,7 @@ def test_numbers_are_read_however_they_were_written(from_rows, row):
         ("1 2;2.5", "target is '2.5'. Write whole numbers"),
         ("1 2;n/a", "target is 'n/a'"),
         ("999 1;1.000", "target is '1.000'"),
+        ("1,000;1", "nums is '1,000'"),
         ("1 2;1e99", "target is '1e99'"),
         ("1 two;3", "nums is '1 two'"),
         ("12;3", "nums is '12'. Give 2 to 10 numbers"),

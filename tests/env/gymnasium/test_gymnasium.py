@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from ragen.env import make
 from ragen.env.gymnasium import GymnasiumEnv, GymnasiumEnvConfig
+from ragen.env.registry import env_factory
 from ragen.errors import ConfigError
 
 COLOURS = {"yellow background": "taxi", "green background": "full", "bold blue": "passenger", "magenta": "goal"}
@@ -61,6 +62,11 @@ def test_taxi_is_won_from_every_start_within_its_budget():
     assert (len(lengths), max(lengths.values())) == (300, 18)
 
 
+def test_a_caption_that_appears_later_does_not_move_the_player():
+    env = env_factory("gymnasium", {"id": "FrozenLake-v1", "kwargs": {"is_slippery": False}})()
+    assert env.reset(0).endswith("'S' at row 1, column 0") and env.step(0)[0].endswith("'S' at row 1, column 0")
+
+
 def test_the_plain_text_of_taxi_gives_its_whole_state():
     env, real = make("Taxi", color_vocab=COLOURS), gymnasium.make("Taxi-v4")
     for seed in range(15):
@@ -107,7 +113,7 @@ def test_a_file_can_register_the_environment(tmp_path, monkeypatch):
         "import gymnasium\n"
         "gymnasium.register('Pond-v0', 'gymnasium.envs.toy_text:FrozenLakeEnv', kwargs={'desc': ['SFG']})"
     )
-    assert adapt(f"{tmp_path}/pond.py:Pond-v0").render() == "SFG\nred background: 'S' at row 0, column 0"
+    assert adapt(f"{tmp_path}/pond.py:Pond-v0").render() == "\nSFG\nred background: 'S' at row 1, column 0"
     del gymnasium.registry["Pond-v0"]
 
 

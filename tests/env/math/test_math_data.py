@@ -79,6 +79,12 @@ def test_an_accountants_negative_is_refused(tmp_path, written):
         make("GSM8K", data_path=table(tmp_path, [written]))
 
 
+@pytest.mark.parametrize("written", ["02-Jan", "1/2/2026", "2026-01-02"])
+def test_a_fraction_that_became_a_date_is_refused(tmp_path, written):
+    with pytest.raises(DataError, match=r"line 2: .*column as text"):
+        make("GSM8K", data_path=table(tmp_path, [written]))
+
+
 def test_rows_with_no_label_are_left_out_with_a_warning(tmp_path, caplog):
     assert labels(table(tmp_path, ["1", "So.\nThe answer is: ", "", "#N/A", "2"]), 3) == ["1", "2", "1"]
     assert "Left out 3 rows" in caplog.text
