@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import random
+import secrets
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,6 +13,11 @@ def derive_seed(*parts: int | str) -> int:
     """A 63-bit hash of `parts`. Unlike `hash`, it does not depend on PYTHONHASHSEED."""
     digest = hashlib.blake2b("\x1f".join(map(str, parts)).encode(errors="replace"), digest_size=8).digest()
     return int.from_bytes(digest) >> 1
+
+
+def given_or_random(seed: int | None) -> int:
+    """The seed of a `reset`, as a plain int. Drawing one touches no generator that a user may have seeded."""
+    return secrets.randbits(32) if seed is None else int(seed)
 
 
 @contextlib.contextmanager

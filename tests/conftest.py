@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 from hypothesis import settings
 
@@ -6,6 +8,16 @@ from ragen.model.source import quiet_libraries
 quiet_libraries()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def unconfigured_logging():
+    """A run takes over RAGEN's logger, which would hide its messages from the tests that follow."""
+    yield
+    logger = logging.getLogger("ragen")
+    logger.setLevel(logging.NOTSET)
+    logger.handlers.clear()
+    logger.propagate = True
 
 
 def pytest_addoption(parser):

@@ -15,7 +15,7 @@ from ragen.env.registry import shipped_tags
 from ragen.llm_agent.scores import rollout_metrics
 from ragen.settings.presets import preset_of
 from tests.llm_agent.scripted import play
-from tests.support import SHAPE, SMALL_RUN, SMOLLM, read_lines
+from tests.support import SHAPE, SMALL_RUN, SMOLLM, read_lines, run_python
 
 TAGS = shipped_tags()
 SANDBOXED = ("lean", "code_exec")
@@ -35,6 +35,16 @@ def mix(split, tags, groups, size):
 
 def test_every_kind_of_environment_has_a_preset():
     assert "base" not in PRESETS and len(PRESETS) == len({entry["env_type"] for entry in TAGS.values()})
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [["Countdown", "GSM8K", "MetamathQA", "WebShop"], pytest.param(["Lean", "CodeExec"], marks=pytest.mark.large)],
+)
+def test_generated_tasks_are_labelled_as_such_once(tags):
+    script = f"import logging, ragen.env; logging.basicConfig(level='INFO'); list(map(ragen.env.make, {tags} * 2))"
+    said = run_python("-c", script).stderr.lower()
+    assert [said.count(f"{tag.lower()} tasks are generated") for tag in tags] == [1] * len(tags)
 
 
 @each_tag

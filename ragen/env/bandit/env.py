@@ -1,12 +1,11 @@
 """The Bandit environment."""
 
 import random
-import secrets
 
 from ragen.env.bandit.arms import ARM_PAIRS
 from ragen.env.bandit.config import BanditEnvConfig
 from ragen.env.base import Action, BaseDiscreteActionEnv, Mode, StepResult
-from ragen.seeds import derive_seed
+from ragen.seeds import derive_seed, given_or_random
 
 
 class BanditEnv(BaseDiscreteActionEnv):
@@ -20,7 +19,7 @@ class BanditEnv(BaseDiscreteActionEnv):
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
         """Draw a pair of arms. `mode` has no effect, as names are held out by `config.split`."""
-        seed = secrets.randbits(32) if seed is None else seed
+        seed = given_or_random(seed)
         rng = random.Random(derive_seed("bandit arms", seed))
         safe, self._risky = rng.choice(ARM_PAIRS[self.config.split])
         self._arms = rng.sample([safe, self._risky], 2)

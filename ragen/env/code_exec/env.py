@@ -1,17 +1,17 @@
 """The CodeExec environment."""
 
-import secrets
 import sys
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
 from ragen.env.code_exec.config import CodeExecEnvConfig
 from ragen.env.code_exec.data import load_problems
 from ragen.env.code_exec.fences import extract_program
-from ragen.env.code_exec.generator import generate_problem, say_generated
+from ragen.env.code_exec.generator import generate_problem
 from ragen.env.code_exec.judge import Judge, Verdict
 from ragen.env.code_exec.problem import Problem
-from ragen.env.holdout import draw_task
+from ragen.env.data import GeneratedTasks
 from ragen.env.sandbox import Limits, Sandbox
+from ragen.seeds import given_or_random
 
 
 class CodeExecEnv(BaseLanguageBasedEnv):
@@ -24,18 +24,14 @@ class CodeExecEnv(BaseLanguageBasedEnv):
         Sandbox(config.sandbox)  # so that a missing bubblewrap stops the run before any reply is sampled
         limits = Limits(seconds=config.seconds_per_test, memory_mb=config.memory_mb)
         self._judge = Judge(config.sandbox, limits, run_all=config.partial_credit)
-        dataset = config.source()
-        self._pool = None if dataset is None else load_problems(dataset, tuple(config.difficulties or ()))
-        if dataset is None:
-            say_generated()
+        dataset, wanted = config.source(), tuple(config.difficulties or ())
+        self._tasks = (
+            load_problems(dataset, wanted) if dataset else GeneratedTasks(generate_problem, Problem.key, "CodeExec")
+        )
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
-        seed = secrets.randbits(32) if seed is None else int(seed)
-        if self._pool is None:
-            self._problem = draw_task(generate_problem, Problem.key, seed, mode)
-        else:
-            self._problem = self._pool.pick(seed, mode)
+        self._problem = self._tasks.pick(given_or_random(seed), mode)
         self._verdict: Verdict | None = None
         return self.render()
 
@@ -71,7 +67,7 @@ class CodeExecEnv(BaseLanguageBasedEnv):
         if self._verdict is not None:
             return [] if self._verdict.failure is None else None
         for solution in self._problem.solutions:
-            if self._pool is None or self._verdict_on(solution).failure is None:
+            if self.config.data_path is None or self._verdict_on(solution).failure is None:
                 return [extract_program(solution)]
         return None
 

@@ -1,15 +1,11 @@
 """Makes a problem from a seed."""
 
 import functools
-import logging
 from random import Random
 
 from ragen.env.code_exec.families import FAMILIES
 from ragen.env.code_exec.problem import Case, Problem
-from ragen.env.data import once_per_process
 from ragen.seeds import derive_seed
-
-logger = logging.getLogger(__name__)
 
 HIDDEN_TESTS = 5
 
@@ -28,8 +24,3 @@ def generate_problem(seed: int) -> Problem:
     example, *hidden = sorted(by_output.values(), key=lambda case: len(case.stdin))
     question = f"{draft.statement}\n\nExample input:\n{example.stdin}\nExample output:\n{example.expected.strip()}"
     return Problem(question, tuple(hidden), (draft.solution,))
-
-
-@once_per_process
-def say_generated() -> None:
-    logger.info("CodeExec tasks are generated exercises; set env_config.data_path for real ones, such as APPS.")

@@ -1,14 +1,14 @@
 """The Countdown environment."""
 
 import random
-import secrets
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
 from ragen.env.countdown.config import CountdownEnvConfig
 from ragen.env.countdown.data import load_puzzles
 from ragen.env.countdown.expression import ExpressionError, evaluate
 from ragen.env.countdown.puzzle import Puzzle, generate_puzzle
-from ragen.env.holdout import draw_task
+from ragen.env.data import GeneratedTasks
+from ragen.seeds import given_or_random
 
 FULL_REWARD = 1.0
 RIGHT_NUMBERS_REWARD = 0.1
@@ -22,15 +22,11 @@ class CountdownEnv(BaseLanguageBasedEnv):
     def __init__(self, config: CountdownEnvConfig | None = None) -> None:
         super().__init__(config or CountdownEnvConfig())
         dataset = self.config.source()
-        self._pool = None if dataset is None else load_puzzles(dataset)
+        self._tasks = load_puzzles(dataset) if dataset else GeneratedTasks(generate_puzzle, Puzzle.key, "Countdown")
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
-        seed = secrets.randbits(32) if seed is None else seed
-        if self._pool is None:
-            self._puzzle = draw_task(generate_puzzle, Puzzle.key, seed, mode)
-        else:
-            self._puzzle = self._pool.pick(seed, mode)
+        self._puzzle = self._tasks.pick(given_or_random(seed), mode)
         self._answered = self._solved = False
         return self.render()
 

@@ -1,14 +1,13 @@
 """The FrozenLake environment."""
 
 import random
-import secrets
 
 from ragen.env.base import Action, BaseDiscreteActionEnv, Mode, StepResult
 from ragen.env.frozen_lake.config import FrozenLakeEnvConfig
 from ragen.env.frozen_lake.lake import shared_lake
 from ragen.env.frozen_lake.maps import draw_map, map_key
 from ragen.env.grid import coordinate_hint, render_board
-from ragen.seeds import derive_seed
+from ragen.seeds import derive_seed, given_or_random
 
 SYMBOLS = "Symbols: P player, _ ice, O hole, G goal, X player in hole, √ player on goal."
 _SYMBOL_OF_TILE = str.maketrans("SFHG", "__OG")
@@ -25,7 +24,7 @@ class FrozenLakeEnv(BaseDiscreteActionEnv):
         self._start(seed=0, mode=None)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
-        self._start(secrets.randbits(32) if seed is None else seed, mode)
+        self._start(given_or_random(seed), mode)
         return self.render()
 
     def _start(self, seed: int, mode: Mode | None) -> None:

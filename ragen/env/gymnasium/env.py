@@ -3,7 +3,6 @@
 import dataclasses
 import numbers
 import random
-import secrets
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +15,7 @@ from ragen.env.gymnasium.making import make, read, traits_of
 from ragen.env.gymnasium.planner import plan
 from ragen.env.gymnasium.spaces import MAX_LISTED, Actions
 from ragen.env.holdout import draw_task
-from ragen.seeds import derive_seed
+from ragen.seeds import derive_seed, given_or_random
 
 
 class GymnasiumEnv(BaseEnv):
@@ -34,7 +33,7 @@ class GymnasiumEnv(BaseEnv):
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
-        seed = secrets.randbits(32) if seed is None else int(seed)
+        seed = given_or_random(seed)
         self._key = draw_task(self._start, str, seed, mode)
         return self.render()
 

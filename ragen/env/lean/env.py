@@ -1,21 +1,17 @@
 """The Lean environment."""
 
-import logging
 import re
-import secrets
 from typing import NamedTuple
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.data import once_per_process
-from ragen.env.holdout import draw_task
+from ragen.env.data import GeneratedTasks
 from ragen.env.lean.checker import checker_for
 from ragen.env.lean.config import LeanEnvConfig
 from ragen.env.lean.data import load_theorems
 from ragen.env.lean.generator import generate_theorem
 from ragen.env.lean.protocol import MAX_CHARS, Request, Verdict
 from ragen.env.lean.theorem import Theorem
-
-logger = logging.getLogger(__name__)
+from ragen.seeds import given_or_random
 
 MAX_TACTIC_CHARS = 4000
 ATTEMPTS_SHOWN = 4
@@ -37,13 +33,15 @@ class LeanEnv(BaseLanguageBasedEnv):
         super().__init__(config or LeanEnvConfig())
         self._checker = checker_for(self.config)
         dataset = self.config.source()
-        self._pool = None if dataset is None else load_theorems(dataset, self._checker, self.config.max_heartbeats)
-        if dataset is None:
-            _say_generated()
+        self._tasks = (
+            load_theorems(dataset, self._checker, self.config.max_heartbeats)
+            if dataset
+            else GeneratedTasks(generate_theorem, Theorem.key, "Lean")
+        )
         self._draw(seed=0, mode=None)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
-        self._draw(secrets.randbits(32) if seed is None else int(seed), mode)
+        self._draw(given_or_random(seed), mode)
         return self.render()
 
     def step(self, action: Action) -> StepResult:
@@ -100,8 +98,7 @@ class LeanEnv(BaseLanguageBasedEnv):
         return next((list(end) for end in ends if self._ask(*end).status == "proved"), None)
 
     def _draw(self, seed: int, mode: Mode | None) -> None:
-        pool = self._pool
-        self._theorem = draw_task(generate_theorem, Theorem.key, seed, mode) if pool is None else pool.pick(seed, mode)
+        self._theorem = self._tasks.pick(seed, mode)
         self._attempts: list[Attempt] = []
         self._known_state = None
 
@@ -138,11 +135,6 @@ def _start(text: str, limit: int) -> str:
 
 def _end(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"[...] {text[-limit:]}"
-
-
-@once_per_process
-def _say_generated() -> None:
-    logger.info("Lean tasks are generated theorems of core Lean; set env_config.data_path for real ones (miniF2F).")
 
 
 if __name__ == "__main__":

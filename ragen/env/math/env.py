@@ -1,21 +1,17 @@
 """The rules of the math environments."""
 
 import functools
-import logging
-import secrets
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.data import once_per_process
+from ragen.env.data import GeneratedTasks
 from ragen.env.extras import import_extra
-from ragen.env.holdout import draw_task
 from ragen.env.math.checker import is_right
 from ragen.env.math.config import MathEnvConfig
 from ragen.env.math.data import load_problems
 from ragen.env.math.generator import Template, generate_problem
 from ragen.env.math.problem import Problem
 from ragen.env.math.statements import stated_results
-
-logger = logging.getLogger(__name__)
+from ragen.seeds import given_or_random
 
 
 class MathEnv(BaseLanguageBasedEnv):
@@ -29,19 +25,16 @@ class MathEnv(BaseLanguageBasedEnv):
     def __init__(self, config: MathEnvConfig) -> None:
         super().__init__(config)
         import_extra("math_verify", "math")  # only the helper process uses it, but its absence should show at once
-        dataset = config.source()
-        self._pool = None if dataset is None else load_problems(dataset, config.decimal_mark)
-        if dataset is None:
-            _say_generated(self.name)
+        dataset, generate = config.source(), functools.partial(generate_problem, self.templates)
+        self._tasks = (
+            load_problems(dataset, config.decimal_mark)
+            if dataset
+            else GeneratedTasks(generate, Problem.family, self.name)
+        )
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
-        seed = secrets.randbits(32) if seed is None else int(seed)
-        if self._pool is None:
-            generate = functools.partial(generate_problem, self.templates)
-            self._problem = draw_task(generate, Problem.family, seed, mode)
-        else:
-            self._problem = self._pool.pick(seed, mode)
+        self._problem = self._tasks.pick(given_or_random(seed), mode)
         self._misses, self._solved = 0, False
         return self.render()
 
@@ -69,8 +62,3 @@ class MathEnv(BaseLanguageBasedEnv):
 
     def solve(self) -> list[str]:
         return [] if self._solved else [self._problem.label]
-
-
-@once_per_process
-def _say_generated(name: str) -> None:
-    logger.info("%s tasks are generated from templates; set env_config.data_path for the real ones.", name)

@@ -1,12 +1,10 @@
 """The reasoning-gym adapter."""
 
-import secrets
-
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
 from ragen.env.holdout import draw_task
 from ragen.env.reasoning_gym.config import ReasoningGymEnvConfig
 from ragen.env.reasoning_gym.tasks import Problem, Task, generate, score
-from ragen.seeds import derive_seed
+from ragen.seeds import derive_seed, given_or_random
 
 MAX_ANSWER_LENGTH = 50_000
 
@@ -22,7 +20,7 @@ class ReasoningGymEnv(BaseLanguageBasedEnv):
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
-        seed = secrets.randbits(32) if seed is None else int(seed)
+        seed = given_or_random(seed)
         self._problem = draw_task(self._generate, lambda problem: problem.question, seed, mode)
         self._answered = self._solved = False
         return self.render()

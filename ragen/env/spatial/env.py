@@ -1,7 +1,6 @@
 """The Spatial environment."""
 
 import random
-import secrets
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
 from ragen.env.spatial.actions import Call, parse, write
@@ -10,6 +9,7 @@ from ragen.env.spatial.geometry import FACINGS
 from ragen.env.spatial.room import Spot, View, span
 from ragen.env.spatial.scout import Scout
 from ragen.env.spatial.tasks import draw
+from ragen.seeds import given_or_random
 
 RIGHT_REWARD = 10.0
 WRONG_REWARD = -1.0
@@ -38,7 +38,7 @@ class SpatialEnv(BaseLanguageBasedEnv):
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
-        config, seed = self.config, secrets.randbits(32) if seed is None else seed
+        config, seed = self.config, given_or_random(seed)
         self._task = draw(tuple(config.room_size), config.n_objects, tuple(config.eval_tasks), seed, mode)
         self._spot = Spot()
         self._notes: dict[Spot, View] = {}

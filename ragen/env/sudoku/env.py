@@ -1,7 +1,6 @@
 """The Sudoku environment: episodes and rewards."""
 
 import random
-import secrets
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
 from ragen.env.sudoku.config import SudokuEnvConfig
@@ -10,6 +9,7 @@ from ragen.env.sudoku.grid import EMPTY, layout_of
 from ragen.env.sudoku.moves import Move, parse_move
 from ragen.env.sudoku.solver import plan_moves
 from ragen.env.sudoku.view import Feedback, clash_feedback, observation
+from ragen.seeds import given_or_random
 
 WRONG_NUMBER_SHARE = 0.5
 """The part of `correct_placement_score` that a legal number earns when it is not the solution's."""
@@ -26,7 +26,7 @@ class SudokuEnv(BaseLanguageBasedEnv):
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
-        seed = secrets.randbits(32) if seed is None else int(seed)
+        seed = given_or_random(seed)
         self._puzzle = draw_puzzle(self.config.grid_size, self.config.blanks, seed, mode)
         self._grid = list(self._puzzle.givens)
         self._paid: set[int] = set()

@@ -1,13 +1,12 @@
 """Tic-tac-toe against a built-in opponent: episodes, rewards and metrics."""
 
 import random
-import secrets
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
 from ragen.env.tic_tac_toe.board import Board, parse_cell
 from ragen.env.tic_tac_toe.config import TicTacToeEnvConfig
 from ragen.env.tic_tac_toe.minimax import DRAW, WIN, optimal_moves, value
-from ragen.seeds import derive_seed
+from ragen.seeds import derive_seed, given_or_random
 
 SUCCESS_REWARD = 1.0
 REWARDS = {"unfinished": 0.0, "win": SUCCESS_REWARD, "draw": 0.5, "loss": 0.0, "illegal": -1.0, "parse_error": -1.0}
@@ -28,7 +27,7 @@ class TicTacToeEnv(BaseLanguageBasedEnv):
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
         """The agent opens on even seeds. On odd ones the seed fixes the opponent's opening. `mode` has no effect."""
-        seed = secrets.randbits(32) if seed is None else seed
+        seed = given_or_random(seed)
         self._board, self._result = Board(), "unfinished"
         self._last_reply: str | None = None
         self._was_optimal: list[bool] = []

@@ -2,7 +2,6 @@
 
 import random
 import re
-import secrets
 from pathlib import Path
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
@@ -14,6 +13,7 @@ from ragen.env.webshop.pages import Page
 from ragen.env.webshop.product import label
 from ragen.env.webshop.reward import purchase_reward
 from ragen.env.webshop.shop import load_shop
+from ragen.seeds import given_or_random
 
 _ACTION = re.compile(r"\s*(search|click)\s*\[(.{1,2000})\]\s*", re.IGNORECASE | re.DOTALL | re.ASCII)
 
@@ -34,7 +34,7 @@ class WebShopEnv(BaseLanguageBasedEnv):
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
-        self.goal, self._solution = self.shop.task(secrets.randbits(32) if seed is None else int(seed), mode)
+        self.goal, self._solution = self.shop.task(given_or_random(seed), mode)
         self._score = 0.0
         self._open(Page())
         return self.render()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ragen.env.base import Mode
 from ragen.env.data import Dataset, Row, TaskPool, once_per_process
+from ragen.env.data.generated import say_generated
 from ragen.env.holdout import MAX_DRAWS, candidate_seeds
 from ragen.env.webshop.data import products_of, read_products
 from ragen.env.webshop.generator import generate_catalogue
@@ -32,7 +33,7 @@ GENERATED = "The generated catalogue"
 def load_shop(dataset: Dataset | None, attributes_path: Path | None, limit_goals: int) -> "Shop":
     if dataset is not None:
         return Shop(read_products(dataset, attributes_path), limit_goals, str(dataset))
-    logger.info("WebShop tasks are generated, from a made-up catalogue; set env_config.data_path for the real ones.")
+    say_generated("WebShop")
     rows = (Row(GENERATED, record) for record in generate_catalogue())
     return Shop(products_of(rows, GENERATED), limit_goals, GENERATED)
 

@@ -13,7 +13,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ragen.env import make
-from ragen.env.webshop.shop import load_shop
 from ragen.errors import ConfigError, DataError
 
 MUG = {
@@ -253,12 +252,6 @@ def test_episodes_share_one_shop_and_are_the_same_in_any_thread_or_process():
         [sys.executable, "-c", script], cwd=Path(__file__).parents[3], env={**os.environ, "PYTHONHASHSEED": "123"}
     )
     assert output.decode().strip() == str(list(map(episode, seeds)))
-
-
-def test_generated_tasks_are_labelled_as_such(caplog):
-    with caplog.at_level(logging.INFO):
-        load_shop.__wrapped__(None, None, -1)
-    assert caplog.text.count("tasks are generated") == 1
 
 
 @pytest.mark.parametrize(
