@@ -16,7 +16,7 @@ import ragen
 from benchmarks.workloads import MODEL, WORKLOADS, Workload, prompts
 from ragen.env.base import BaseLanguageBasedEnv, StepResult
 from ragen.llm_agent.custom_reward import RewardItem
-from ragen.llm_agent.parsing import ANSWER
+from ragen.llm_agent.parsers import ANSWER
 from ragen.model.source import fetch
 
 SETTINGS = ["micro_token_budget=768", "actor_rollout_ref.model.enable_gradient_checkpointing=selective"]

@@ -2,6 +2,8 @@
 defaults:
   - ppo_trainer
   - envs
+  - api_models
+  - data_export
   - _self_
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

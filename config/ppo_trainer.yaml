@@ -29,6 +29,15 @@ actor_rollout_ref:
     ignore_eos: false
     max_num_seqs: 256
     kv_cache_gb: null
+    tensor_model_parallel_size: 1
+    replicas: null
+    enforce_eager: false
+    free_cache_engine: true
+    max_loras: 2
+    engine_kwargs: {}
+    server_urls: []
+    weight_transfer: auto
+    weights_dir: null
     rollout_filter_strategy: top_p
     rollout_filter_value: null
     rollout_filter_top_p_prob_mode: linear
@@ -88,6 +97,9 @@ trainer:
   seed: 0
   launcher: ray
   device: auto
+  nnodes: 1
+  ray_address: null
+  max_lag: 0
   deterministic: null
   critic_warmup: 0
   resume_mode: auto

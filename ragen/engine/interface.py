@@ -31,6 +31,8 @@ class Request:
     """Orders the requests of a deterministic batch."""
     group: int = 0
     """Requests of one group go to one replica, where they share its cache."""
+    adapter: str | None = None
+    """The name of a live LoRA adapter to sample from, in place of the policy that is being trained."""
 
 
 class Engine(Protocol):

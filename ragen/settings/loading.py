@@ -18,7 +18,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ragen.errors import ConfigError, suggest
-from ragen.settings.paths import CONFIG_DIR
+from ragen.settings.paths import CONFIG_DIR, PARTS_OF_BASE
 from ragen.settings.schema import Config
 from ragen.settings.stored import register_checkpoint_config, run_of
 from ragen.settings.validation import validate
@@ -73,7 +73,7 @@ def explained() -> Iterator[None]:
     except MissingConfigException as error:
         name = error.missing_cfg_file or ""
         group, _, name = name.rpartition("/") if name.startswith("algorithm/") else ("", "", name)
-        known = {path.stem for path in (CONFIG_DIR / group).glob("*.yaml")} - {"envs", "ppo_trainer"}
+        known = {path.stem for path in (CONFIG_DIR / group).glob("*.yaml")} - PARTS_OF_BASE
         raise ConfigError(f"There is no {group or 'config'} '{name}'. {suggest(name, known)}") from None
     except OverrideParseException as error:
         raise ConfigError(

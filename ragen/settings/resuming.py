@@ -11,7 +11,11 @@ MAY_DIFFER = (
     *("trainer.n_gpus_per_node", "trainer.launcher", "trainer.device", "trainer.deterministic", "system.*"),
     *("*micro_batch_size_per_gpu", "micro_token_budget", "*.enable_gradient_checkpointing", "*.fsdp_config.*"),
     *("*.rollout.kv_cache_gb", "*.rollout.gpu_memory_utilization", "*.rollout.max_num_*"),
-    *("custom_envs.*.parallel_friendly", "custom_envs.*.max_workers"),
+    *("custom_envs.*.parallel_friendly", "custom_envs.*.max_workers", "custom_envs.*.actors"),
+    *("trainer.nnodes", "trainer.ray_address", "trainer.max_lag", "process.*", "serve.*", "*.rollout.api.*"),
+    *("*.rollout.name", "*.rollout.tensor_model_parallel_size", "*.rollout.replicas", "*.rollout.enforce_eager"),
+    *("*.rollout.free_cache_engine", "*.rollout.max_loras", "*.rollout.engine_kwargs.*", "*.rollout.server_urls"),
+    *("*.rollout.weight_transfer", "*.rollout.weights_dir"),
 )
 """Keys that change how long, where and how fast a run goes and what it records, but not what it learns."""
 

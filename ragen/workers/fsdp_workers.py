@@ -43,7 +43,8 @@ class Worker:
         self._seed = derive_seed("actor", config.trainer.seed)
         actor = load_policy(model, rollout.max_model_len, self._seed)
         sampler = actor
-        if self.rank.shards:  # decoding cannot wait for a gather at every token, so it gets a whole copy
+        # Decoding cannot wait for a gather at every token, nor read weights in mid-update, so it gets a whole copy.
+        if self.rank.shards or config.trainer.max_lag:
             sampler = (copy.deepcopy(actor) if training else actor).for_inference(self.rank.device, self.rank.dtype)
         self.decoder = Decoder(
             sampler, self.tokenizer, self._cache_bytes(sampler), rollout.max_num_batched_tokens, rollout.max_num_seqs

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import logging
-import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from pathlib import Path
@@ -15,10 +14,12 @@ from torch import Tensor
 
 from ragen.algo.losses import Loss, Targets
 from ragen.engine.batching import BatchingEngine
+from ragen.engine.gate import Gate
 from ragen.engine.interface import Request
 from ragen.model.packing import Pack, pack_turns
 from ragen.rollout import Reply, Turn
 from ragen.settings.schema import Config
+from ragen.workers.cluster import Cluster
 from ragen.workers.hardware import Hardware
 from ragen.workers.launcher import InlineLauncher, Launcher
 from ragen.workers.messages import Role
@@ -31,33 +32,31 @@ log = logging.getLogger(__name__)
 def start_workers(config: Config, hardware: Hardware, training: bool = True) -> Iterator["WorkerGroup"]:
     """Workers that go on loading in the background, and are gone when the block ends."""
     with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ragen-"))
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         # The driver's tensors are small, and its idle threads would spin on the workers' cores.
         torch.set_num_threads(1)
-        on_ray = config.trainer.launcher == "ray"
-        launcher: Launcher = RayLauncher(hardware, config.trainer.worker_timeout_s) if on_ray else InlineLauncher()
+        launcher: Launcher = InlineLauncher()
+        if config.trainer.launcher == "ray":
+            cluster = stack.enter_context(contextlib.closing(Cluster(config, hardware)))
+            launcher = RayLauncher(config, hardware, cluster)
         stack.callback(launcher.close)
-        yield WorkerGroup(config, hardware, training, launcher, meeting_file=str(Path(folder) / "ranks"))
+        yield WorkerGroup(config, hardware, training, launcher)
 
 
 class WorkerGroup:
-    def __init__(
-        self, config: Config, hardware: Hardware, training: bool, launcher: Launcher, meeting_file: str
-    ) -> None:
+    def __init__(self, config: Config, hardware: Hardware, training: bool, launcher: Launcher) -> None:
         self._config = config
         self._launcher = launcher
         self._ranks = range(hardware.ranks)
-        self._loading = [launcher.submit(r, "start", config, hardware, training, r, meeting_file) for r in self._ranks]
+        self._loading = launcher.start(config, hardware, training)
         self._flat: dict[Role, str] = {}
         self.policy_version = 0
         self.tokens_computed = 0
         """The nodes of all the trees that were scored or trained on."""
         deterministic = config.trainer.deterministic
-        self.engine = BatchingEngine(
-            [functools.partial(self._decode, rank) for rank in self._ranks],
-            deterministic=hardware.device == "cpu" if deterministic is None else deterministic,
-        )
+        if deterministic is None:
+            deterministic = hardware.device == "cpu" and not config.trainer.max_lag
+        self.engine = Gate(BatchingEngine([functools.partial(self._decode, r) for r in self._ranks], deterministic))
 
     def wait_until_loaded(self) -> None:
         self._flat = _gather(self._loading)[0]
@@ -85,11 +84,14 @@ class WorkerGroup:
 
     def publish_weights(self) -> None:
         """Have the engine sample from the actor's present weights, under the next version."""
-        self.policy_version += 1
-        self._call_all("publish_weights", self.policy_version)
+        with self.engine.closed():
+            self._call_all("publish_weights", self.policy_version + 1)
+            self.policy_version += 1
 
     def free_cache(self) -> None:
-        self._call_all("free_cache")
+        """A batch is over. With `trainer.max_lag` others are not, and the cache lasts until the next weights."""
+        if not self._config.trainer.max_lag:
+            self._call_all("free_cache")
 
     def save(self, folder: Path, final_name: Path | None = None) -> None:
         self._call_all("save", folder.absolute(), (final_name or folder).absolute())

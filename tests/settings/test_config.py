@@ -5,12 +5,12 @@ from ragen import load_config
 from ragen.errors import ConfigError
 from ragen.settings import legacy
 from ragen.settings.checks import check_training
-from ragen.settings.paths import CONFIG_DIR
+from ragen.settings.paths import CONFIG_DIR, PARTS_OF_BASE
 from ragen.settings.validation import schema_keys
 from tests.support import ROOT
 
 ACTOR, ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
-PRESETS = sorted({path.stem for path in CONFIG_DIR.glob("*.yaml")} - {"envs", "ppo_trainer"})
+PRESETS = sorted({path.stem for path in CONFIG_DIR.glob("*.yaml")} - PARTS_OF_BASE)
 
 
 @pytest.mark.parametrize("name", [*PRESETS, *map(str, (ROOT / "examples").glob("*.yaml"))])

@@ -9,6 +9,7 @@ from ragen.settings.schema.agent import (
     ToolConfig,
 )
 from ragen.settings.schema.algorithm import AlgorithmConfig, CollapseConfig, RewardFunctionConfig, SftConfig
+from ragen.settings.schema.data_export import ProcessConfig, ServeConfig
 from ragen.settings.schema.kinds import Count, Section, Text
 from ragen.settings.schema.models import ActorRolloutRefConfig, CriticConfig, LoraConfig
 from ragen.settings.schema.run import OutputConfig, SeedConfig, SystemConfig, TrainerConfig
@@ -40,6 +41,8 @@ class Config(Section):
     custom_envs: dict[str, TagConfig]
     custom_reward_function: RewardFunctionConfig
     output: OutputConfig
+    process: ProcessConfig
+    serve: ServeConfig
 
     def parsers_of(self, tag: str | None) -> list[ParserConfig]:
         own = None if tag is None else self.custom_envs[tag].parsers

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from ragen.settings.schema.api import ApiConfig
 from ragen.settings.schema.kinds import (
     Count,
     Fraction,
@@ -137,8 +138,8 @@ class ValSamplingConfig(Section):
 
 
 class RolloutConfig(Section):
-    name: Literal["auto", "torch"]
-    """The engine that samples replies. `torch` is the built-in one."""
+    name: Literal["auto", "torch", "vllm", "vllm_server", "api"]
+    """The [engine](engines.md) that samples. `auto` is vLLM where it is installed and has a GPU, and else `torch`."""
     dtype: Literal["auto", "float32", "bfloat16"]
     """Precision of sampling and of training passes; weights are kept in fp32. `auto` is bf16 on GPUs only."""
     log_prob_micro_batch_size_per_gpu: Count
@@ -155,6 +156,24 @@ class RolloutConfig(Section):
     """The share of a GPU's memory that the engine's weights and cache may take."""
     kv_cache_gb: Positive | None
     """Limit on a worker's key-value cache. Null is 4 on a CPU, and follows `gpu_memory_utilization` on a GPU."""
+    tensor_model_parallel_size: Count
+    """GPUs that each vLLM replica is split over."""
+    replicas: Count | None
+    """vLLM replicas on GPUs of their own. With null, replicas share the workers' GPUs."""
+    enforce_eager: bool
+    """vLLM neither compiles the model nor captures CUDA graphs: it starts sooner and samples more slowly."""
+    free_cache_engine: bool
+    """Where vLLM shares the workers' GPUs, it sleeps during each update, and leaves them its memory."""
+    max_loras: Count
+    """Adapters that vLLM keeps live at once."""
+    engine_kwargs: dict[str, Any]
+    """Further arguments of vLLM's engine."""
+    server_urls: list[Text]
+    """For `vllm_server`, the address of each `vllm serve`."""
+    weight_transfer: Literal["auto", "files"]
+    """How whole weights reach vLLM. `auto` is its own IPC or NCCL transfer on GPUs, and files on CPUs."""
+    weights_dir: Text | None
+    """Where weights and adapters are written for vLLM, which must see the same path. Null is in the run's folder."""
     temperature: NonNegative
     """Temperature of training rollouts."""
     top_p: Share
@@ -182,6 +201,7 @@ class RolloutConfig(Section):
     rollout_filter_metric: Literal["reward", "reward_variance", "reward_sum", "entropy", "entropy_variance", "length"]
     """Rank groups by their episodes' raw returns, entropies or lengths: the mean, standard deviation or sum."""
     val_kwargs: ValSamplingConfig
+    api: ApiConfig
 
     def filter_rule(self) -> tuple[str, float]:
         """The filter's strategy and value. A ratio is the original's way to write `top_k`."""

@@ -33,9 +33,15 @@ class TrainerConfig(Section):
     device: Literal["auto", "cpu", "cuda"]
     """`auto` takes GPUs where there are any, and refuses models of a billion parameters where there are none."""
     n_gpus_per_node: Count
-    """Workers: one per GPU, or with no GPU, CPU ranks."""
+    """Workers on each node: one per GPU, or with no GPU, CPU ranks."""
+    nnodes: Count
+    """Nodes that hold workers. More than one needs `ray_address`."""
+    ray_address: Text | None
+    """A running Ray cluster, as `HOST:PORT` or `auto`. Null starts a private one on loopback."""
+    max_lag: Natural
+    """Rollouts go on during updates, and may be this many policy versions old when trained on. 0 is synchronous."""
     deterministic: bool | None
-    """Form the engine's batches in a fixed order, so that timing changes nothing. Null means on a CPU."""
+    """Form the engine's batches in a fixed order, so that timing changes nothing. Null means on a CPU, with no lag."""
     total_training_steps: Count
     """A step is one batch of rollouts and the update on it."""
     critic_warmup: Natural

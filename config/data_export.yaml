@@ -1,0 +1,3 @@
+# Defaults of `ragen process` and `ragen serve`.
+process: {}
+serve: {}
