@@ -1,7 +1,7 @@
 """What the agent proxy asks of an engine."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from ragen.engine.constraint import Constraint
 from ragen.rollout import Ids, Reply
@@ -33,6 +33,14 @@ class Request:
     """Requests of one group go to one replica, where they share its cache."""
     adapter: str | None = None
     """The name of a live LoRA adapter to sample from, in place of the policy that is being trained."""
+
+
+class RequestFailed(Exception):
+    """One request has failed for good. It costs its episode, which ends with `outcome`, and the rollout goes on."""
+
+    def __init__(self, message: str, outcome: Literal["error", "overflow"] = "error") -> None:
+        super().__init__(message)
+        self.outcome = outcome
 
 
 class Engine(Protocol):
