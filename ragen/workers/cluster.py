@@ -24,7 +24,7 @@ class Cluster:
     """The methods that name a kind of actor give the Ray options that place it."""
 
     def __init__(self, config: Config, hardware: Hardware) -> None:
-        self._hardware = hardware
+        self.hardware = hardware
         self._rollout = config.actor_rollout_ref.rollout
         self._gpus = int(hardware.device == "cuda")
         self._others = set(psutil.Process().children())
@@ -73,10 +73,10 @@ class Cluster:
     def _start(self) -> None:
         import ray
 
-        hardware, rollout = self._hardware, self._rollout
+        hardware, rollout = self.hardware, self._rollout
         ray.init(
             address="local",
-            num_cpus=hardware.ranks,  # Ray starts an idle process for each CPU that it is told of
+            num_cpus=max(1, hardware.ranks),  # Ray starts an idle process for each CPU that it is told of
             num_gpus=self._gpus * (hardware.ranks + (rollout.replicas or 0) * rollout.tensor_model_parallel_size),
             object_store_memory=min(OBJECT_STORE_BYTES, psutil.virtual_memory().available // 10),
             include_dashboard=False,

@@ -30,6 +30,8 @@ class Hardware:
 
 
 def choose_hardware(config: Config, training: bool) -> Hardware:
+    if config.actor_rollout_ref.rollout.name == "api":  # the model is someone else's to hold
+        return Hardware("cpu", 0, 1, "float32")
     if config.system.CUDA_VISIBLE_DEVICES is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = config.system.CUDA_VISIBLE_DEVICES
     wanted, ranks = config.trainer.device, config.trainer.n_gpus_per_node
