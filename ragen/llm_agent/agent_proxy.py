@@ -1,16 +1,15 @@
 """The agent proxy: one coroutine per episode, passing turns between an engine and an environment."""
 
-import asyncio
 import functools
 from collections.abc import Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from ragen.engine.interface import Engine
+from ragen.engine.interface import Engine, RequestFailed
 from ragen.errors import RagenError
 from ragen.llm_agent.ctx_manager import ContextManager
 from ragen.llm_agent.env_state import EnvState
 from ragen.llm_agent.es_manager import EnvStateManager, contained
+from ragen.llm_agent.event_loop import EventLoop, Result, all_or_none
 from ragen.rollout import Episode, Group
 from ragen.seeds import derive_seed, seeded_globals
 from ragen.settings.schema import Config
@@ -29,6 +28,7 @@ class LLMAgentProxy:
         self.val_es_manager = EnvStateManager(config, "val")
         self.train_ctx_manager = ContextManager(config, tokenizer, "train")
         self.val_ctx_manager = ContextManager(config, tokenizer, "val")
+        self._loop = EventLoop()
 
     def rollout(self, val: bool = False) -> list[Group]:
         """Play the next training batch, or the validation batch."""
@@ -39,35 +39,42 @@ class LLMAgentProxy:
         self.train_es_manager.avoid.update(self.val_es_manager.task_keys.values())
         return self._rollout(self.train_es_manager, self.train_ctx_manager, stream=self.step)
 
+    def run(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
+        """Run `coroutine` on the loop that the engine is used from, which is the same for the proxy's whole life."""
+        return self._loop.run(coroutine)
+
     def close(self) -> None:
+        self._loop.close()
         self.train_es_manager.close()
         self.val_es_manager.close()
 
     def _rollout(self, envs: EnvStateManager, contexts: ContextManager, stream: int | str) -> list[Group]:
-        async def play(state: EnvState) -> None:
-            episode = state.episode
-            try:
-                while episode.outcome is None:
-                    seed = derive_seed(self.config.trainer.seed, stream, episode.id, len(episode.turns))
-                    if (request := contexts.get_lm_inputs(state, seed)) is None:
-                        contained(state, lambda state: state.end("overflow"))
-                        break
-                    reply = await self.engine.generate(request)
-                    read = functools.partial(contexts.get_env_inputs, request=request, reply=reply)
-                    if turn := contained(state, read):  # a user's parser may fail
-                        await envs.step_async(state, turn)
-            finally:
-                self.engine.leave()
-
         async def play_all(states: list[EnvState]) -> None:
             self.engine.join(len(states))
-            await asyncio.gather(*map(play, states))
+            await all_or_none(self._play(state, envs, contexts, stream) for state in states)
 
         with seeded_globals(derive_seed(self.config.trainer.seed, stream)):
-            _run(play_all(envs.reset()))
+            self.run(play_all(envs.reset()))
             episodes = envs.get_rollout_states()
         check_usable(episodes, self.config)
         return contexts.formulate_rollouts(episodes)
+
+    async def _play(self, state: EnvState, envs: EnvStateManager, contexts: ContextManager, stream: int | str) -> None:
+        episode = state.episode
+        try:
+            while episode.outcome is None:
+                seed = derive_seed(self.config.trainer.seed, stream, episode.id, len(episode.turns))
+                if (request := contexts.get_lm_inputs(state, seed)) is None:
+                    contained(state, lambda state: state.end("overflow"))
+                    break
+                reply = await self.engine.generate(request)
+                read = functools.partial(contexts.get_env_inputs, request=request, reply=reply)
+                if turn := contained(state, read):  # a user's parser may fail
+                    await envs.step_async(state, turn)
+        except RequestFailed as failure:
+            contained(state, functools.partial(EnvState.end, outcome=failure.outcome, error=str(failure)))
+        finally:
+            self.engine.leave()
 
 
 def check_usable(episodes: list[Episode], config: Config) -> None:
@@ -78,22 +85,13 @@ def check_usable(episodes: list[Episode], config: Config) -> None:
             f"The first was {failed[0].tag} with seed {failed[0].seed}: {failed[0].error}"
         )
     if not any(episode.turns for episode in episodes):
+        if refused := next((episode.error for episode in episodes if episode.error), None):
+            raise RagenError(f"No episode got a reply to its first prompt. {refused}")
         rollout = config.actor_rollout_ref.rollout
         raise RagenError(
             f"No first prompt leaves room for a reply of {rollout.response_length} tokens within "
             f"{rollout.max_model_len}. Raise actor_rollout_ref.rollout.max_model_len, or lower response_length."
         )
-
-
-def _run(coroutine: Coroutine[Any, Any, None]) -> None:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:  # a notebook's loop already runs in this thread
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, coroutine).result()
-    return asyncio.run(coroutine)
 
 
 if __name__ == "__main__":

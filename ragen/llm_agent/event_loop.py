@@ -1,0 +1,115 @@
+"""One event loop for a proxy's whole life, because an engine's connections belong to the loop that opened them."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections.abc import Coroutine, Iterable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+UNWIND_S = 5.0
+"""How long cancelled work gets to clean up."""
+
+
+class EventLoop:
+    """It runs in the caller's thread, where a debugger and alarms work, until something has to go on in the background.
+
+    From then on it has a thread of its own.
+    """
+
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread: threading.Thread | None = None
+        self._stopping = False
+
+    def run(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
+        """Wait for `coroutine`. If the wait is interrupted, it is cancelled."""
+        if self._thread or _has_running_loop():  # a notebook's loop already runs in this thread
+            future = self.submit(coroutine)
+            try:
+                return future.result()
+            finally:
+                future.cancel()
+        task = self._loop.create_task(coroutine)
+        try:
+            return self._turn_until(task)
+        finally:
+            self._unwind([task])
+
+    def submit(self, coroutine: Coroutine[Any, Any, Result]) -> Future[Result]:
+        """Start `coroutine` in the background."""
+        self._background()
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def close(self) -> None:
+        """Cancel what still runs. A thread that is stuck in a user's code is left behind."""
+        if self._stopping:
+            return
+        self._stopping = True
+        if self._thread is None and not _has_running_loop():
+            self._serve()
+            return
+        thread = self._background()
+        with contextlib.suppress(RuntimeError):  # the thread has seen the flag, and closed the loop
+            self._loop.call_soon_threadsafe(self._loop.stop)
+        thread.join(UNWIND_S)
+
+    def _background(self) -> threading.Thread:
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._serve, name="rollouts", daemon=True)
+            self._thread.start()
+        return self._thread
+
+    def _serve(self) -> None:
+        while not self._stopping:
+            # asyncio lets these two out of the loop, but also leaves them in their task, for whoever waits on it.
+            with contextlib.suppress(KeyboardInterrupt, SystemExit):
+                self._loop.run_forever()
+        self._unwind(asyncio.all_tasks(self._loop))
+        self._turn_until(self._loop.create_task(self._loop.shutdown_asyncgens()))
+        self._loop.close()
+
+    def _turn_until(self, task: asyncio.Task[Result]) -> Result:
+        """Unlike `run_until_complete`, this outlasts a stop that was meant for an earlier, interrupted wait."""
+        task.add_done_callback(lambda _: self._loop.stop())
+        while not task.done():
+            self._loop.run_forever()
+        return task.result()
+
+    def _unwind(self, tasks: Iterable[asyncio.Task[Any]]) -> None:
+        if not (pending := list(tasks)):
+            return
+        for task in pending:
+            task.cancel()
+        deadline = time.monotonic() + UNWIND_S
+        while not all(task.done() for task in pending) and time.monotonic() < deadline:
+            with contextlib.suppress(KeyboardInterrupt, SystemExit):  # the one on its way up, passed on by each task
+                self._turn_until(self._loop.create_task(asyncio.wait(pending, timeout=0.1)))
+        for task in pending:
+            if task.done() and not task.cancelled():
+                task.exception()  # or asyncio would log it
+
+
+async def all_or_none(coroutines: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
+    """Like `asyncio.gather`, but the first failure cancels the rest. Unlike a `TaskGroup`'s, it keeps its type."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        return await asyncio.gather(*tasks)
+    except GeneratorExit:  # the loop is gone
+        raise
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        raise
+
+
+def _has_running_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
