@@ -82,6 +82,30 @@ class Allowed:
         return hash(len(self.ids))
 
 
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens as a server counted them. The cached are among the prompt's, and the reasoning among the completion's."""
+
+    prompt_tokens: int
+    completion_tokens: int
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    """What an API model gives in place of token ids. What the server did not report is None."""
+
+    model: str
+    text: str
+    reasoning: str | None = None
+    """Thinking that came apart from the text. It is empty where the model thought and the server hides it."""
+    refused: bool = False
+    usage: Usage | None = None
+    logprobs: list[tuple[str, float]] | None = None
+    """Each token's text and log-prob."""
+
+
 @dataclass(slots=True)
 class Reply:
     """What an engine produced. The four lists have one entry for each token."""
@@ -95,6 +119,8 @@ class Reply:
     temperature: float = 1.0
     finish_reason: FinishReason = "length"
     policy_version: int = 0
+    written: Written | None = None
+    """Set by an API model, whose lists are empty: it can be scored, but not trained."""
 
     def append(self, token: int, logprob: float = 0.0, allowed: Allowed | None = None, sampled: bool = True) -> None:
         self.tokens.append(token)
@@ -140,6 +166,13 @@ class Turn:
     @property
     def num_sampled(self) -> int:
         return sum(self.reply.sampled)
+
+    @property
+    def response_length(self) -> int | None:
+        """The tokens that the model chose. None where only a server could count them, and did not."""
+        if (written := self.reply.written) is None:
+            return self.num_sampled
+        return written.usage.completion_tokens if written.usage else None
 
 
 @dataclass(slots=True)

@@ -1,10 +1,17 @@
 """What the agent proxy asks of an engine."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from ragen.engine.constraint import Constraint
 from ragen.rollout import Ids, Reply
+
+
+class Message(NamedTuple):
+    role: str
+    content: str
+    ids: tuple[int, ...] | None = None
+    """For a reply, the tokens that spell `content`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +40,8 @@ class Request:
     """Requests of one group go to one replica, where they share its cache."""
     adapter: str | None = None
     """The name of a live LoRA adapter to sample from, in place of the policy that is being trained."""
+    messages: tuple[Message, ...] = ()
+    """For an API model, the conversation as text. `context` is then empty."""
 
 
 class RequestFailed(Exception):

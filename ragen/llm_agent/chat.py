@@ -12,11 +12,12 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
 
+from ragen.engine.interface import Message
 from ragen.errors import ConfigError
 from ragen.rollout import Ids, as_ids
 
@@ -28,13 +29,6 @@ _UNUSABLE = re.compile(f"[{_BREAK}-{_CLOSE}\ud800-\udfff]")  # our marks, and su
 _MARKED_REPLY = re.compile(f"{_OPEN}(\\d+):([^{_OPEN}{_CLOSE}]*){_CLOSE}")
 _STRAY_MARK = re.compile(f"{_OPEN}\\d+:|{_CLOSE}")
 _ID = "call00000"  # Mistral's templates insist on nine letters or digits
-
-
-class Message(NamedTuple):
-    role: str
-    content: str
-    ids: tuple[int, ...] | None = None
-    """For a reply, the tokens that spell `content`."""
 
 
 class Chat:
@@ -144,6 +138,19 @@ class Chat:
             return _BREAK in self._render([Message("system", _BREAK), Message("user", "a")])
         except jinja2.TemplateError:
             return False
+
+
+class TextChat(Chat):
+    """For an API model. The template and the tokenizer are the server's, so no text has ids here."""
+
+    def __init__(self) -> None:
+        self._added = self._special = _starts_of(())
+
+    def end_of_turn_ids(self) -> list[int]:
+        return []
+
+    def spell_call(self, tools: str, call: dict[str, Any]) -> str | None:
+        return None
 
 
 def _starts_of(tokens: Iterable[str]) -> re.Pattern[str]:

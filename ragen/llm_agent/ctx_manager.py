@@ -11,15 +11,16 @@ from ragen.engine.constraint import Constraint, action_constraint
 from ragen.engine.interface import Request, Sampling
 from ragen.env.base import Mode
 from ragen.errors import ConfigError
-from ragen.llm_agent.chat import Chat, Message
+from ragen.llm_agent.chat import Chat, Message, TextChat
 from ragen.llm_agent.env_state import EnvState
 from ragen.llm_agent.parsers import END_THINK, THINK
 from ragen.llm_agent.prompts import Prompts
 from ragen.llm_agent.reply_format import Parsed, ReplyFormat
 from ragen.llm_agent.tools.syntax import ToolSyntax
 from ragen.llm_agent.tools.toolbox import Toolbox
+from ragen.llm_agent.written import as_local
 from ragen.model.source import generation_end_ids
-from ragen.rollout import Context, Episode, Group, Reply, Turn
+from ragen.rollout import Context, Episode, Group, Reply, Turn, as_ids
 from ragen.settings.schema import Config
 
 if TYPE_CHECKING:
@@ -27,12 +28,14 @@ if TYPE_CHECKING:
 
 
 class ContextManager:
-    def __init__(self, config: Config, tokenizer: "PreTrainedTokenizerBase", mode: Mode = "train") -> None:
+    def __init__(self, config: Config, tokenizer: "PreTrainedTokenizerBase | None", mode: Mode = "train") -> None:
+        """With no tokenizer, requests hold messages and replies hold text, as an API model's do."""
         self.config = config
-        self.chat = Chat(tokenizer, enable_thinking=config.agent_proxy.enable_think)
+        self.chat = TextChat() if tokenizer is None else Chat(tokenizer, config.agent_proxy.enable_think)
         self.format_of = functools.cache(functools.partial(ReplyFormat, config))
         self._mode = mode
-        self._end_ids = {*self.chat.end_of_turn_ids(), *generation_end_ids(tokenizer.name_or_path)}
+        own_end_ids = () if tokenizer is None else generation_end_ids(tokenizer.name_or_path)
+        self._end_ids = {*self.chat.end_of_turn_ids(), *own_end_ids}
         self._prompts = Prompts(config, self.chat.plain, self.format_of)
         self._tool_syntax = functools.cache(self._build_tool_syntax)
         self._sampling = functools.cache(self._build_sampling)
@@ -42,6 +45,8 @@ class ContextManager:
         """The request for the episode's next turn, or None if its context leaves no room for a reply."""
         episode, view = state.episode, state.views[-1]
         form, tools, sampling = self.format_of(episode.tag), self._tool_syntax(episode.tag), self._sampling(episode.tag)
+        if isinstance(self.chat, TextChat):  # only the server can tell whether there is room
+            return Request(as_ids([]), sampling, seed, None, episode.id, episode.group, messages=self.messages(state))
         context = self.chat.prompt(self.messages(state), form.prefill, tools.for_template if tools else None)
         if len(context) + sampling.max_tokens > self.config.actor_rollout_ref.rollout.max_model_len:
             return None
@@ -75,7 +80,9 @@ class ContextManager:
         tag, turns = state.episode.tag, state.episode.turns
         form, tools = self.format_of(tag), self._tool_syntax(tag)
         context = Context.of(request.context, after=turns[-1].context if turns else None)
-        turn = Turn(context, reply, state.views[-1].observation, form.prefill + self.chat.decode(self.body(reply)))
+        turn = Turn(context, reply, state.views[-1].observation, self._text_of(reply, tag))
+        if reply.written is not None:
+            state.episode.policy = reply.written.model
         if tools and (left := state.tool_calls_left(state.replies[-1])):
             turn.tool_calls = tools.calls(turn.text)
             for call in turn.tool_calls[left:]:
@@ -113,10 +120,20 @@ class ContextManager:
         """A reply without its end token: in later contexts the template writes that."""
         return reply.tokens[:-1] if reply.tokens and reply.tokens[-1] in self._end_ids else reply.tokens
 
+    def _text_of(self, reply: Reply, tag: str) -> str:
+        form = self.format_of(tag)
+        if reply.written is None:
+            return form.prefill + self.chat.decode(self.body(reply))
+        options = self.config.actor_rollout_ref.rollout.api.options
+        server_stops = options.get("stop") or options.get("stop_sequences") or ()
+        return self.chat.plain(as_local(reply, form.thinks, self._sampling(tag).stop_strings, server_stops))
+
     def _as_message(self, turn: Turn, tag: str, thinking: bool) -> Message:
         if not thinking and (turn.text.startswith(THINK) or END_THINK in turn.text):
             _, closed, answer = turn.text.rpartition(END_THINK)
             return Message("assistant", self.chat.tagged(answer.lstrip() if closed else ""))
+        if turn.reply.written is not None:
+            return Message("assistant", turn.text)
         prefill = self.chat.encode(self.format_of(tag).prefill).tolist()
         return Message("assistant", turn.text, (*prefill, *self.body(turn.reply)))
 

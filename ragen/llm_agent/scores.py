@@ -34,7 +34,9 @@ def rollout_metrics(groups: Sequence[Group]) -> dict[str, float]:
         for k in sorted({size, *(2**power for power in range(size.bit_length()))}):
             metrics[f"{tag}/pass@{k}"] = fmean(pass_at_k(len(g.valid_episodes), _wins(g), k) for g in tagged)
     episodes = [episode for group in groups for episode in group.valid_episodes]
-    metrics["response_length"] = fmean(episode.num_sampled for episode in episodes)
+    lengths = [turn.response_length for episode in episodes for turn in episode.turns]
+    if None not in lengths:
+        metrics["response_length"] = sum(filter(None, lengths)) / len(episodes)
     metrics["success"] = fmean(episode.outcome == "success" for episode in episodes)
     metrics["episode_score"] = fmean(episode.score for episode in episodes)
     metrics["errors"] = sum(len(group.episodes) for group in groups) - len(episodes)

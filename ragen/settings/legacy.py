@@ -3,6 +3,7 @@
 from typing import Any
 
 from ragen.errors import ConfigError
+from ragen.settings.legacy_api import take_api_keys
 
 _ACTOR, _ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
 
@@ -69,6 +70,8 @@ def translate(raw: dict[str, Any]) -> None:
         value = _pop(raw, alias)
         if value is not _ABSENT and value is not None:
             _put(raw, key, value)
+    for key, value in take_api_keys(raw).items():
+        _put(raw, key, value)
     for key, names in RENAMED_VALUES.items():
         value = _pop(raw, key)
         if value is not _ABSENT:

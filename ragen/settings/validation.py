@@ -14,9 +14,11 @@ from ragen.errors import ConfigError, nearest, suggest
 from ragen.settings import legacy
 from ragen.settings.schema import Config
 from ragen.settings.schema.agent import StageConfig, TagConfig
+from ragen.settings.schema.api import MAY_HOLD_A_KEY, ServerConfig
 from ragen.settings.schema.kinds import Section
 
 MAX_PROBLEMS_SHOWN = 5
+_API = ("actor_rollout_ref", "rollout", "api")
 
 
 def validate(composed: DictConfig | Config) -> Config:
@@ -58,6 +60,8 @@ def _summarise(problems: list[ErrorDetails], raw: dict[str, Any]) -> str:
 def _describe(problem: ErrorDetails, raw: dict[str, Any]) -> str:
     path, value = problem["loc"], problem["input"]
     key = ".".join(map(str, path))
+    if path[:3] == _API and problem["type"] != "extra_forbidden" and (path == _API or path[3] in MAY_HOLD_A_KEY):
+        return _without_value(key, problem)
     match problem["type"]:
         case "extra_forbidden":
             return _unknown_key(key, value)
@@ -78,6 +82,12 @@ def _describe(problem: ErrorDetails, raw: dict[str, Any]) -> str:
     return f"{key} is {value!r}, but it {problem['msg'].partition(' ')[2]}."
 
 
+def _without_value(key: str, problem: ErrorDetails) -> str:
+    if problem["type"] == "value_error":
+        return f"{key} is refused. {problem['ctx']['error']}"
+    return f"{key} {problem['msg'].partition(' ')[2]}."
+
+
 def _unknown_key(key: str, value: Any) -> str:
     while isinstance(value, dict) and value:  # a misspelt section: name the whole key that the user wrote
         name, value = next(iter(value.items()))
@@ -86,6 +96,8 @@ def _unknown_key(key: str, value: Any) -> str:
         return f"Unknown key {key}. {suggest(key.split('.')[2], TagConfig.model_fields)}"
     if key.startswith("es_manager.curriculum.stages."):
         return f"Unknown key {key}. {suggest(key.split('.')[4], StageConfig.model_fields)}"
+    if key.startswith(f"{'.'.join(_API)}.servers."):
+        return f"Unknown key {key}. {suggest(key.split('.')[5], ServerConfig.model_fields)}"
     known = [name for name, _ in schema_keys()] + legacy.KNOWN
     misplaced = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
     match = nearest(key, misplaced) or next(iter(misplaced), None) or nearest(key, known)

@@ -18,6 +18,15 @@ _STEP_COLUMNS = {
     "grad": ("actor/grad_norm", "7.3f"),
     "vf_loss": ("critic/vf_loss", ".3f"),
 }
+_API_TROUBLES = {
+    "retries": "retries",
+    "failed_requests": "failed requests",
+    "cut_off": "replies cut off",
+    "empty_replies": "empty",
+    "refusals": "refusals",
+    "missing_usage": "without token counts",
+    "missing_logprobs": "without log-probs",
+}
 
 
 class _Lines(logging.Handler):
@@ -88,6 +97,17 @@ def evaluation_table(metrics: Mapping[str, float], tasks: Mapping[str, int], gro
         scores = of["success"], interval, of[f"pass@{group_size}"], of["episode_reward"], of.get("random_success", "-")
         rows.append([tag, f"{count} x {group_size}", *scores])
     return aligned(rows)
+
+
+def api_summary(metrics: Mapping[str, float]) -> str:
+    """What an API model was paid for, then whatever went wrong."""
+    of = {key.removeprefix("api/"): int(value) for key, value in metrics.items() if key.startswith("api/")}
+    line = f"{of['replies']:,} replies"
+    if "prompt_tokens" in of:
+        line += f" took {of['prompt_tokens']:,} prompt tokens ({of['cached_tokens']:,} cached)"
+        line += f" and {of['completion_tokens']:,} completion tokens ({of['reasoning_tokens']:,} of reasoning)"
+    troubles = ", ".join(f"{label} {of[name]:,}" for name, label in _API_TROUBLES.items() if of.get(name))
+    return f"{line}.\n{troubles.capitalize()}." if troubles else f"{line}."
 
 
 def aligned(rows: list[list[str]]) -> str:

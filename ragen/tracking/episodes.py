@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from ragen.errors import DataError
-from ragen.rollout import Context, Episode, Group, Reply, ToolCall, Turn
+from ragen.rollout import Context, Episode, Group, Reply, ToolCall, Turn, Written
 from ragen.tracking.whole_files import write_whole
 
 
@@ -130,7 +130,13 @@ def _record(episode: Episode, kept: Collection[int] | None) -> dict[str, Any]:
                 "info": turn.info,
                 "finish_reason": turn.reply.finish_reason,
                 "policy_version": turn.reply.policy_version,
+                **_from_api(turn.reply.written),
             }
             for turn in episode.turns
         ],
     }
+
+
+def _from_api(written: Written | None) -> dict[str, Any]:
+    """Such a turn has no tokens in a file beside it, so all that the server reported is here."""
+    return {} if written is None else {"api": dataclasses.asdict(written)}

@@ -20,7 +20,7 @@ from ragen.tracking.whole_files import write_whole
 
 FORMAT_VERSION = 1
 _PACKAGES = ("ragen", "torch", "transformers", "ray", "hydra-core", "gymnasium", "numpy", "peft")
-_SECRET = re.compile(r"api_?key|secret|password|(^|_)(auth|access|hf)_token$", re.IGNORECASE)
+_SECRET = re.compile(r"api_?key(?!_env$)|secret|password|(^|_)(auth|access|hf)_token$", re.IGNORECASE)
 
 
 def write_manifest(run: Path, config: Config, resumed_at: int | None) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ragen.llm_agent.scores import by_tag
 from ragen.settings.schema import Config
 from ragen.settings.schema.run import OutputConfig
-from ragen.tracking.console import evaluation_table
+from ragen.tracking.console import api_summary, evaluation_table
 from ragen.tracking.episodes import to_json, write_episodes, write_tokens
 from ragen.tracking.whole_files import naming_a_full_disk, write_whole
 from ragen.trainer.session import open_session
@@ -25,10 +25,13 @@ def run_evaluation(config: Config, hardware: Hardware) -> dict[str, float]:
         metrics["timing_s/testing"] = time.perf_counter() - started
     tasks = {tag: len(tagged) for tag, tagged in by_tag(groups).items()}
     log.info("\n%s\n", evaluation_table(metrics, tasks, config.es_manager.val.group_size))
+    if session.api is not None:
+        log.info("%s", api_summary(metrics))
     file = _output_file(config.output)
     with naming_a_full_disk(file.parent, "Free some space, or set output.dir."):
         write_episodes(file, groups)
-        write_tokens(file.with_suffix(".safetensors"), groups, {})
+        if session.api is None:
+            write_tokens(file.with_suffix(".safetensors"), groups, {})
         write_whole(file.with_suffix(".metrics.json"), to_json(metrics).encode())
     log.info(
         "The rollouts took %.1f s. They are in %s, with all metrics beside them.", metrics["timing_s/testing"], file

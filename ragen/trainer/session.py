@@ -1,31 +1,45 @@
-"""What training and evaluation share: running workers, an agent proxy on them, and validation."""
+"""What training and evaluation share: running workers or an API, an agent proxy on them, and validation."""
 
 import contextlib
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from ragen.engine.api.endpoints import api_of
+from ragen.engine.api.engine import ApiEngine
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from ragen.llm_agent.scores import by_tag, random_success, rollout_metrics, success_interval
 from ragen.rollout import Group
 from ragen.seeds import seeded_globals
 from ragen.settings.schema import Config
-from ragen.workers.group import WorkerGroup, start_workers
+from ragen.workers.cluster import Cluster
 from ragen.workers.hardware import Hardware
+
+if TYPE_CHECKING:
+    from ragen.workers.group import WorkerGroup
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Session:
-    workers: WorkerGroup
+    _workers: "WorkerGroup | None"
     proxy: LLMAgentProxy
     random_baseline: dict[str, float]
+    api: ApiEngine | None = None
+    """Set where the model is behind an API, in place of workers."""
+
+    @property
+    def workers(self) -> "WorkerGroup":
+        assert self._workers is not None, "an API model has no workers, and preflight refuses to train one"
+        return self._workers
 
     def rollout(self, val: bool = False) -> list[Group]:
         """Play a batch, then free the engine's cache: training needs its memory, and no batch depends on another."""
         groups = self.proxy.rollout(val)
-        self.workers.free_cache()
+        if self._workers is not None:
+            self._workers.free_cache()
         failed = [episode for group in groups for episode in group.episodes if episode.outcome == "error"]
         if failed:
             log.warning("%d episode(s) failed and are left out. %s: %s", len(failed), failed[0].tag, failed[0].error)
@@ -39,11 +53,21 @@ class Session:
             if tag in self.random_baseline:
                 metrics[f"{tag}/random_success"] = self.random_baseline[tag]
         core = {f"val-core/unknown/reward/mean@{len(groups[0].episodes)}": metrics["episode_score"]}
-        return groups, {f"val-env/{name}": value for name, value in metrics.items()} | core
+        usage = {} if self.api is None else self.api.metrics()
+        return groups, {f"val-env/{name}": value for name, value in metrics.items()} | core | usage
 
 
 @contextlib.contextmanager
 def open_session(config: Config, hardware: Hardware, training: bool) -> Iterator[Session]:
+    is_api = config.actor_rollout_ref.rollout.name == "api"
+    with _with_api(config, hardware) if is_api else _with_workers(config, hardware, training) as session:
+        yield session
+
+
+@contextlib.contextmanager
+def _with_workers(config: Config, hardware: Hardware, training: bool) -> Iterator[Session]:
+    from ragen.workers.group import start_workers  # an API model needs no torch
+
     model = config.actor_rollout_ref.model
     log.info("Loading %s on %s (%s).", model.path, hardware, config.trainer.launcher)
     with start_workers(config, hardware, training) as workers:
@@ -51,7 +75,24 @@ def open_session(config: Config, hardware: Hardware, training: bool) -> Iterator
 
         tokenizer = load_tokenizer(model, model.custom_chat_template)
         with contextlib.closing(LLMAgentProxy(config, workers.engine, tokenizer)) as proxy:
-            with seeded_globals(0):
-                baseline = random_success(proxy.val_es_manager)  # also tells training which tasks are validation's
+            baseline = _random_baseline(proxy)
             workers.wait_until_loaded()
             yield Session(workers, proxy, baseline)
+
+
+@contextlib.contextmanager
+def _with_api(config: Config, hardware: Hardware) -> Iterator[Session]:
+    engine = ApiEngine(api_of(config))
+    log.info("Using %s.", engine)
+    tags = [*config.es_manager.val.group_tags(), *config.es_manager.train_tags()]
+    with contextlib.ExitStack() as stack:
+        if any(getattr(config.custom_envs.get(tag), "actors", 0) for tag in tags):
+            stack.enter_context(contextlib.closing(Cluster(config, hardware)))
+        proxy = stack.enter_context(contextlib.closing(LLMAgentProxy(config, engine, None)))
+        stack.callback(lambda: proxy.run(engine.close()))
+        yield Session(None, proxy, _random_baseline(proxy), engine)
+
+
+def _random_baseline(proxy: LLMAgentProxy) -> dict[str, float]:
+    with seeded_globals(0):
+        return random_success(proxy.val_es_manager)  # also tells training which tasks are validation's

@@ -1,0 +1,158 @@
+"""One server, called once through its SDK. What the two protocols share is here."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import httpx2
+
+from ragen.engine.api.endpoints import Endpoint
+from ragen.engine.api.faults import Fault, Kind, kind_of, retry_after, says_unsupported, words_of
+from ragen.engine.interface import Message, Request
+from ragen.env.extras import import_extra
+from ragen.rollout import Reply
+from ragen.settings.schema.api import ApiConfig
+
+log = logging.getLogger(__name__)
+
+CONNECT_TIMEOUT_S = 10.0
+NO_KEY = "none"
+"""The SDKs insist on a key, and without one would take the provider's from the environment."""
+NO_REPLY = "(no reply)"
+"""Stands for an empty message, which several servers refuse."""
+_DISPENSABLE = ("top_k", "top_p", "seed", "logprobs", "temperature")
+
+
+class _Connection(NamedTuple):
+    loop: asyncio.AbstractEventLoop
+    sdk_client: Any
+    create: Callable[..., Awaitable[Any]]
+
+
+class Client:
+    package: ClassVar[str]
+
+    def __init__(self, endpoint: Endpoint, api: ApiConfig) -> None:
+        self.endpoint, self._api = endpoint, api
+        self._sdk = import_extra(self.package, "api")
+        self._connection: _Connection | None = None
+        self._left_out: set[str] = set()
+
+    def body(self, request: Request) -> dict[str, Any]:
+        """Stop strings are not sent: some models refuse them, and others would stop inside their hidden reasoning."""
+        sampling = request.sampling
+        fields = self._fields(request) | {"temperature": sampling.temperature}
+        if sampling.temperature > 0:
+            fields["top_p"] = sampling.top_p if sampling.top_p < 1 else None
+            fields["top_k"] = sampling.top_k if sampling.top_k > 0 else None
+        fields = {name: value for name, value in fields.items() if name not in self._left_out} | self._api.options
+        return {name: value for name, value in fields.items() if value is not None}
+
+    async def send(self, body: dict[str, Any]) -> Reply:
+        create = self._connect().create
+        try:
+            async with asyncio.timeout(self._api.timeout_s):  # the SDK's own limit starts anew with each byte
+                response = (await self._call(create, dict(body))).http_response
+        except self._sdk.APIStatusError as error:
+            raise self._refusal(error.response, words_of(error.body)) from None
+        except TimeoutError:
+            raise self._fault(Kind.BUSY, f"took over api.timeout_s ({self._api.timeout_s:g} s)") from None
+        except (self._sdk.APIConnectionError, httpx2.HTTPError) as error:
+            cause = error.__cause__ or error
+            raise self._fault(Kind.UNREACHABLE, "cannot be reached", f"{type(cause).__name__} {cause}") from None
+        return self._reply_in(response)
+
+    def adapt(self, fault: Fault, body: dict[str, Any]) -> bool:
+        """Leave out a field that the model does not take, as many reasoning models take no temperature.
+
+        The result tells whether the request is worth sending again. A field of `options` is the user's, and stays.
+        """
+        for name in _DISPENSABLE:
+            if name in body and name not in self._api.options and says_unsupported(fault, name):
+                if name not in self._left_out:
+                    log.warning("%s is left out from now on, so the server's default applies. %s", name, fault)
+                self._left_out.add(name)
+                return True
+        return False
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None and connection.loop is asyncio.get_running_loop():
+            await connection.sdk_client.close()
+
+    def _connect(self) -> _Connection:
+        """Sockets belong to an event loop, so each loop gets a client of its own."""
+        loop = asyncio.get_running_loop()
+        if self._connection is None or self._connection.loop is not loop:
+            limits = httpx2.Limits(max_connections=None, max_keepalive_connections=self.endpoint.slots)
+            withheld = [] if self.endpoint.is_providers_own else self._headers_from_environment()
+            sdk_client, create = self._open(
+                base_url=self.endpoint.url,
+                api_key=self.endpoint.key or NO_KEY,
+                default_headers=dict.fromkeys(withheld, self._sdk.omit) | self._key_header(),
+                max_retries=0,  # it would retry on the same server, and hold its slot meanwhile
+                timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT_S),
+                # A redirect could take the key to another address.
+                http_client=self._sdk.DefaultAsyncHttpxClient(follow_redirects=False, limits=limits),
+            )
+            self._connection = _Connection(loop, sdk_client, create)
+        return self._connection
+
+    def _headers_from_environment(self) -> list[str]:
+        """The SDK adds these by itself, and they are meant for the provider."""
+        lines = os.environ.get(f"{self.package.upper()}_CUSTOM_HEADERS", "").splitlines()
+        return ["OpenAI-Organization", "OpenAI-Project", *(line.partition(":")[0].strip() for line in lines)]
+
+    def _reply_in(self, response: httpx2.Response) -> Reply:
+        try:
+            content = response.json()
+        except ValueError:
+            content = response.text
+        if (reply := self._read(content)) is not None:
+            return reply
+        # Gateways report an upstream failure as JSON with the status 200.
+        kind = Kind.BUSY if isinstance(content, dict) or not content else Kind.NOT_AN_API
+        raise self._fault(kind, "sent no reply", words_of(content) or "an empty body")
+
+    def _refusal(self, response: httpx2.Response, words: str) -> Fault:
+        status, wait = response.status_code, retry_after(response.headers)
+        if "location" in response.headers:
+            words = f"it redirects to {response.headers['location']}"
+        asked = f" and asks for a wait of {wait:.3g} s" if wait else ""
+        return self._fault(kind_of(status, words), f"answered {status}{asked}", words, wait)
+
+    def _fault(self, kind: Kind, what: str, words: str = "", wait: float | None = None) -> Fault:
+        said = self.endpoint.quote(words).rstrip(".")
+        return Fault(kind, f"{self.endpoint.url} {what}{': ' if said else ''}{said}.", wait)
+
+    def _open(self, **settings: Any) -> tuple[Any, Callable[..., Awaitable[Any]]]:
+        """The SDK's client, and its method that returns a raw response."""
+        raise NotImplementedError
+
+    def _key_header(self) -> dict[str, str]:
+        raise NotImplementedError
+
+    def _fields(self, request: Request) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _call(self, create: Callable[..., Awaitable[Any]], body: dict[str, Any]) -> Awaitable[Any]:
+        """Through `extra_body`, a field need not be one that the SDK knows."""
+        named = {name: body.pop(name) for name in ("model", "messages", "max_tokens") if name in body}
+        return create(**named, extra_body=body)
+
+    def _read(self, content: Any) -> Reply | None:
+        """None if `content` is not a reply in this protocol."""
+        raise NotImplementedError
+
+
+def as_json(messages: Sequence[Message]) -> list[dict[str, str]]:
+    return [{"role": m.role, "content": m.content if m.content.strip() else NO_REPLY} for m in messages]
+
+
+def count(section: Any, *path: str) -> int:
+    """A count of tokens that a server may leave out or set to null."""
+    for name in path:
+        section = section.get(name) if isinstance(section, dict) else None
+    return section if isinstance(section, int) else 0

@@ -1,0 +1,10 @@
+"""`python -m ragen.eval_api`, the original's name for `ragen eval --config-name evaluate_api_llm`."""
+
+import sys
+
+from ragen.cli import eval_main
+
+if __name__ == "__main__":
+    eval_main(
+        ["--config-name", "evaluate_api_llm", *sys.argv[1:]]
+    )  # the user's own --config-name comes later, and wins
