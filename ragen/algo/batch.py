@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ragen.rollout import Group
+from ragen.rollout import Group, Turn
 
 
 class Batch:
@@ -22,9 +22,7 @@ class Batch:
         self.episode = self.episode_of_turn[self.turn]
         self.group = self.group_of_episode[self.episode]
         self.turn_rewards = torch.tensor([turn.credited for turn in self.turns])
-        self.sampler_logprobs = torch.tensor(
-            [p for turn in self.turns for p in itertools.compress(turn.reply.logprobs, turn.reply.sampled)]
-        )
+        self.sampler_logprobs = sampler_logprobs(self.turns)
         self.token_rewards = torch.zeros(len(self))
         """What single tokens earn besides their turn's reward: the KL penalty."""
         self.values: Tensor | None = None
@@ -54,9 +52,18 @@ class Batch:
         seen = zip(self.group_of_episode[self.episode_of_turn].tolist(), self.turns, strict=True)
         return torch.tensor([numbers.setdefault((group, turn.observation), len(numbers)) for group, turn in seen])
 
+    def lags(self, policy_version: int) -> Tensor:
+        """[turn], how many updates lie between the weights that wrote it and those of `policy_version`."""
+        return torch.tensor([policy_version - turn.reply.policy_version for turn in self.turns])
+
     def lengths(self) -> Tensor:
         """[episode], the number of its sampled tokens."""
         return torch.bincount(self.episode, minlength=len(self.episodes))
+
+
+def sampler_logprobs(turns: Sequence[Turn]) -> Tensor:
+    """[token], as the engine reported them."""
+    return torch.tensor([p for turn in turns for p in itertools.compress(turn.reply.logprobs, turn.reply.sampled)])
 
 
 def sum_by(values: Tensor, index: Tensor, size: int) -> Tensor:

@@ -18,6 +18,9 @@ from ragen.settings.schema import Config
 
 log = logging.getLogger(__name__)
 
+CAP_UNDER_LAG = 2.0
+"""Stands in for a null `tis_imp_ratio_cap` with `trainer.max_lag`: without a weight, stale turns bias the gradient."""
+
 
 def assign_credit(batch: Batch, config: Config) -> Credit:
     name = config.algorithm.adv_estimator
@@ -31,13 +34,18 @@ def assign_credit(batch: Batch, config: Config) -> Credit:
 
 
 def actor_loss(config: Config, output: tuple[Tensor, Tensor], targets: Targets) -> tuple[Tensor, Stats]:
-    """The policy loss, corrected for the sampler, with the entropy bonus and the KL term."""
+    """The policy loss, corrected for the sampler, with the entropy bonus and the KL term.
+
+    The two ratios are kept apart. The loss clips the present policy against the trainer's at the start of the step, so
+    lag uses up none of that range. The weight, trainer's over sampler's, then makes up for lag and for rounding.
+    """
     (logprobs, entropy), actor, name = output, config.actor_rollout_ref.actor, config.algorithm.policy_loss
-    if len(targets.old_logprobs) == 0:  # no optimiser step lies between sampling and this pass
+    if len(targets.old_logprobs) == 0:  # this pass is the step's only one
         targets = replace(targets, old_logprobs=logprobs.detach())
     loss, stats = POLICY_LOSSES.get(name, functools.partial(_users_loss, name))(logprobs, targets, config)
-    if actor.tis_imp_ratio_cap is not None:
-        stats["tis_weight"] = (targets.old_logprobs - targets.sampler_logprobs).exp().clamp(max=actor.tis_imp_ratio_cap)
+    if cap := actor.tis_imp_ratio_cap or (CAP_UNDER_LAG if config.trainer.max_lag else None):
+        weight = (targets.old_logprobs - targets.sampler_logprobs).exp()
+        stats |= {"tis_weight": weight.clamp(max=cap), "tis_clipfrac": weight > cap}
         loss = loss * stats["tis_weight"]
     stats |= {"pg_loss": loss, "ppo_kl": targets.old_logprobs - logprobs, "entropy": entropy}
     loss = loss - actor.entropy_coeff * entropy

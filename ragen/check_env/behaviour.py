@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ragen.check_env.subject import Finding, Subject, Trace
 from ragen.errors import describe_fault
-from ragen.llm_agent.env_state import reset_env, takes_mode
+from ragen.llm_agent.env_calls import reset_env, takes_mode
 from ragen.llm_agent.time_limit import TimedOut
 
 NEVER_RIGHT = (

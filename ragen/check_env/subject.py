@@ -32,8 +32,9 @@ class Script(NamedTuple):
 
 class Subject:
     def __init__(self, config: Config, tag: str, tasks: int) -> None:
-        self.config, self.tag, self.tasks = config, tag, tasks
         self.timeout = find_tag(tag, config.custom_envs).timeout_s
+        config = config.with_changes({"custom_envs": {tag: {"actors": 0}}})  # the checks look inside the instances
+        self.config, self.tag, self.tasks = config, tag, tasks
         self._build = build_factory(tag, config)
         self._stepwise = config.with_changes({"agent_proxy": {"max_turn": MAX_STEPS, "end_on_no_action": False}})
 

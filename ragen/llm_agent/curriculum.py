@@ -21,14 +21,26 @@ class Curriculum:
         self._successes: list[float] = []  # of this stage's latest steps
         self._retired: set[int] = set()  # hashes, because a task's key can be a whole board
 
-    def group_tags(self) -> list[str]:
-        return self._mixes[self.stage].group_tags(self._groups)
+    def group_tags(self, stage: int | None = None) -> list[str]:
+        return self._mixes[self.stage if stage is None else stage].group_tags(self._groups)
+
+    def stage_at(self, step: int) -> int:
+        """The stage of a step that is still to come, as far as it is known: `until_success` cannot be foreseen."""
+        stage = self.stage
+        while stage < len(self._config.stages) and step > (self._config.stages[stage].until_step or step):
+            stage += 1
+        return stage
 
     def is_retired(self, tag: str, key: str) -> bool:
         return derive_seed(tag, key) in self._retired
 
-    def observe(self, step: int, groups: Sequence[Group], keys: Mapping[int, str]) -> dict[str, float]:
-        """Take in a step's results, and return metrics. `keys` has the task of each group that names its tasks."""
+    def observe(
+        self, step: int, groups: Sequence[Group], keys: Mapping[int, str], stage: int | None = None
+    ) -> dict[str, float]:
+        """Take in a step's results, and return metrics. `keys` has the task of each group that names its tasks.
+
+        A batch that was drawn ahead may be of a `stage` that has ended since. It says nothing about the present one.
+        """
         config, metrics = self._config, {}
         wins = {group.id: [episode.outcome == "success" for episode in group.episodes] for group in groups}
         if config.retire_at is not None:
@@ -36,9 +48,10 @@ class Curriculum:
             self._retired.update(derive_seed(group.tag, keys[group.id]) for group in solved)
             metrics["retired_tasks"] = float(len(self._retired))
         if config.stages:
-            metrics["stage"] = self.stage
+            metrics["stage"] = stage = self.stage if stage is None else stage
             success = fmean(episode.outcome == "success" for group in groups for episode in group.valid_episodes)
-            self._successes = [*self._successes, success][-config.window :]
+            if stage == self.stage:
+                self._successes = [*self._successes, success][-config.window :]
             self._move_on(step)
         return metrics
 

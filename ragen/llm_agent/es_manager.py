@@ -2,41 +2,45 @@
 
 import asyncio
 import contextlib
-import functools
-import logging
+import copy
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Any, Self
 
 from ragen.env.base import Mode
 from ragen.env.holdout import candidate_seeds, split_of
 from ragen.env.registry import env_factory
-from ragen.errors import ConfigError, RagenError, describe_fault
+from ragen.errors import ConfigError
+from ragen.llm_agent import env_calls
+from ragen.llm_agent.actors.pool import ActorPool, check_launcher
+from ragen.llm_agent.containment import contained, discard_env, with_env
 from ragen.llm_agent.curriculum import Curriculum
 from ragen.llm_agent.custom_reward import load_reward_function
-from ragen.llm_agent.env_state import EnvState, reset_env, takes_mode
-from ragen.llm_agent.time_limit import Result, TimedOut, call_within
+from ragen.llm_agent.env_state import EnvState
 from ragen.llm_agent.tools.toolbox import Toolbox
-from ragen.rollout import Episode, Turn
+from ragen.rollout import Episode, Outcome, Turn
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
 
-log = logging.getLogger(__name__)
-
 REPLICATE_STRIDE = 1_000_000
 """How far apart the task seeds of consecutive `trainer.seed` values start. Small values stay within 32 bits."""
+Draw = list[tuple[str, int]]
+"""The tag and the task seed of each group of a batch."""
 
 
 class EnvStateManager:
     """Runs the groups of `es_manager.train` or `es_manager.val`. The episodes of a group share a task seed."""
 
-    def __init__(self, config: Config, mode: Mode = "train") -> None:
+    def __init__(self, config: Config, mode: Mode = "train", actors: ActorPool | None = None) -> None:
+        """`actors` may be shared with other managers, and is then the caller's to close."""
         self.config = config
         self.mode = mode
         self.group_size = (config.es_manager.train if mode == "train" else config.es_manager.val).group_size
         self.curriculum = Curriculum(config.es_manager)
         self.tasks_drawn = 0
         """Training's place in its stream of tasks."""
+        self.stage = 0
+        """The curriculum's stage when the current batch was drawn."""
         self.task_keys: dict[int, str] = {}
         """By group, the content of the current batch's tasks, where their environment names it."""
         self.avoid: set[str] = set()
@@ -48,6 +52,7 @@ class EnvStateManager:
         self._factories = {tag: build_factory(tag, config) for tag in tags}
         self._toolboxes = {tag: Toolbox(config, tag) for tag in tags}
         self._threads = {tag: ThreadPoolExecutor(c.max_workers, tag) for tag, c in tags.items() if c.parallel_friendly}
+        self._actors, self._owns_actors = actors or ActorPool(config), actors is None
 
     @property
     def group_tags(self) -> list[str]:
@@ -56,32 +61,45 @@ class EnvStateManager:
             return self.curriculum.group_tags()
         return self.config.es_manager.val.group_tags() * self.config.trainer.validation_steps
 
+    def sibling(self) -> Self:
+        """A manager for another batch at the same time. It shares the curriculum, the threads and the actors."""
+        other = copy.copy(self)
+        other.states, other.task_keys = [], {}
+        return other
+
+    def draw(self, seed: int | None = None, step: int = 0) -> Draw:
+        """The next batch's tasks. One that is drawn ahead of its time names its `step`, for the curriculum."""
+        self._actors.start(self._factories)
+        self.stage = self.curriculum.stage_at(step)
+        tags = self.curriculum.group_tags(self.stage) if self.mode == "train" else self.group_tags
+        return list(zip(tags, self._next_seeds(seed), strict=True))
+
     def reset(self, seed: int | None = None) -> list[EnvState]:
         """Start a batch. Group g plays task `seed + g`; by default training moves on and validation repeats."""
-        seeds, tags = self._next_seeds(seed), self.group_tags
-        if any(state.episode.tag != tags[state.episode.group] for state in self.states):
-            self._close_envs()
-        idle = {state.episode.id: state.env for state in self.states}
-        self.states, self.task_keys = [], {}
-        for group, (tag, task_seed) in enumerate(zip(tags, seeds, strict=True)):
-            for number in range(group * self.group_size, (group + 1) * self.group_size):
-                self.states.append(EnvState(idle.get(number), Episode(number, tag, task_seed, group), self.config))
-        self._for_each(self.states[:: self.group_size], self._choose_task)
-        self._for_each(self.states, self._start)
+        for work in self._resetting(self.draw(seed)):
+            if work:
+                work.result()
         return self.states
+
+    async def reset_async(self, draw: Draw) -> None:
+        """`reset`, while other batches go on."""
+        for work in self._resetting(draw):
+            await (asyncio.wrap_future(work) if work else asyncio.sleep(0))
 
     def step(self, state: EnvState, turn: Turn) -> None:
         """Add `turn` to the episode, and run its tool calls or play its actions."""
-        contained(state, lambda state: state.play(turn))
+        with_env(state, lambda state: state.play(turn))
         if turn.tool_calls:  # each has a time limit of its own
             contained(state, lambda state: self._toolboxes[state.episode.tag].run(turn.tool_calls), timed=False)
 
     async def step_async(self, state: EnvState, turn: Turn) -> None:
-        """`step`, in a thread if the tag is `parallel_friendly`."""
-        if threads := self._threads.get(state.episode.tag):
-            await asyncio.wrap_future(threads.submit(self.step, state, turn))
-        else:
-            self.step(state, turn)
+        """`step`, in a thread if the tag is `parallel_friendly` or has actors. Tools never run in an actor."""
+        executor = self._threads.get(state.episode.tag) if turn.tool_calls else self._executor(state)
+        await _call_in(executor, self.step, state, turn)
+
+    async def end_async(self, state: EnvState, outcome: Outcome, error: str | None = None) -> None:
+        """End an episode that cannot have another turn."""
+        await _call_in(self._executor(state), with_env, state, lambda state: state.end(outcome, error))
 
     def get_rollout_states(self) -> list[Episode]:
         """The episodes of the current batch. Those that have ended get their custom score here."""
@@ -94,11 +112,14 @@ class EnvStateManager:
     def close(self) -> None:
         for threads in self._threads.values():
             threads.shutdown(wait=False, cancel_futures=True)
-        self._close_envs()
+        self.close_envs()
+        if self._owns_actors:
+            self._actors.close()
 
-    def _close_envs(self) -> None:
+    def close_envs(self) -> None:
+        """The next batch builds new ones."""
         for state in self.states:
-            _discard_env(state)
+            discard_env(state)
         self.states = []
 
     def _score(self, state: EnvState) -> None:
@@ -119,35 +140,51 @@ class EnvStateManager:
         # A stream that outgrows its stride goes on far above every other, so replicates never meet.
         return [start + place + max(0, place // REPLICATE_STRIDE) * 2**53 for place in places]
 
-    def _for_each(self, states: list[EnvState], action: Callable[[EnvState], None]) -> None:
+    def _executor(self, state: EnvState) -> Executor | None:
+        """Where the environment is called from, unless that is the caller's thread."""
+        return state.env.actor.queue if state.tag.actors else self._threads.get(state.episode.tag)
+
+    def _resetting(self, draw: Draw) -> Iterator[Future[None] | None]:
+        """Yields after each piece of work that it has done itself, and the work of threads to be waited for."""
+        if any(state.episode.tag != draw[state.episode.group][0] for state in self.states):
+            self.close_envs()
+        idle = {state.episode.id: state.env for state in self.states}
+        self.states, self.task_keys = [], {}
+        for group, (tag, task_seed) in enumerate(draw):
+            for number in range(group * self.group_size, (group + 1) * self.group_size):
+                self.states.append(EnvState(idle.get(number), Episode(number, tag, task_seed, group), self.config))
+        yield from self._for_each(self.states[:: self.group_size], self._choose_task)
+        yield from self._for_each(self.states, self._start)
+
+    def _for_each(self, states: list[EnvState], action: Callable[[EnvState], None]) -> Iterator[Future[None] | None]:
         def build_and_act(state: EnvState) -> None:
             state.env = state.env if state.env is not None else self._factories[state.episode.tag]()
             action(state)
 
-        def run(state: EnvState) -> None:
-            if state.episode.outcome is None:
-                contained(state, build_and_act)
-
-        threaded = [self._threads[s.episode.tag].submit(run, s) for s in states if s.episode.tag in self._threads]
-        for state in states:
-            if state.episode.tag not in self._threads:
-                run(state)
-        for future in threaded:
-            future.result()
+        threaded, here = [], []
+        for state in (state for state in states if state.episode.outcome is None):
+            if state.tag.actors and state.env is None:
+                state.env = self._actors.new_env(state.episode.tag)
+            if executor := self._executor(state):
+                threaded.append(executor.submit(with_env, state, build_and_act))
+            else:
+                here.append(state)
+        for state in here:
+            with_env(state, build_and_act)
+            yield None
+        yield from threaded
 
     def _choose_task(self, leader: EnvState) -> None:
         """Give the leader's group the first seed whose task is on this manager's side of the split.
 
         A retired task is taken only when every candidate is retired.
         """
-        env, episode = leader.env, leader.episode
-        if not hasattr(env, "task_key"):
-            return
-        chosen = None
+        episode, chosen = leader.episode, None
         for seed in candidate_seeds(episode.seed):
-            reset_env(env, seed, self.mode)
-            key = str(env.task_key())
-            if key not in self.avoid and (takes_mode(env) or split_of(key) == self.mode):
+            if (named := leader.ask(env_calls.name_task, seed, self.mode)) is None:
+                return
+            key, splits_itself = named
+            if key not in self.avoid and (splits_itself or split_of(key) == self.mode):
                 chosen = seed, key
                 if not self.curriculum.is_retired(episode.tag, key):
                     break
@@ -167,6 +204,7 @@ class EnvStateManager:
 def build_factory(tag: str, config: Config) -> Callable[[], Any]:
     """A function that builds the tag's environment. Its config errors name the tag."""
     entry = config.custom_envs[tag]
+    check_launcher(tag, config)
 
     @contextlib.contextmanager
     def named() -> Iterator[None]:
@@ -179,26 +217,8 @@ def build_factory(tag: str, config: Config) -> Callable[[], Any]:
         return named()(env_factory(entry.env_type, entry.env_config))
 
 
-def contained(state: EnvState, action: Callable[[EnvState], Result], timed: bool = True) -> Result | None:
-    """A fault or a hang in a user's code costs its episode. A bad setting or file still stops the run."""
-    episode, limit = state.episode, state.tag.timeout_s if timed else None
-    try:
-        return call_within(limit, functools.partial(action, state))
-    except RagenError:
-        raise
-    except TimedOut as place:
-        fault = (
-            f"still running after {limit:g} s ({place}). If it needs longer, raise custom_envs.{episode.tag}.timeout_s."
-        )
-        log.warning("%s with seed %d was %s", episode.tag, episode.seed, fault)  # at once: more waits may follow
-    except (Exception, SystemExit) as error:
-        fault = describe_fault(error)
-    state.end("error", fault)
-    _discard_env(state)
-    return None
-
-
-def _discard_env(state: EnvState) -> None:
-    env, state.env = state.env, None
-    with contextlib.suppress(Exception, TimedOut):  # it may be broken, unbuilt, or have no close()
-        call_within(state.tag.timeout_s, env.close)
+async def _call_in(executor: Executor | None, function: Callable[..., object], *arguments: Any) -> None:
+    if executor:
+        await asyncio.wrap_future(executor.submit(function, *arguments))
+    else:
+        function(*arguments)

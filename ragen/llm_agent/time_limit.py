@@ -1,15 +1,18 @@
 """Runs a user's code for a limited time, and stops it when that is up."""
 
+import contextlib
 import ctypes
+import queue
 import signal
 import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from pathlib import Path
 from types import FrameType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
@@ -43,23 +46,48 @@ def _ring(number: int, frame: FrameType | None) -> None:
 
 
 def in_thread(seconds: float | None, function: Callable[[], Result]) -> Result:
-    """A thread that is stuck in a system call is left behind. As a daemon, it cannot keep the process alive."""
+    """A thread that is stuck in a system call is left behind. As a daemon, it cannot keep the process alive.
+
+    Until then a caller's calls all go to one thread: a database connection or a graphics context works in no other.
+    """
+    helper = vars(_callers).pop("helper", None)
+    if helper is None or not helper.thread.is_alive():  # a fork keeps no threads
+        helper = _Helper()
     outcome: Future[Result] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(function())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
+    helper.jobs.put((function, outcome))
     if not wait([outcome], seconds).done:
-        place = _place(sys._current_frames().get(thread.ident or 0))
+        ident = helper.thread.ident or 0
+        place = _place(sys._current_frames().get(ident))
         # Otherwise a busy loop would hold on to the interpreter for the rest of the run.
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(TimedOut))
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), ctypes.py_object(TimedOut))
         raise TimedOut(place)
+    _callers.helper = helper
     return outcome.result()
+
+
+_Jobs = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
+_callers = threading.local()
+
+
+class _Helper:
+    """Its thread ends once nothing refers to it."""
+
+    def __init__(self) -> None:
+        self.jobs: _Jobs = queue.SimpleQueue()
+        self.thread = threading.Thread(target=_work, args=(self.jobs,), daemon=True)
+        self.thread.start()
+        weakref.finalize(self, self.jobs.put, None)
+
+
+def _work(jobs: _Jobs) -> None:
+    with contextlib.suppress(TimedOut):  # it was sent just as the call returned
+        while job := jobs.get():
+            try:
+                job[1].set_result(job[0]())
+            except BaseException as error:
+                if not job[1].done():
+                    job[1].set_exception(error)
+            del job  # or it would keep an environment alive
 
 
 def _place(frame: FrameType | None) -> str:

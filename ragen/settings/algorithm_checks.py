@@ -12,10 +12,24 @@ _FILTER = "actor_rollout_ref.rollout.rollout_filter"
 
 def check_algorithm(config: Config) -> list[str]:
     """Returns warnings about settings that will not act as written."""
+    check_lag(config)
     _check_credit(config)
     _check_kl(config)
     _check_filter(config)
     return list(_warnings(config))
+
+
+def check_lag(config: Config) -> None:
+    lag = config.trainer.max_lag
+    if lag and config.sft.source:
+        raise ConfigError(
+            f"sft.source plays no rollouts, so trainer.max_lag={lag} has nothing to overlap. Set it to 0."
+        )
+    if lag and config.trainer.deterministic:
+        raise ConfigError(
+            f"With trainer.max_lag={lag}, timing decides which weights write a turn, so the run cannot be "
+            "deterministic. Set trainer.max_lag=0, or drop trainer.deterministic=true."
+        )
 
 
 def _check_credit(config: Config) -> None:

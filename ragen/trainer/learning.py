@@ -2,15 +2,15 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
-from ragen.algo.batch import Batch, sum_by
+from ragen.algo.batch import Batch, sampler_logprobs, sum_by
 from ragen.algo.credit import Credit
 from ragen.algo.kl import KlController, estimate_kl
 from ragen.algo.objective import actor_loss, assign_credit, critic_loss
-from ragen.rollout import Group
+from ragen.rollout import Group, Turn
 from ragen.settings.schema import Config
 from ragen.trainer.metrics import Metrics
 from ragen.trainer.rollout_filter import PerEpisode, advantage_scales, filter_groups
@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 
 
 class Learning:
-    def __init__(self, config: Config, workers: WorkerGroup) -> None:
+    def __init__(self, config: Config, workers: WorkerGroup, probe: Callable[[], list[Turn]] = list) -> None:
+        """`probe` gives a few turns that the present weights wrote."""
+        self._probe = probe
         self.config = config
         self.workers = workers
         self.kl = KlController(config.algorithm.kl_ctrl)
@@ -36,6 +38,9 @@ class Learning:
             log.warning("Step %d has nothing to train on: %s.", step, cause)
             return {}
         updates_actor = step >= config.trainer.critic_warmup
+        fresh = self._check_lag(batch, metrics)
+        if updates_actor and not fresh.any():
+            self._probe_gap(metrics)
         self._score(batch, updates_actor, metrics)
         with metrics.timed("adv"):
             advantages, returns = assign_credit(batch, config)
@@ -47,10 +52,27 @@ class Learning:
             train("critic", functools.partial(critic_loss, config))
         if updates_actor:
             logprobs = train("actor", functools.partial(actor_loss, config))
-            metrics.describe_gap(batch, logprobs if batch.old_logprobs is None else batch.old_logprobs)
-            self.workers.publish_weights()
+            if fresh.any():
+                before = logprobs if batch.old_logprobs is None else batch.old_logprobs
+                metrics.describe_gap(before[fresh], batch.sampler_logprobs[fresh])
+            with metrics.timed("publish"):
+                self.workers.publish_weights()
         metrics.describe_batch(batch, credit)
         return by_episode(batch, credit)
+
+    def _check_lag(self, batch: Batch, metrics: Metrics) -> torch.Tensor:
+        """[token], true where the present weights sampled it."""
+        lags, most = batch.lags(self.workers.policy_version), self.config.trainer.max_lag
+        assert 0 <= lags.min() <= lags.max() <= most, f"turns lag by {lags.unique().tolist()}, and max_lag is {most}"
+        if most:
+            metrics.add("rollout", {"lag_mean": float(lags.float().mean()), "lag_max": float(lags.max())})
+        return lags[batch.turn] == 0
+
+    def _probe_gap(self, metrics: Metrics) -> None:
+        """On older turns, the gap would measure the updates since, and hide an engine that has gone wrong."""
+        with metrics.timed("probe"):
+            if turns := self._probe():
+                metrics.describe_gap(self.workers.score("actor", turns)[0], sampler_logprobs(turns))
 
     def _score(self, batch: Batch, updates_actor: bool, metrics: Metrics) -> None:
         """Run the passes whose results this step will use, and no others."""

@@ -1,5 +1,6 @@
 """The training loop: collect, learn, validate, save."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Mapping
@@ -55,6 +56,7 @@ class TrainingLoop:
                     if step > done and self._method.is_exhausted:
                         break
             except Interrupted:
+                self._session.proxy.cancel()
                 self._save_on_the_way_out()
                 raise
 
@@ -79,7 +81,9 @@ class TrainingLoop:
         with metrics.timed("step"):
             with metrics.timed("gen"), self._stop.interruptible():
                 groups = self._method.collect(step)
-            with seeded_globals(derive_seed("learn", self._config.seed, step)):
+            # With lag, environments draw from the shared generators meanwhile, and must not be set back.
+            seeded = seeded_globals(derive_seed("learn", self._config.seed, step))
+            with contextlib.nullcontext() if self._config.max_lag else seeded:
                 advantages = self._method.learn(groups, step, metrics)
             self._folder.log_episodes("train", step, groups, advantages)
         metrics.describe_speed(groups, workers.tokens_computed - computed_before)

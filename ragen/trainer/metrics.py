@@ -47,9 +47,9 @@ class Metrics(dict[str, float]):
             missed = (credit.returns - batch.values).var(correction=0) / (credit.returns.var(correction=0) + 1e-5)
             self["critic/vf_explained_var"] = 1 - float(missed)
 
-    def describe_gap(self, batch: Batch, logprobs: Tensor) -> None:
-        """How far the trainer's log-probs are from the sampler's, at the same weights."""
-        gap = (logprobs - batch.sampler_logprobs).abs()
+    def describe_gap(self, trainer_logprobs: Tensor, sampler_logprobs: Tensor) -> None:
+        """How far the two are apart. Both must come from the same weights."""
+        gap = (trainer_logprobs - sampler_logprobs).abs()
         self.add("rollout", {"logprob_gap_max": float(gap.max()), "logprob_gap_mean": float(gap.mean())})
 
     def describe_speed(self, groups: Sequence[Group], tree_tokens: int) -> None:

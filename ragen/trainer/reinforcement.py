@@ -1,5 +1,6 @@
 """A step of reinforcement learning, and what one step hands on to the next."""
 
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from ragen.trainer.collapse import CollapseWatch
 from ragen.trainer.cross_scoring import measure_information
 from ragen.trainer.learning import Learning
 from ragen.trainer.metrics import Metrics
+from ragen.trainer.probe import probe
 from ragen.trainer.session import Session
 from ragen.trainer.updates import Advantages
 
@@ -22,7 +24,7 @@ class Reinforcement:
         self._config = config
         self._session = session
         self._envs = session.proxy.train_es_manager
-        self._learning = Learning(config, session.workers)
+        self._learning = Learning(config, session.workers, functools.partial(probe, session.proxy))
         self._watch = CollapseWatch(config.collapse_detection.window)
         self._empty_steps = 0
 
@@ -31,7 +33,11 @@ class Reinforcement:
         return self._empty_steps >= self._config.actor_rollout_ref.rollout.rollout_filter_empty_stop_steps
 
     def collect(self, step: int) -> list[Group]:
-        self._session.proxy.step = step - 1
+        """A batch starts at most `max_lag` steps before its own, and a step makes one version: that bounds the lag."""
+        proxy, trainer = self._session.proxy, self._config.trainer
+        proxy.step = step - 1
+        if trainer.max_lag:
+            proxy.play_ahead(through=min(step + trainer.max_lag, trainer.total_training_steps))
         return self._session.rollout()
 
     def learn(self, groups: Sequence[Group], step: int, metrics: Metrics) -> Advantages:
@@ -41,7 +47,7 @@ class Reinforcement:
             with metrics.timed("collapse"):
                 metrics.add("collapse", measure_information(groups, self._config, self._session))
         advantages = self._learning.learn(groups, step, metrics)
-        metrics.add("curriculum", self._envs.curriculum.observe(step, groups, self._envs.task_keys))
+        metrics.add("curriculum", self._envs.curriculum.observe(step, groups, self._envs.task_keys, self._envs.stage))
         metrics.add("collapse", self._watch.observe(step, metrics))
         self._empty_steps = 0 if metrics["rollout/kept_groups"] else self._empty_steps + 1
         if self.is_exhausted:

@@ -180,6 +180,8 @@ class TagConfig(Section):
     """Run these environments and their tools in threads, which helps those that wait."""
     max_workers: Count = 32
     """Threads for a `parallel_friendly` tag."""
+    actors: Natural = 0
+    """Host these environments in this many [Ray actors](environments.md#in-ray-actors). 0 keeps them in the driver."""
     timeout_s: Positive | None = 60
     """An episode ends as `error` if its reset, a turn or its custom reward takes longer. Null waits for ever."""
     env_config: dict[str, Any] | None = None

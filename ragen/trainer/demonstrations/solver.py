@@ -6,8 +6,9 @@ from ragen.engine.interface import Request
 from ragen.engine.sequence import Sequence, StopStrings
 from ragen.errors import ConfigError
 from ragen.llm_agent.agent_proxy import LLMAgentProxy, check_usable
+from ragen.llm_agent.containment import with_env
 from ragen.llm_agent.env_state import EnvState
-from ragen.llm_agent.es_manager import EnvStateManager, contained
+from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.rollout import Episode, Reply
 from ragen.seeds import derive_seed, seeded_globals
 from ragen.settings.schema import Config
@@ -19,7 +20,7 @@ class Solver:
         self._contexts = proxy.train_ctx_manager
         self._stop_strings = StopStrings(self._contexts.chat.tokenizer)
         # In the place of the proxy's own, which has built nothing yet, so that the proxy closes it.
-        self._envs = proxy.train_es_manager = EnvStateManager(_one_episode_a_task(config), "train")
+        self._envs = proxy.train_es_manager = EnvStateManager(_one_episode_a_task(config), "train", proxy.actors)
         self._envs.avoid.update(proxy.val_es_manager.task_keys.values())
 
     def play(self, places: range) -> list[Episode]:
@@ -28,7 +29,7 @@ class Solver:
             for state in self._envs.reset():
                 state.episode.policy = "solver"
                 while state.episode.outcome is None:
-                    contained(state, self._take_turn)
+                    with_env(state, self._take_turn)
         episodes = [state.episode for state in self._envs.states]
         if all(episode.outcome == "failure" and not episode.turns for episode in episodes):
             raise ConfigError(f"solve() of {episodes[0].tag} found no solution to any task. Choose another sft.source.")

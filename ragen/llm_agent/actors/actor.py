@@ -1,0 +1,134 @@
+"""The driver's hold on one actor: it times the calls, and replaces the process when that hangs or dies."""
+
+import logging
+import pickle
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+from ragen.errors import RagenError
+from ragen.llm_agent.actors.host import EnvFault, EnvHost
+from ragen.llm_agent.actors.shipping import Parcel
+from ragen.llm_agent.time_limit import TimedOut
+
+log = logging.getLogger(__name__)
+
+PLACEMENT_S = 120.0
+"""How long an actor may wait for a free CPU and a process."""
+PATIENCE_S = 20.0
+"""When a warning first says that it waits."""
+LOAD_S = 600.0
+"""How long importing the environment's class may take."""
+
+
+class ActorDied(EnvFault):
+    pass
+
+
+class Actor:
+    def __init__(self, parcel: Parcel, cpus: int) -> None:
+        self.generation = 0
+        """How many processes have been lost, and their environments with them."""
+        self.lock = threading.RLock()
+        """Held around a call, so that it has the process to itself from the moment that its time starts."""
+        self.queue = ThreadPoolExecutor(1, parcel.tag)
+        """Where calls wait, so that a busy actor holds up no other."""
+        self._parcel, self._cpus = parcel, cpus
+        self._closed: Future[None] = Future()
+        self._start()
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """A method of `EnvHost`. Raises `TimedOut` or `ActorDied` once a new process is on its way."""
+        with self.lock:
+            if not self._is_loaded:
+                self._load()
+            try:
+                return self._call(self._parcel.entry.timeout_s, method, *arguments)
+            except (TimedOut, ActorDied):
+                self._replace()
+                raise
+
+    def close(self) -> None:
+        """No call to Ray follows this. One made after Ray's shutdown would start a cluster of its own."""
+        import ray
+
+        self._closed.set_result(None)
+        self.queue.shutdown(wait=False, cancel_futures=True)
+        with self.lock:
+            if ray.is_initialized():
+                ray.kill(self._handle)
+
+    def _start(self) -> None:
+        import ray
+
+        # Ray would keep a record of every call for its dashboard, and so grow for as long as the run lasts.
+        options: dict[str, Any] = {"num_cpus": self._cpus, "scheduling_strategy": "SPREAD", "enable_task_events": False}
+        self._handle: Any = ray.remote(**options)(EnvHost).remote()
+        self._is_loaded = False
+
+    def _replace(self) -> None:
+        import ray
+
+        self.generation += 1
+        ray.kill(self._handle)
+        self._start()
+
+    def _load(self) -> None:
+        tag = self._parcel.tag
+        for is_last_try in (False, True):  # its node may have gone while it was idle
+            try:
+                self._wait_for_a_place()
+                self._call(LOAD_S, "load", self._parcel)
+                self._is_loaded = True
+                return
+            except (TimedOut, ActorDied) as fault:
+                if is_last_try or isinstance(fault, TimedOut):
+                    raise RagenError(
+                        f"An actor of custom_envs.{tag} hung or died while it loaded the environment's class "
+                        f"({fault}). Check that every node has RAGEN installed, and try `ragen check-env {tag}` there."
+                    ) from None
+                self._replace()
+
+    def _wait_for_a_place(self) -> None:
+        import ray
+
+        tag, count = self._parcel.tag, self._parcel.entry.actors
+        for seconds in (PATIENCE_S, PLACEMENT_S - PATIENCE_S) if self._cpus else (LOAD_S,):
+            try:
+                self._call(seconds, "ping")
+                return
+            except TimedOut:
+                if not self._cpus:
+                    raise
+                free, total = ray.available_resources().get("CPU", 0), ray.cluster_resources().get("CPU", 0)
+                supply = f"The cluster has {free:g} free of {total:g}."
+                if seconds == PATIENCE_S:
+                    log.warning("An actor of %s is waiting for a CPU. %s", tag, supply)
+        raise RagenError(
+            f"custom_envs.{tag}.actors={count} needs a CPU for each actor besides the workers' own, and one has "
+            f"waited {PLACEMENT_S:g} s for it. {supply} Lower custom_envs.{tag}.actors, or add nodes."
+        )
+
+    def _call(self, seconds: float | None, *request: Any) -> Any:
+        from ray.exceptions import RayError
+
+        self._check_open()
+        answer: Future[Any] = self._handle.call.remote(pickle.dumps(request)).future()
+        wait([answer, self._closed], seconds, return_when="FIRST_COMPLETED")
+        self._check_open()
+        if not answer.done():
+            raise TimedOut("its actor was killed")
+        try:
+            result = pickle.loads(answer.result())
+        except RayError as error:
+            raise ActorDied(
+                f"its actor died ({type(error).__name__}), as it does on a crash in native code or with too little "
+                "memory"
+            ) from None
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def _check_open(self) -> None:
+        if self._closed.done():
+            raise RagenError(f"The actors of {self._parcel.tag} have been stopped.")
