@@ -1,3 +1,4 @@
+import importlib.util
 import logging
 
 import pytest
@@ -25,9 +26,12 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--all"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("large")])
-        items[:] = [item for item in items if not item.get_closest_marker("large")]
+    left_out = set() if config.getoption("--all") else {"large", "vllm"}
+    if not importlib.util.find_spec("vllm"):  # test.sh runs these in a virtual environment of their own
+        left_out.add("vllm")
+    unwanted = {item for item in items if any(map(item.get_closest_marker, left_out))}
+    config.hook.pytest_deselected(items=list(unwanted))
+    items[:] = [item for item in items if item not in unwanted]
 
 
 def pytest_runtest_setup(item):

@@ -2,17 +2,19 @@
 
 import functools
 import random
-
-from transformers import PreTrainedTokenizerBase
+from typing import TYPE_CHECKING
 
 from ragen.engine.interface import Request
 from ragen.rollout import Allowed, Reply, as_ids
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 
 class StopStrings:
     """Spots text in a stream of tokens, however the text was split among them."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase") -> None:
         self._decode = functools.partial(tokenizer.decode, clean_up_tokenization_spaces=False)
         self._text_of = functools.cache(lambda token: self._decode([token]))
 
@@ -40,6 +42,16 @@ class Sequence:
             return None
         # An end token in the thinking would leave the reply without its answer.
         return _all_but(self.request.sampling.stop_ids) if self._state is None else constraint.choices[self._state]
+
+    def free_run(self) -> tuple[int, tuple[str, ...]]:
+        """For how many tokens `allowed` holds at most, and the strings that end that sooner."""
+        constraint, sampling = self.request.constraint, self.request.sampling
+        left = sampling.max_tokens - len(self.reply.tokens)
+        if constraint is None:
+            return left, sampling.stop_strings
+        if self._state is None and constraint.thinking is not None:
+            return left - constraint.longest, (constraint.thinking.until,)
+        return 1, ()
 
     def append(self, token: int, logprob: float, allowed: Allowed | None) -> None:
         """Add a sampled token, and any tokens that it forces."""

@@ -14,7 +14,7 @@ MAY_DIFFER = (
     *("custom_envs.*.parallel_friendly", "custom_envs.*.max_workers", "custom_envs.*.actors"),
     *("trainer.nnodes", "trainer.ray_address", "trainer.max_lag", "process.*", "serve.*", "*.rollout.api.*"),
     *("*.rollout.name", "*.rollout.tensor_model_parallel_size", "*.rollout.replicas", "*.rollout.enforce_eager"),
-    *("*.rollout.free_cache_engine", "*.rollout.max_loras", "*.rollout.engine_kwargs.*", "*.rollout.server_urls"),
+    *("*.rollout.free_cache_engine", "*.rollout.max_loras", "*.rollout.engine_kwargs.*", "*.rollout.server_*"),
     *("*.rollout.weight_transfer", "*.rollout.weights_dir"),
 )
 """Keys that change how long, where and how fast a run goes and what it records, but not what it learns."""

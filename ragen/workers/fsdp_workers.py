@@ -1,8 +1,10 @@
-"""The worker: one rank's shards of the actor, critic and reference, and a decoder with the actor's weights."""
+"""The worker: one rank's shards of the actor, critic and reference, and the built-in engine's decoder."""
 
 import contextlib
 import copy
+import os
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,22 +14,22 @@ from ragen.engine.decoder import Decoder
 from ragen.engine.interface import Request
 from ragen.errors import ConfigError
 from ragen.model.loading import load_critic, load_model, load_policy
-from ragen.model.lora import adapter_off, save_adapter
+from ragen.model.lora import adapter_off
 from ragen.model.networks import Network, Policy
 from ragen.model.packing import Pack
-from ragen.model.source import OWN_BASE, fetch, is_random
+from ragen.model.source import OWN_BASE, base_of_adapter, fetch, is_random
 from ragen.model.tokenizer import load_tokenizer
 from ragen.rollout import Reply
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
-from ragen.settings.schema.models import FsdpConfig, LearnerConfig, ModelConfig
+from ragen.settings.schema.models import CPU_CACHE_GB, FsdpConfig, LearnerConfig, ModelConfig
 from ragen.workers.hardware import Hardware
 from ragen.workers.learner import Learner
 from ragen.workers.messages import Role, StepReport
+from ragen.workers.model_files import write_adapter, write_model
 from ragen.workers.sharding import Rank
 from ragen.workers.snapshots import load_learner, save_learner
-
-CPU_CACHE_GB = 4.0
+from ragen.workers.weight_transfer import Transfer, open_transfer
 
 
 class Worker:
@@ -41,21 +43,27 @@ class Worker:
         model, rollout = config.actor_rollout_ref.model, config.actor_rollout_ref.rollout
         self.tokenizer = load_tokenizer(model, model.custom_chat_template)
         self._seed = derive_seed("actor", config.trainer.seed)
+        self._decoder: Decoder | None = None
+        self._sender: Any = None
+        if not training and rollout.name != "torch":
+            return  # vLLM loads the model itself
         actor = load_policy(model, rollout.max_model_len, self._seed)
-        sampler = actor
-        # Decoding cannot wait for a gather at every token, nor read weights in mid-update, so it gets a whole copy.
-        if self.rank.shards or config.trainer.max_lag:
-            sampler = (copy.deepcopy(actor) if training else actor).for_inference(self.rank.device, self.rank.dtype)
-        self.decoder = Decoder(
-            sampler, self.tokenizer, self._cache_bytes(sampler), rollout.max_num_batched_tokens, rollout.max_num_seqs
-        )
+        if rollout.name == "torch":
+            self._decoder = self._build_decoder(actor, training)
         if training:
             self._prepare_training(actor)
 
+    @property
+    def decoder(self) -> Decoder:
+        assert self._decoder is not None, "only the built-in engine decodes in the workers"
+        return self._decoder
+
     def flat_reasons(self) -> dict[Role, str]:
         """For each role that cannot use trees, why."""
-        networks: dict[Role, Network] = {"actor": self.decoder.policy, **self.networks}
-        return {role: network.flat_reason for role, network in networks.items() if network.flat_reason}
+        networks: dict[Role, Network] = {"actor": self._decoder.policy} if self._decoder else {}
+        return {
+            role: network.flat_reason for role, network in (networks | self.networks).items() if network.flat_reason
+        }
 
     def generate(self, requests: dict[int, Request], drain: bool) -> dict[int, Reply]:
         return self.decoder.generate(requests, drain)
@@ -83,6 +91,37 @@ class Worker:
                 copies[names[0]].copy_(weight)
         self.decoder.reset(policy_version)
 
+    def export_start_model(self, folder: Path) -> str:
+        """Where vLLM finds the model that the run starts from. One that it cannot load as it is goes into `folder`."""
+        source = self.config.actor_rollout_ref.model
+        if not (is_random(source.path) or source.override_config or base_of_adapter(source.path)):
+            return fetch(source.path) if Path(source.path).expanduser().is_dir() else source.path
+        if self.rank.index == 0:
+            load_model(source, self._seed).save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
+        return str(folder)
+
+    def export_actor(self, folder: Path) -> None:
+        """Write what has changed since the start, for vLLM."""
+        model, source = self.networks["actor"].model, self.config.actor_rollout_ref.model
+        if source.lora_rank:
+            write_adapter(model, self.rank, folder, source.path)
+        else:
+            write_model(model, self.rank, folder, self.rank.dtype)
+
+    def send_weights(self, transfer: Transfer) -> None:
+        self._sender = self._sender or open_transfer(transfer, self.networks["actor"].model, self.rank)
+        self._sender.send_weights()
+
+    def release_memory(self) -> None:
+        """Hand back what PyTorch keeps for later use, so that vLLM can wake."""
+        torch.cuda.empty_cache()
+
+    def gpu_name(self) -> str:
+        """This rank's GPU, as another process on its node would write it in CUDA_VISIBLE_DEVICES."""
+        visible, index = os.environ.get("CUDA_VISIBLE_DEVICES"), self.rank.device.index
+        return visible.split(",")[index].strip() if visible else str(index)
+
     def save(self, folder: Path, final_name: Path) -> None:
         """Fill a checkpoint's `folder`, which will be moved to `final_name`."""
         self._save_actor(folder / "actor", final_name / "actor")
@@ -107,22 +146,15 @@ class Worker:
     def _save_actor(self, folder: Path, final_name: Path) -> None:
         """Write the actor, or its adapter, with its tokenizer in Hugging Face's format."""
         model, source = self.networks["actor"].model, self.config.actor_rollout_ref.model
-        weights: dict[str, Tensor] = {}
-        for names, weight in self.rank.whole_weights(model, trained_only=source.lora_rank > 0):
-            if self.rank.index == 0:
-                weights |= dict.fromkeys(names, weight.cpu())
-        if self.rank.index > 0:
-            return
-        self.tokenizer.save_pretrained(folder)
-        if not source.lora_rank:
-            model.save_pretrained(folder, state_dict=weights)
-            return
         base = fetch(source.path) if Path(source.path).expanduser().is_dir() else source.path
-        if is_random(base):
-            load_model(source, self._seed).save_pretrained(folder / OWN_BASE)
-            base = str(final_name / OWN_BASE)
-        save_adapter(model, weights, base, folder)
-        model.generation_config.to_json_file(folder / "generation_config.json")  # for its end tokens
+        if source.lora_rank:
+            write_adapter(model, self.rank, folder, str(final_name / OWN_BASE) if is_random(base) else base)
+        else:
+            write_model(model, self.rank, folder)
+        if self.rank.index == 0:
+            self.tokenizer.save_pretrained(folder)
+            if source.lora_rank and is_random(base):
+                load_model(source, self._seed).save_pretrained(folder / OWN_BASE)
 
     def _prepare_training(self, actor: Policy) -> None:
         config, roles = self.config, self.config.actor_rollout_ref
@@ -150,6 +182,14 @@ class Worker:
             network.enable_gradient_checkpointing(selective=model.enable_gradient_checkpointing == "selective")
         self.networks[role] = self.rank.shard(network, fsdp.param_offload)
         self.learners[role] = Learner(network, learner, fsdp, self.rank)
+
+    def _build_decoder(self, actor: Policy, training: bool) -> Decoder:
+        rollout = self.config.actor_rollout_ref.rollout
+        # Decoding cannot wait for a gather at every token, nor read weights in mid-update, so it gets a whole copy.
+        if self.rank.shards or self.config.trainer.max_lag:
+            actor = (copy.deepcopy(actor) if training else actor).for_inference(self.rank.device, self.rank.dtype)
+        limits = self._cache_bytes(actor), rollout.max_num_batched_tokens, rollout.max_num_seqs
+        return Decoder(actor, self.tokenizer, *limits)
 
     def _cache_bytes(self, sampler: Policy) -> float:
         rollout = self.config.actor_rollout_ref.rollout

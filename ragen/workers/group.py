@@ -1,8 +1,6 @@
 """The driver's view of its workers: it hands over turns, and gets back one number for each sampled token."""
 
-import asyncio
 import contextlib
-import functools
 import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
@@ -13,17 +11,18 @@ import torch
 from torch import Tensor
 
 from ragen.algo.losses import Loss, Targets
-from ragen.engine.batching import BatchingEngine
-from ragen.engine.gate import Gate
-from ragen.engine.interface import Request
 from ragen.model.packing import Pack, pack_turns
-from ragen.rollout import Reply, Turn
+from ragen.rollout import Turn
 from ragen.settings.schema import Config
 from ragen.workers.cluster import Cluster
 from ragen.workers.hardware import Hardware
 from ragen.workers.launcher import InlineLauncher, Launcher
 from ragen.workers.messages import Role
 from ragen.workers.ray_launcher import RayLauncher
+from ragen.workers.samplers.built_in import BuiltInSampler
+from ragen.workers.samplers.choice import with_engine
+from ragen.workers.samplers.interface import Sampler
+from ragen.workers.samplers.vllm_servers import ServerSampler
 
 log = logging.getLogger(__name__)
 
@@ -35,17 +34,24 @@ def start_workers(config: Config, hardware: Hardware, training: bool = True) -> 
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         # The driver's tensors are small, and its idle threads would spin on the workers' cores.
         torch.set_num_threads(1)
-        launcher: Launcher = InlineLauncher()
+        cluster = None
         if config.trainer.launcher == "ray":
             cluster = stack.enter_context(contextlib.closing(Cluster(config, hardware)))
-            launcher = RayLauncher(config, hardware, cluster)
+            hardware = cluster.hardware
+        config = with_engine(config, hardware, training)
+        launcher: Launcher = RayLauncher(config, hardware, cluster) if cluster else InlineLauncher()
         stack.callback(launcher.close)
-        yield WorkerGroup(config, hardware, training, launcher)
+        workers = WorkerGroup(config, hardware, training, launcher, cluster)
+        stack.callback(workers.sampler.close)
+        yield workers
 
 
 class WorkerGroup:
-    def __init__(self, config: Config, hardware: Hardware, training: bool, launcher: Launcher) -> None:
-        self._config = config
+    def __init__(
+        self, config: Config, hardware: Hardware, training: bool, launcher: Launcher, cluster: Cluster | None
+    ) -> None:
+        self.config = config
+        self.hardware = hardware
         self._launcher = launcher
         self._ranks = range(hardware.ranks)
         self._loading = launcher.start(config, hardware, training)
@@ -53,18 +59,18 @@ class WorkerGroup:
         self.policy_version = 0
         self.tokens_computed = 0
         """The nodes of all the trees that were scored or trained on."""
-        deterministic = config.trainer.deterministic
-        if deterministic is None:
-            deterministic = hardware.device == "cpu" and not config.trainer.max_lag
-        self.engine = Gate(BatchingEngine([functools.partial(self._decode, r) for r in self._ranks], deterministic))
+        self.sampler = self._build_sampler(training, cluster)
+        self.engine = self.sampler.engine
 
     def wait_until_loaded(self) -> None:
         self._flat = _gather(self._loading)[0]
         for reason in dict.fromkeys(self._flat.values()):
             log.warning("The model has %s, which a prefix tree cannot express, so it runs flat and slower.", reason)
+        self.sampler.start()
 
     def score(self, role: Role, turns: Sequence[Turn]) -> tuple[Tensor, ...]:
         """(log-probs, entropies) from a policy or (values,) from the critic, for the sampled tokens of `turns`."""
+        self.sampler.make_room()
         shares = self._pack(role, turns, training=False)
         results = _gather([self._launcher.submit(rank, "score", role, shares[rank]) for rank in self._ranks])
         outputs = [output for result in results for output in result]
@@ -74,6 +80,7 @@ class WorkerGroup:
         self, role: Role, loss: Loss, turns: Sequence[Turn], targets: Targets
     ) -> tuple[dict[str, float], Tensor]:
         """One optimiser step. Returns the loss's statistics, and the log-probs or values from before the step."""
+        self.sampler.make_room()
         shares = self._pack(role, turns, training=True)
         passes = [[(pack, targets.select(torch.as_tensor(pack.places))) for pack in packs] for packs in shares]
         reports = _gather([self._launcher.submit(rank, "update", role, loss, passes[rank]) for rank in self._ranks])
@@ -84,31 +91,37 @@ class WorkerGroup:
 
     def publish_weights(self) -> None:
         """Have the engine sample from the actor's present weights, under the next version."""
-        with self.engine.closed():
-            self._call_all("publish_weights", self.policy_version + 1)
-            self.policy_version += 1
+        self.sampler.publish(self.policy_version + 1)
+        self.policy_version += 1
 
     def free_cache(self) -> None:
-        """A batch is over. With `trainer.max_lag` others are not, and the cache lasts until the next weights."""
-        if not self._config.trainer.max_lag:
-            self._call_all("free_cache")
+        self.sampler.free_cache()
 
     def save(self, folder: Path, final_name: Path | None = None) -> None:
         self._call_all("save", folder.absolute(), (final_name or folder).absolute())
 
     def restore(self, checkpoint: Path, policy_version: int) -> None:
         self.policy_version = policy_version
+        self.sampler.make_room()
         self._call_all("restore", checkpoint.absolute())
-        self._call_all("publish_weights", policy_version)
+        self.sampler.publish(policy_version)
 
-    async def _decode(self, rank: int, requests: dict[int, Request], drain: bool) -> dict[int, Reply]:
-        return await asyncio.wrap_future(self._launcher.submit(rank, "generate", requests, drain))
+    def _build_sampler(self, training: bool, cluster: Cluster | None) -> Sampler:
+        match self.config.actor_rollout_ref.rollout.name:
+            case "vllm":
+                from ragen.workers.samplers.vllm_replicas import ReplicaSampler  # it imports Ray
+
+                assert cluster is not None
+                return ReplicaSampler(self.config, cluster, self._call_all, training)
+            case "vllm_server":
+                return ServerSampler(self.config, self._call_all, training)
+        return BuiltInSampler(self.config, self.hardware, self._launcher, self._call_all)
 
     def _call_all(self, method: str, *arguments: Any) -> list[Any]:
         return _gather([self._launcher.submit(rank, method, *arguments) for rank in self._ranks])
 
     def _pack(self, role: Role, turns: Sequence[Turn], training: bool) -> list[list[Pack]]:
-        config, roles = self._config, self._config.actor_rollout_ref
+        config, roles = self.config, self.config.actor_rollout_ref
         sequences = {
             "actor": roles.actor.ppo_micro_batch_size_per_gpu
             if training

@@ -18,6 +18,8 @@ from ragen.settings.schema.kinds import (
     TopK,
 )
 
+CPU_CACHE_GB = 4.0
+
 
 class FsdpConfig(Section):
     param_offload: bool
@@ -170,8 +172,10 @@ class RolloutConfig(Section):
     """Further arguments of vLLM's engine."""
     server_urls: list[Text]
     """For `vllm_server`, the address of each `vllm serve`."""
-    weight_transfer: Literal["auto", "files"]
-    """How whole weights reach vLLM. `auto` is its own IPC or NCCL transfer on GPUs, and files on CPUs."""
+    server_wait_s: NonNegative
+    """How long to wait for a server that is not up yet."""
+    weight_transfer: Literal["auto", "files", "nccl"]
+    """How whole weights reach vLLM. `auto` is IPC or NCCL for replicas on GPUs, and otherwise files."""
     weights_dir: Text | None
     """Where weights and adapters are written for vLLM, which must see the same path. Null is in the run's folder."""
     temperature: NonNegative

@@ -1,0 +1,1 @@
+"""Sampling with vLLM: in this cluster's own replicas, or on running servers."""

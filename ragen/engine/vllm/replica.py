@@ -1,0 +1,120 @@
+"""One vLLM engine, for a process of its own. It imports vLLM only once its environment is set."""
+
+import dataclasses
+import itertools
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ragen.engine.vllm.arguments import ENVIRONMENT
+from ragen.engine.vllm.spans import Adapter, Drawn, Span
+from ragen.errors import ConfigError, WorkerDied, suggest
+from ragen.model.source import fetch
+from ragen.patches import vllm_cpu
+
+_AN_ERROR = re.compile(r"\b\w*(?:Error|Exception): (?!Engine core init|WorkerProc init|EngineCore encountered).+")
+
+
+class Replica:
+    _llm: Any = None
+
+    def __init__(self) -> None:
+        self._request_ids = map(str, itertools.count())
+        descriptor, name = tempfile.mkstemp(prefix="ragen-vllm-", suffix=".log")
+        self._log = Path(name)
+        self._has_failed = False
+        for stream in (1, 2):  # vLLM's other processes inherit these, and say only there why they failed
+            os.dup2(descriptor, stream)
+
+    async def start(self, model: str, arguments: dict[str, Any], environment: dict[str, str]) -> None:
+        folder = fetch(model)
+        os.environ.update(ENVIRONMENT | environment)
+        from vllm import AsyncEngineArgs
+        from vllm.platforms import current_platform
+        from vllm.v1.engine.async_llm import AsyncLLM
+
+        known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
+        if unknown := [name for name in arguments if name not in known]:
+            key = f"actor_rollout_ref.rollout.engine_kwargs.{unknown[0]}"
+            raise ConfigError(f"vLLM does not know {key}. {suggest(unknown[0], known)[:80]}")
+        self._on_cpu = current_platform.is_cpu()
+        if self._on_cpu:
+            arguments = {"worker_extension_cls": vllm_cpu.EXTENSION, **arguments}
+        try:
+            self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(model=folder, **arguments))
+        except Exception as error:
+            raise ConfigError(
+                f"vLLM did not start: {self._explain(error)} If memory is short, change "
+                "actor_rollout_ref.rollout.gpu_memory_utilization or max_model_len. rollout.name=torch needs no vLLM."
+            ) from None
+
+    async def sample(self, span: Span) -> list[Drawn]:
+        from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+        prompt = {"prompt_token_ids": span.prompt, "cache_salt": span.cache_salt}
+        lora = _lora_request(span.adapter) if span.adapter else None
+        try:
+            parameters = SamplingParams(
+                **span.parameters, detokenize=bool(span.parameters["stop"]), output_kind=RequestOutputKind.FINAL_ONLY
+            )
+            results = self._llm.generate(prompt, parameters, next(self._request_ids), lora_request=lora)
+            [output] = [result async for result in results][-1].outputs
+        except Exception as error:
+            kind = WorkerDied if self._llm.errored else ConfigError
+            raise kind(f"vLLM failed while sampling: {self._explain(error)}") from None
+        return [
+            Drawn(token, top[token].logprob, {other: value.logprob for other, value in top.items()})
+            for token, top in zip(output.token_ids, output.logprobs, strict=True)
+        ]
+
+    async def load_weights(self, folder: str) -> None:
+        await self._llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
+        if self._on_cpu:
+            await self._llm.collective_rpc(vllm_cpu.REPACK)
+
+    async def load_adapter(self, adapter: Adapter) -> None:
+        await self._llm.add_lora(_lora_request(adapter))
+
+    async def unload_adapter(self, adapter: Adapter) -> None:
+        await self._llm.remove_lora(adapter.number)
+
+    async def sleep(self) -> None:
+        """Move the weights to CPU memory, and drop the cache."""
+        await self._llm.sleep(level=1, mode="wait")
+
+    async def wake(self, tags: list[str]) -> None:
+        await self._llm.wake_up(tags)
+
+    # vLLM's `RayVLLMWeightSyncClient` calls the next four.
+
+    async def init_weight_transfer_engine(self, request: Any) -> None:
+        await self._llm.init_weight_transfer_engine(request)
+
+    async def start_weight_update(self) -> None:
+        await self._llm.start_weight_update()
+
+    async def update_weights(self, request: Any) -> None:
+        await self._llm.update_weights(request)
+
+    async def finish_weight_update(self) -> None:
+        await self._llm.finish_weight_update()
+
+    async def close(self) -> None:
+        if self._llm is not None:
+            self._llm.shutdown()
+        if not self._has_failed:
+            self._log.unlink(missing_ok=True)
+
+    def _explain(self, error: Exception) -> str:
+        self._has_failed = True
+        cause = _AN_ERROR.search(self._log.read_text(errors="replace"))
+        said = cause[0] if cause else " ".join(str(error.__cause__ or error).split())
+        return f"{said[:600].rstrip('.')}. Its output is in {self._log}."
+
+
+def _lora_request(adapter: Adapter) -> Any:
+    from vllm.lora.request import LoRARequest
+
+    return LoRARequest(lora_name=adapter.name, lora_int_id=adapter.number, lora_path=adapter.path)

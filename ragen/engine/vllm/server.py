@@ -1,0 +1,132 @@
+"""A stock `vllm serve`, by its own routes."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import httpx2
+
+from ragen.engine.interface import Sampling
+from ragen.engine.vllm.spans import Adapter, Drawn, Span, span_parameters
+from ragen.errors import ConfigError, WorkerDied
+from ragen.rollout import Allowed, as_ids
+
+log = logging.getLogger(__name__)
+
+KEY_VARIABLE = "VLLM_API_KEY"
+_DEV_MODE = "Start it with VLLM_SERVER_DEV_MODE=1, which opens the routes that change its weights."
+_SAME_PATH = "see actor_rollout_ref.rollout.weights_dir under the same path."
+_TO_OPEN = {
+    "/collective_rpc": _DEV_MODE,
+    "/get_world_size": _DEV_MODE,
+    "/v1/load_lora_adapter": "Start it with --enable-lora and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1.",
+}
+_TO_MEND = {
+    "/collective_rpc": f"It must serve the model that is trained, and {_SAME_PATH}",
+    "/v1/load_lora_adapter": f"It needs --enable-lora and a large enough --max-lora-rank, and must {_SAME_PATH}",
+}
+
+
+class Server:
+    """The client is a blocking one in threads, so that any event loop can use it, and code outside one."""
+
+    def __init__(self, url: str, concurrency: int, timeout_s: float | None) -> None:
+        self.url = url.rstrip("/").removesuffix("/v1")
+        self.model: dict[str, Any] = {}
+        """The server's card of its base model."""
+        key = os.environ.get(KEY_VARIABLE)
+        self._client = httpx2.Client(
+            base_url=self.url,
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=httpx2.Timeout(timeout_s, connect=10),
+            # The server drops a connection after 5 idle seconds, and a request that meets that is lost.
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=concurrency, keepalive_expiry=2),
+        )
+        self._threads = ThreadPoolExecutor(concurrency, "vllm")
+
+    def connect(self, wait_s: float) -> None:
+        """A server that is still starting, or starting again, gets `wait_s` seconds."""
+        deadline = time.monotonic() + wait_s
+        for attempt in itertools.count():
+            try:
+                self.model = next(card for card in self._call("GET", "/v1/models")["data"] if not card.get("parent"))
+                return
+            except WorkerDied as death:
+                if time.monotonic() > deadline:
+                    raise ConfigError(f"{death} Start it, or correct actor_rollout_ref.rollout.server_urls.") from None
+                if attempt == 0:
+                    log.warning("%s Waiting up to %g s for it.", death, wait_s)
+                time.sleep(1)
+            except (KeyError, TypeError, AttributeError, StopIteration):
+                raise ConfigError(f"{self.url} lists no model as vLLM does. Correct rollout.server_urls.") from None
+
+    def gives_sampled_logprobs(self) -> bool:
+        """A token that is the only one allowed has the log-prob 0, unless the server reports the model's raw ones."""
+        asked = (span_parameters(Sampling(1), Allowed(as_ids([token])), (), 1, 0) for token in (0, 1))
+        return all(self._sample(Span([0], parameters, "probe"))[0].logprob > -1e-3 for parameters in asked)
+
+    async def sample(self, span: Span) -> list[Drawn]:
+        return await asyncio.wrap_future(self._threads.submit(self._sample, span))
+
+    def load_weights(self, folder: str) -> None:
+        self._call("POST", "/collective_rpc", json={"method": "reload_weights", "kwargs": {"weights_path": folder}})
+
+    def clear_cache(self) -> None:
+        """For the server's other clients. Our own spans are salted, and never meet a stale prefix."""
+        self._call("POST", "/reset_prefix_cache")
+
+    def load_adapter(self, adapter: Adapter) -> None:
+        self._call("POST", "/v1/load_lora_adapter", json={"lora_name": adapter.name, "lora_path": adapter.path})
+
+    def unload_adapter(self, adapter: Adapter) -> None:
+        with contextlib.suppress(ConfigError, WorkerDied):  # a server that has started again has forgotten it
+            self._call("POST", "/v1/unload_lora_adapter", json={"lora_name": adapter.name}, timeout=10)
+
+    def world_size(self) -> int:
+        return int(self._call("GET", "/get_world_size")["world_size"])
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._client.close()
+
+    def _sample(self, span: Span) -> list[Drawn]:
+        body = span.parameters | {
+            "model": span.adapter.name if span.adapter else self.model["id"],
+            "prompt": span.prompt,
+            "cache_salt": span.cache_salt,
+            "return_token_ids": True,
+            "return_tokens_as_token_ids": True,
+        }
+        [choice] = self._call("POST", "/v1/completions", json=body)["choices"]
+        if not choice.get("token_ids") or not choice.get("logprobs"):
+            raise ConfigError(f"{self.url} gave no token ids or no log-probs. For servers other than vLLM, use api.")
+        columns = choice["token_ids"], choice["logprobs"]["token_logprobs"], choice["logprobs"]["top_logprobs"]
+        return [
+            Drawn(token, logprob, {int(name.removeprefix("token_id:")): value for name, value in top.items()})
+            for token, logprob, top in zip(*columns, strict=True)
+        ]
+
+    def _call(self, method: str, route: str, **options: Any) -> Any:
+        try:
+            response = self._client.request(method, route, **options)
+        except httpx2.TransportError as error:
+            raise WorkerDied(f"The vLLM server at {self.url} gave no answer ({type(error).__name__}).") from None
+        is_json = response.headers.get("content-type", "").startswith("application/json")
+        if response.is_success:
+            return response.json() if is_json else None
+        said = f"The vLLM server at {self.url} answered {route} with {response.status_code}"
+        if response.status_code == 401:
+            raise ConfigError(f"{said}. Set {KEY_VARIABLE} to its key.")
+        detail = " ".join(response.text.split())[:400]
+        if route == "/v1/completions" and (response.status_code == 404 or response.status_code >= 500):
+            raise WorkerDied(f"{said}, so it has failed or started again: {detail}")
+        if response.status_code == 404 and '"error"' not in detail and route in _TO_OPEN:
+            raise ConfigError(f"{said}. {_TO_OPEN[route]}")
+        if "logprobs" in detail:
+            raise ConfigError(f"{said}: {detail} To tell what top_k left, it must be started with --max-logprobs -1.")
+        raise ConfigError(f"{said}: {detail} {_TO_MEND.get(route, '')}".rstrip())

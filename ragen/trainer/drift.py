@@ -1,0 +1,61 @@
+"""Says so when the engine's log-probs leave the trainer's at the same weights, and names the likely cause."""
+
+import logging
+from collections.abc import Mapping
+
+from ragen.settings.schema import Config
+
+log = logging.getLogger(__name__)
+
+ROUNDING = {"float32": 1e-3, "bfloat16": 0.05}
+"""The mean gap for each token that rounding can explain."""
+_KEY = "actor_rollout_ref.rollout"
+
+
+class DriftWatch:
+    """Warns at the first gap, and again each time that it has doubled."""
+
+    def __init__(self, config: Config, dtype: str) -> None:
+        """`config` names the engine itself, not `auto`."""
+        self._rollout = config.actor_rollout_ref.rollout
+        self._is_whole_model = not config.actor_rollout_ref.model.lora_rank
+        self._rounding = self._limit = ROUNDING[dtype]
+        self._has_agreed = False
+
+    def observe(self, step: int, metrics: Mapping[str, float]) -> None:
+        gap = metrics.get("rollout/logprob_gap_mean")
+        if gap is None or gap <= self._limit:
+            self._has_agreed |= gap is not None and gap <= self._rounding
+            return
+        log.warning(
+            "Step %d: the engine's log-probs differ from the trainer's by %.2g a token, so the gradient is biased. %s",
+            step,
+            gap,
+            self._stale_cause() if self._has_agreed else self._lasting_cause(gap),
+        )
+        self._limit = 2 * gap
+
+    def _stale_cause(self) -> str:
+        stale = "They agreed before, so new weights are probably not reaching the engine."
+        if self._rollout.name == "vllm_server":
+            on_cpu = " vLLM's CPU build also cannot reload a head tied to the embeddings." * self._is_whole_model
+            return f"{stale} Check that the server has not restarted, and that no other run publishes to it.{on_cpu}"
+        if self._rollout.name == "vllm":
+            is_direct = self._is_whole_model and self._rollout.weight_transfer != "files"
+            return f"{stale} Try {_KEY}.{'weight_transfer=files' if is_direct else 'name=torch'}."
+        return f"They agreed before, so the logits have probably outgrown their precision. {self._in_fp32()}"
+
+    def _lasting_cause(self, gap: float) -> str:
+        if self._rollout.name == "vllm_server" and gap <= ROUNDING["bfloat16"]:
+            return f"The server probably computes in another precision. Give it the --dtype of {_KEY}.dtype."
+        if self._rollout.name == "vllm_server":
+            return "They never agreed, so the server probably holds another model, or a quantised one."
+        if self._rollout.name == "vllm" and self._rollout.engine_kwargs:
+            return f"They never agreed, so {_KEY}.engine_kwargs probably changes the model, as quantising does."
+        if self._rollout.name == "vllm":
+            return f"They never agreed, so vLLM probably computes this architecture differently. Try {_KEY}.name=torch."
+        return f"They never agreed, so the model is probably sensitive to rounding, as experts are. {self._in_fp32()}"
+
+    @staticmethod
+    def _in_fp32() -> str:
+        return f"Try {_KEY}.dtype=float32, or correct for it with actor_rollout_ref.actor.tis_imp_ratio_cap."

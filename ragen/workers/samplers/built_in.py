@@ -1,0 +1,50 @@
+"""The built-in engine, whose decoders live in the workers."""
+
+import asyncio
+import functools
+from pathlib import Path
+
+from ragen.engine.batching import BatchingEngine
+from ragen.engine.gate import Gate
+from ragen.engine.interface import Request
+from ragen.errors import ConfigError
+from ragen.rollout import Reply
+from ragen.settings.schema import Config
+from ragen.workers.hardware import Hardware
+from ragen.workers.launcher import Launcher
+from ragen.workers.samplers.interface import CallAll
+
+
+class BuiltInSampler:
+    def __init__(self, config: Config, hardware: Hardware, launcher: Launcher, call_all: CallAll) -> None:
+        self._launcher = launcher
+        self._call_all = call_all
+        self._overlaps = config.trainer.max_lag > 0
+        deterministic = config.trainer.deterministic
+        if deterministic is None:
+            deterministic = hardware.device == "cpu" and not self._overlaps
+        decoders = [functools.partial(self._decode, rank) for rank in range(hardware.ranks)]
+        self.engine = Gate(BatchingEngine(decoders, deterministic))
+
+    def start(self) -> None:
+        """The decoders have loaded with their workers."""
+
+    def publish(self, version: int) -> None:
+        with self.engine.closed():
+            self._call_all("publish_weights", version)
+
+    def add_adapter(self, name: str, folder: Path) -> None:
+        raise ConfigError("The built-in engine holds one adapter. Set actor_rollout_ref.rollout.name=vllm for more.")
+
+    def free_cache(self) -> None:
+        if not self._overlaps:  # or else other batches are still using it
+            self._call_all("free_cache")
+
+    def make_room(self) -> None:
+        """`free_cache` has done what can be."""
+
+    def close(self) -> None:
+        """The decoders end with their workers."""
+
+    async def _decode(self, rank: int, requests: dict[int, Request], drain: bool) -> dict[int, Reply]:
+        return await asyncio.wrap_future(self._launcher.submit(rank, "generate", requests, drain))

@@ -1,0 +1,147 @@
+"""vLLM engines in Ray actors as the run's sampler: on the workers' GPUs, or on GPUs of their own."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayActorError, RayError, RayTaskError
+
+from ragen.engine.vllm.arguments import engine_arguments, sleeps
+from ragen.engine.vllm.replica import Replica
+from ragen.engine.vllm.spans import Adapter, Drawn, Span
+from ragen.errors import RagenError, WorkerDied
+from ragen.settings.schema import Config
+from ragen.workers.cluster import Cluster
+from ragen.workers.samplers.interface import CallAll
+from ragen.workers.samplers.vllm import VllmSampler
+from ragen.workers.weight_transfer import Receiver, Transfer
+
+log = logging.getLogger(__name__)
+
+CLOSING_S = 20
+_WEIGHTS, _CACHE = "weights", "kv_cache"
+
+
+class ReplicaSampler(VllmSampler["ReplicaHandle"]):
+    def __init__(self, config: Config, cluster: Cluster, call_all: CallAll, training: bool) -> None:
+        rollout, self._hardware = config.actor_rollout_ref.rollout, cluster.hardware
+        self._on_gpu = self._hardware.device == "cuda"
+        self._size = rollout.tensor_model_parallel_size
+        self._shares_gpus = rollout.replicas is None
+        self._sleeps = self._on_gpu and training and sleeps(config)
+        self._asleep: list[str] = []
+        if self._shares_gpus:
+            places = [cluster.beside_worker(rank) for rank in range(0, self._hardware.ranks, self._size)]
+        else:
+            places = [cluster.replica(number) for number in range(rollout.replicas or 0)]
+        timeout_s = config.trainer.worker_timeout_s
+        replicas = [ReplicaHandle(number, place, timeout_s, self._wake) for number, place in enumerate(places)]
+        super().__init__(config, replicas, call_all, training)
+
+    def start(self) -> None:
+        """Only now, because vLLM sizes its cache by what is free, and takes any change meanwhile for its own use."""
+        roles = self.config.actor_rollout_ref
+        arguments = engine_arguments(self.config, self._hardware.dtype, self._on_gpu, self.training)
+        if self._on_gpu and self.training and not roles.model.lora_rank and roles.rollout.weight_transfer != "files":
+            receivers = tuple(Receiver(replica.actor, self._size) for replica in self.members)
+            self.transfer = Transfer("ipc" if self._shares_gpus else "nccl", receivers)
+            arguments["weight_transfer_config"] = {"backend": self.transfer.backend}
+        model = self.call_all("export_start_model", self.folder / "start")[0]
+        gpus = self.call_all("gpu_name") if self._on_gpu and self._shares_gpus else []
+        log.info("Starting %d vLLM replica(s).", len(self.members))
+        self.on_all(lambda replica: replica.call("start", model, arguments, self._environment(replica, gpus)))
+        if self.training:
+            self.publish(0)  # so that a path that does not work fails now, and not after the first update
+
+    def publish(self, version: int) -> None:
+        self._wake(_WEIGHTS)  # the cache stays away until the next rollout, and leaves room for the transfer
+        super().publish(version)
+
+    def add_adapter(self, name: str, folder: Path) -> None:
+        self._wake(_WEIGHTS)
+        super().add_adapter(name, folder)
+
+    def make_room(self) -> None:
+        if self._sleeps and not self._asleep:
+            self.on_all(lambda replica: replica.call("sleep"))
+            self._asleep = [_WEIGHTS, _CACHE]
+
+    def _wake(self, only: str | None = None) -> None:
+        if parts := [part for part in self._asleep if only in (None, part)]:
+            self.call_all("release_memory")
+            self.on_all(lambda replica: replica.call("wake", parts))
+            self._asleep = [part for part in self._asleep if part not in parts]
+
+    def _environment(self, replica: "ReplicaHandle", workers_gpus: list[str]) -> dict[str, str]:
+        if not self._on_gpu:  # vLLM would pin every replica to the same cores, and start one more process for each
+            threads = {"OMP_NUM_THREADS": str(self._hardware.threads), "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+            return threads | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "CUDA_VISIBLE_DEVICES": ""}
+        first = replica.number * self._size
+        gpus = workers_gpus[first : first + self._size] or replica.call("own_gpus")
+        environment = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+        if self.config.trainer.ray_address is None:
+            environment["NCCL_SOCKET_IFNAME"] = os.environ.get("NCCL_SOCKET_IFNAME", "lo")
+        if self.transfer is not None and self.transfer.backend == "ipc":
+            # CUDA's handles are pickles. They pass only between vLLM's own processes, over Unix sockets.
+            environment["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"
+        return environment
+
+
+class ReplicaHandle:
+    """The driver's end of one replica."""
+
+    def __init__(self, number: int, place: dict[str, Any], timeout_s: float | None, wake: Callable[[], None]) -> None:
+        self.number = number
+        self._timeout_s = timeout_s
+        self._wake = wake
+        # vLLM queues requests itself. Ray's own limit would keep a call to load weights waiting behind them.
+        self.actor = ray.remote(enable_task_events=False)(_Actor).options(**place, max_concurrency=2**16).remote()
+
+    async def sample(self, span: Span) -> list[Drawn]:
+        self._wake()
+        with self._explained():
+            return await asyncio.wait_for(asyncio.wrap_future(self.actor.sample.remote(span).future()), self._timeout_s)
+
+    def load_weights(self, folder: str) -> None:
+        self.call("load_weights", folder)
+
+    def load_adapter(self, adapter: Adapter) -> None:
+        self.call("load_adapter", adapter)
+
+    def unload_adapter(self, adapter: Adapter) -> None:
+        self.call("unload_adapter", adapter)
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        with self._explained():
+            return ray.get(getattr(self.actor, method).remote(*arguments), timeout=self._timeout_s)
+
+    def close(self) -> None:
+        with contextlib.suppress(RayError):
+            ray.get(self.actor.close.remote(), timeout=CLOSING_S)
+        ray.kill(self.actor)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        who = f"vLLM replica {self.number}"
+        try:
+            yield
+        except RayTaskError as error:
+            if isinstance(error.cause, RagenError):
+                raise error.cause from None
+            kind = WorkerDied if type(error.cause).__name__ == "EngineDeadError" else RagenError
+            raise kind(f"{who} failed with {type(error.cause).__name__}: {str(error.cause)[:600]}") from error
+        except TimeoutError:
+            advice = "If it is only slow, raise trainer.worker_timeout_s."
+            raise WorkerDied(f"{who} gave no answer in {self._timeout_s:g} s. {advice}") from None
+        except RayActorError:
+            raise WorkerDied(f"{who} died. The usual causes are too little memory and a lost node.") from None
+
+
+class _Actor(Replica):
+    async def own_gpus(self) -> list[str]:
+        return [str(gpu) for gpu in ray.get_gpu_ids()]

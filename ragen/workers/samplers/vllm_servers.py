@@ -1,0 +1,56 @@
+"""Running vLLM servers as the run's sampler."""
+
+import ipaddress
+import os
+import socket
+from urllib.parse import urlsplit
+
+from ragen.engine.vllm.server import Server
+from ragen.engine.vllm.server_checks import check_server
+from ragen.errors import ConfigError
+from ragen.settings.schema import Config
+from ragen.workers.samplers.interface import CallAll
+from ragen.workers.samplers.vllm import VllmSampler
+from ragen.workers.weight_transfer import Receiver, Transfer
+
+
+class ServerSampler(VllmSampler[Server]):
+    def __init__(self, config: Config, call_all: CallAll, training: bool) -> None:
+        rollout = config.actor_rollout_ref.rollout
+        servers = [Server(url, rollout.max_num_seqs, config.trainer.worker_timeout_s) for url in rollout.server_urls]
+        super().__init__(config, servers, call_all, training)
+
+    def start(self) -> None:
+        """Outside training the servers keep their weights. In it they get ours, whatever they had before."""
+        self.on_all(lambda server: server.connect(self.config.actor_rollout_ref.rollout.server_wait_s))
+        self.on_all(lambda server: check_server(server, self.config, self.training))
+        if not self.training:
+            return
+        if self.config.actor_rollout_ref.rollout.weight_transfer == "nccl":
+            self._check_nccl_can_leave()
+            self.transfer = Transfer("nccl", tuple(Receiver(s.url, s.world_size()) for s in self.members))
+        self.publish(0)
+
+    def publish(self, version: int) -> None:
+        super().publish(version)
+        if not self.config.actor_rollout_ref.model.lora_rank:
+            self.on_all(Server.clear_cache)
+
+    def make_room(self) -> None:
+        """The servers have GPUs of their own."""
+
+    def close(self) -> None:
+        try:
+            self._retire_adapters(everything=True)
+        finally:
+            super().close()
+
+    def _check_nccl_can_leave(self) -> None:
+        """The ranks of a run on one machine listen on loopback alone, and NCCL reads that choice only once."""
+        hosts = (socket.gethostbyname(urlsplit(server.url).hostname or "") for server in self.members)
+        is_local = all(ipaddress.ip_address(host).is_loopback for host in hosts)
+        if not (is_local or self.config.trainer.nnodes > 1 or "NCCL_SOCKET_IFNAME" in os.environ):
+            raise ConfigError(
+                "To send weights to another machine by NCCL, set NCCL_SOCKET_IFNAME to the interface that reaches it. "
+                "Or set actor_rollout_ref.rollout.weight_transfer=files."
+            )

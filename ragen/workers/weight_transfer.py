@@ -1,0 +1,118 @@
+"""A worker's end of vLLM's own weight transfer: CUDA IPC to replicas on its GPU, NCCL to those on others."""
+
+import socket
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from urllib.parse import urlsplit
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from ragen.workers.sharding import Rank
+
+CHUNK_BYTES = 2**29
+HTTP_TIMEOUT_S = 1800
+
+
+class Receiver(NamedTuple):
+    address: Any
+    """A server's URL, or a replica's actor."""
+    gpus: int
+
+
+class Transfer(NamedTuple):
+    backend: Literal["ipc", "nccl"]
+    receivers: tuple[Receiver, ...]
+
+
+def open_transfer(transfer: Transfer, model: "nn.Module", rank: "Rank") -> Any:
+    """vLLM's sender. Every rank opens one and calls its `send_weights`; rank 0 alone talks to the receivers."""
+    from vllm.distributed.weight_transfer import WeightTransferTrainerFactory
+
+    client = Receivers([_client(receiver) for receiver in transfer.receivers], [r.gpus for r in transfer.receivers])
+    info = init_info(transfer, model, rank)
+    return WeightTransferTrainerFactory.trainer_init(info, client=client, source=weight_source(model, rank))
+
+
+def init_info(transfer: Transfer, model: "nn.Module", rank: "Rank") -> Any:
+    """Weights go in chunks, or each GPU would hold one more whole model. IPC refuses a tensor larger than a chunk."""
+    largest = max(weight.numel() for weight in model.parameters()) * rank.dtype.itemsize
+    options = {"rank": rank.index, "packed": True, "packed_buffer_size_bytes": max(CHUNK_BYTES, largest)}
+    if transfer.backend == "ipc":
+        from vllm.distributed.weight_transfer.ipc_engine import IPCTrainerInitInfo
+
+        return IPCTrainerInitInfo(**options)
+    from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo
+
+    host = _own_address(transfer.receivers[0])
+    with socket.create_server((host, 0)) as listener:
+        port = listener.getsockname()[1]
+    gpus = sum(receiver.gpus for receiver in transfer.receivers)
+    return NCCLTrainerInitInfo(master_address=host, master_port=port, world_size=1 + gpus, **options)
+
+
+def weight_source(model: "nn.Module", rank: "Rank") -> Any:
+    """vLLM's own `ModuleSource` would send fp32, and would leave offloaded weights on the CPU."""
+    from vllm.distributed.weight_transfer import ParamMeta, WeightSource
+
+    class Source(WeightSource):
+        def metadata(self) -> list[ParamMeta]:
+            return [ParamMeta(name, rank.dtype, tuple(weight.shape)) for name, weight in model.named_parameters()]
+
+        def __iter__(self) -> Iterator[tuple[str, "Tensor"]]:
+            for name, weight in model.named_parameters():
+                yield name, rank.whole(weight.detach().to(rank.dtype)).to(rank.device)
+
+    return Source()
+
+
+class Receivers:
+    """Several engines as one client of vLLM's sender, so that one broadcast reaches them all.
+
+    vLLM's own fan-out gives each engine the same place in the NCCL group, and its HTTP client knows one server.
+    """
+
+    def __init__(self, clients: list[Any], gpus: list[int]) -> None:
+        self._clients = clients
+        self._gpus = gpus
+
+    def init_weight_transfer_engine(self, init_info: dict[str, Any]) -> None:
+        def join(number: int, client: Any) -> None:
+            place = {"rank_offset": 1 + sum(self._gpus[:number])} if "rank_offset" in init_info else {}
+            client.init_weight_transfer_engine(init_info | place)
+
+        self._together(join)
+
+    def start_weight_update(self) -> None:
+        self._together(lambda _, client: client.start_weight_update())
+
+    def update_weights(self, update_info: dict[str, Any]) -> None:
+        self._together(lambda _, client: client.update_weights(update_info))
+
+    def finish_weight_update(self) -> None:
+        self._together(lambda _, client: client.finish_weight_update())
+
+    def _together(self, call: Callable[[int, Any], None]) -> None:
+        """Each blocks in a collective until all have joined it."""
+        with ThreadPoolExecutor(len(self._clients)) as threads:
+            list(threads.map(call, range(len(self._clients)), self._clients))
+
+
+def _client(receiver: Receiver) -> Any:
+    from vllm.distributed.weight_transfer import HTTPVLLMWeightSyncClient, RayVLLMWeightSyncClient
+
+    if isinstance(receiver.address, str):
+        return HTTPVLLMWeightSyncClient(receiver.address, HTTP_TIMEOUT_S)
+    return RayVLLMWeightSyncClient(receiver.address)
+
+
+def _own_address(receiver: Receiver) -> str:
+    """Where the receiver can reach this process."""
+    if not isinstance(receiver.address, str):
+        import ray
+
+        return str(ray.util.get_node_ip_address())
+    with socket.socket(type=socket.SOCK_DGRAM) as route:  # it sends nothing
+        route.connect((urlsplit(receiver.address).hostname, 9))
+        return str(route.getsockname()[0])

@@ -1,0 +1,151 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from filelock import FileLock
+from transformers import AutoModelForCausalLM
+
+import ragen
+from ragen.errors import ConfigError, DataError
+from tests.llm_agent.scripted import Counter, Keyed
+from tests.support import ROOT, SMALL_RUN, read_lines
+
+FREE = "agent_proxy={constrain_actions: false, without_history: false}", "actor_rollout_ref.rollout.response_length=4"
+
+
+class Shown(Keyed):
+    def render(self):
+        return f"task {self.task}"
+
+
+class Stopped(Counter):
+    at = None
+
+    def reset(self, seed=None):
+        if seed == Stopped.at:
+            raise KeyboardInterrupt
+        if seed == 10_001:
+            raise OSError("the simulator broke")
+        super().reset(seed)
+
+
+def on(env):
+    tags = [f"es_manager.{split}.env_configs.tags=[Test]" for split in ("train", "val")]
+    return f"custom_envs.Test.env_type={__name__}:{env}", *tags, *FREE, "agent_proxy.max_turn=1"
+
+
+def test_a_checkpoints_groups_hold_its_own_log_probs(train, tmp_path):
+    run, _ = train(*FREE, "trainer={total_training_steps: 1, test_freq: 0, val_before_train: false}")
+    result = ragen.process(str(run.run_dir), ["process.total_groups=2"])
+    assert (result.file, result.groups) == (tmp_path / f"{run.run_dir.name}.jsonl", 2)
+    model = AutoModelForCausalLM.from_pretrained(run.checkpoint)
+    for group in read_lines(result.file):
+        assert set(group["ragen"]["episodes"]) == {0, 1, 2, 3} and group["scores"][0] == pytest.approx(-0.3)
+        for row in zip(group["tokens"], group["masks"], group["inference_logprobs"], strict=True):
+            tokens, masks, logprobs = map(torch.tensor, row)
+            expected = model(tokens[None]).logits[0, :-1].log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
+            assert torch.allclose(logprobs[1:], expected.where(masks[1:] != -100, 1.0), atol=1e-4)
+
+
+def test_without_tokens_a_line_has_the_same_chats_and_scores(process, tmp_path):
+    whole = read_lines(process().file)
+    stripped = read_lines(process("process.include_tokens=false", f"process.file={tmp_path}/text.jsonl").file)
+    assert set(stripped[0]) == {"ragen", "scores", "messages"}
+    assert [(g["scores"], g["messages"]) for g in stripped] == [(g["scores"], g["messages"]) for g in whole]
+
+
+def test_wherever_a_file_was_cut_continuing_gives_the_same_bytes(process):
+    file = process("process.total_groups=7").file
+    whole = file.read_bytes()
+    ends = [index + 1 for index, byte in enumerate(whole) if byte == 10]
+    for length, left in [(9, 7), (ends[1] - 1, 5), (ends[3], 3), (ends[4] + 50, 2)]:
+        file.write_bytes(whole[:length])
+        assert process("process.total_groups=7").new_groups == left
+        assert file.read_bytes() == whole
+    assert process("process.total_groups=7").new_groups == 0
+
+
+def test_ctrl_c_keeps_the_whole_batches_and_a_failed_task_leaves_a_gap(process, monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(Stopped, "at", 10_005)
+    with pytest.raises(KeyboardInterrupt):
+        process(*on("Stopped"), "process.total_groups=6")
+    assert f"Stopped at 3 groups. To go on, run this again with process.file={tmp_path}" in capsys.readouterr().err
+    monkeypatch.setattr(Stopped, "at", None)
+    groups = read_lines(process(*on("Stopped"), "process.total_groups=6").file)
+    assert [group["ragen"]["seed"] - 10_000 for group in groups] == [0, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.large
+def test_a_killed_command_is_continued_with_no_group_lost_or_repeated(process, tmp_path):
+    file = tmp_path / "groups.jsonl"
+    command = [sys.executable, "-c", "from ragen.cli import main; main()", "process", "--config-name", "tiny"]
+    with subprocess.Popen([*command, *SMALL_RUN, f"process={{file: {file}, total_groups: 9999}}"], cwd=ROOT) as job:
+        while job.poll() is None and not (file.exists() and file.stat().st_size):
+            time.sleep(0.02)
+        job.kill()
+    assert job.returncode == -signal.SIGKILL
+    total = file.read_bytes().count(b"\n") + 5
+    process(f"process.total_groups={total}")
+    assert [group["ragen"]["place"] for group in read_lines(file)] == list(range(total))
+
+
+def test_validations_tasks_are_never_played(process):
+    from ragen.llm_agent.es_manager import EnvStateManager
+
+    val = EnvStateManager(ragen.load_config("tiny", [*SMALL_RUN, *on("Shown")]), "val")
+    held_out = {state.views[0].observation for state in val.reset()}
+    groups = read_lines(process(*on("Shown"), "es_manager.train.env_groups=40", "process.total_groups=40").file)
+    played = {group["messages"][0][0]["content"] for group in groups}
+    assert held_out and len(played) > 20 and not played & held_out
+
+
+def test_a_file_is_continued_only_with_the_settings_that_made_it(process, tmp_path):
+    file = process().file
+    made = file.read_bytes()
+    for change, message in [
+        ("actor_rollout_ref.rollout.temperature=0.5", "temperature was 1.0, and is now 0.5"),
+        ("process.include_tokens=false", "include_tokens was True, and is now False"),
+        ("custom_envs.FrozenLake.env_config.size=5", "size was"),
+        ("trainer.seed=1", "trainer.seed was 0"),
+        ("model_path=random:llama", "path was random:qwen2"),
+    ]:
+        with pytest.raises(ConfigError, match=message):
+            process(change, "process.total_groups=5")
+    assert process("actor_rollout_ref.actor.optim.lr=1", "actor_rollout_ref.rollout.max_num_seqs=2").new_groups == 0
+    file.write_bytes(b"oops\n" + made)
+    with pytest.raises(DataError, match="line 1: this is not a group"):
+        process()
+    (tmp_path / "groups.settings.json").unlink()
+    with pytest.raises(ConfigError, match=r"groups.settings.json, which says how it was made, is missing"):
+        process()
+    assert file.read_bytes() == b"oops\n" + made
+
+
+def test_a_second_writer_is_refused(process, tmp_path):
+    with FileLock(tmp_path / ".groups.jsonl.lock"), pytest.raises(ConfigError, match="Another `ragen process`"):
+        process()
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("es_manager.train.env_configs.tags=[FrozenLak]", "Did you mean 'FrozenLake'"),
+        ("es_manager.train.env_configs.n_groups=[3]", "es_manager.train.env_groups is 4"),
+        ("process.file=out.parquet", r"ends in \.jsonl"),
+        (f"process.file={json.dumps(__file__ + '/out.jsonl')}", "Cannot write"),
+    ],
+)
+def test_a_mistake_is_named_before_a_model_loads(process, override, message, capsys):
+    with pytest.raises(ConfigError, match=message):
+        process(override)
+    assert "Loading" not in capsys.readouterr().out
+
+
+def test_a_curriculums_stages_are_skipped(process, capsys):
+    groups = read_lines(process("es_manager.curriculum.stages=[{tags: [Bandit], until_step: 5}]").file)
+    assert {group["ragen"]["tag"] for group in groups} == {"FrozenLake"}
+    assert "stages are skipped" in capsys.readouterr().err

@@ -1,0 +1,111 @@
+import asyncio
+import dataclasses
+
+import psutil
+import pytest
+import torch
+
+from ragen.engine.interface import Sampling
+from ragen.errors import ConfigError, WorkerDied
+from tests.support import is_alive, plain_logprobs
+from tests.workers.samplers.contract import (
+    Contract,
+    Updates,
+    claimed,
+    gaps,
+    generate,
+    nudge,
+    opened,
+    requests,
+    saved_model,
+)
+
+pytestmark = pytest.mark.vllm
+
+IN_RAY = ["trainer.launcher=ray", "actor_rollout_ref.rollout.name=vllm"]
+TIED = "actor_rollout_ref.model.override_config.tie_word_embeddings=true"
+ON_CUDA = ["trainer.device=cuda", "actor_rollout_ref.rollout={gpu_memory_utilization: 0.2, enforce_eager: false}"]
+
+
+class TestWholeModelOnTwoReplicas(Contract):
+    @pytest.fixture(scope="class")
+    def session(self, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("run")
+        with opened(folder, *IN_RAY, TIED, "actor_rollout_ref.rollout.replicas=2") as own:
+            processes = psutil.Process().children(recursive=True)
+            yield own
+        assert not [process for process in processes if is_alive(process) and "VLLM" in process.name().upper()]
+        assert not list(folder.rglob(".vllm*"))
+
+    def test_a_group_stays_on_one_replica_and_a_dead_replica_is_named(self, session):
+        import ray
+
+        ray.kill(session.workers.sampler.members[1].actor)
+        first, second = (requests(Sampling(3))[start : start + 3] for start in (0, 3))
+        with pytest.raises(WorkerDied, match="vLLM replica 1 died"):
+            for _ in range(100):  # the kill is not instant
+                generate(session, second)
+        assert len(generate(session, first)) == 3
+
+
+class TestLora(Updates):
+    tolerance = 0.15  # vLLM's adapters need bf16
+
+    @pytest.fixture(scope="class")
+    def session(self, tmp_path_factory):
+        lora = ["lora.rank=4", "lora.alpha=16", "actor_rollout_ref.rollout.dtype=bfloat16"]
+        with opened(tmp_path_factory.mktemp("run"), *IN_RAY, *lora) as own:
+            yield own
+
+    def test_an_earlier_adapter_stays_live_beside_the_policy(self, session, tmp_path):
+        asked, earlier = requests(Sampling(8)), saved_model(session, tmp_path)
+        session.workers.sampler.add_adapter("earlier", tmp_path / "actor")
+        for _ in range(3):
+            nudge(session, asked, generate(session, asked))
+            session.workers.publish_weights()
+        replies = generate(session, [*asked, *(dataclasses.replace(ask, adapter="earlier") for ask in asked)])
+        own, others = replies[: len(asked)], replies[len(asked) :]
+        expected = [plain_logprobs(earlier, ask.context, reply)[0] for ask, reply in zip(asked, others, strict=True)]
+        torch.testing.assert_close(claimed(others), torch.cat(expected), atol=self.tolerance, rtol=0)
+        assert gaps(session, asked, own).max() < self.tolerance < gaps(session, asked, others).max()
+        assert len(list(session.workers.sampler.folder.glob("adapter-*"))) == 2
+        with pytest.raises(ConfigError, match="No adapter named 'earler'.*Did you mean 'earlier'"):
+            generate(session, [dataclasses.replace(asked[0], adapter="earler")])
+
+    def test_a_reply_keeps_its_version_through_a_swap(self, session):
+        workers, [request] = session.workers, requests(Sampling(8), groups=1, size=1)
+
+        async def across_a_swap():
+            begun = asyncio.ensure_future(workers.engine.generate(request))
+            await asyncio.sleep(0)
+            workers.publish_weights()
+            return await begun, await workers.engine.generate(request)
+
+        version = workers.policy_version
+        assert [reply.policy_version for reply in session.proxy.run(across_a_swap())] == [version, version + 1]
+
+
+@pytest.mark.gpu
+class TestOnCuda(Updates):
+    """In bf16, with CUDA graphs. A replica that shares a GPU sleeps during updates, unless there is lag."""
+
+    tolerance = 0.15
+
+    @pytest.fixture(
+        scope="class",
+        params=[
+            (1, [TIED]),
+            (1, ["actor_rollout_ref.actor.fsdp_config.param_offload=true"]),
+            (1, ["lora.rank=8", "lora.alpha=32"]),
+            (1, ["actor_rollout_ref.rollout.weight_transfer=files", "trainer.max_lag=1"]),
+            (2, ["trainer.n_gpus_per_node=2", "actor_rollout_ref.rollout.tensor_model_parallel_size=2"]),
+            (2, ["actor_rollout_ref.rollout.replicas=1"]),
+        ],
+        ids=["ipc", "ipc-offload", "lora", "files", "tensor-parallel", "nccl"],
+    )
+    def session(self, request, tmp_path_factory):
+        gpus, overrides = request.param
+        if torch.cuda.device_count() < gpus:
+            pytest.skip(f"needs {gpus} CUDA devices")
+        with opened(tmp_path_factory.mktemp("run"), *IN_RAY, *ON_CUDA, *overrides) as own:
+            yield own
