@@ -1,9 +1,11 @@
 """Checks that span several keys. They run before any model loads."""
 
+import os
 import string
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from ragen.errors import ConfigError, suggest
+from ragen.settings.addresses import JOB_VARIABLE, split_address
 from ragen.settings.algorithm_checks import check_algorithm
 from ragen.settings.schema import Config
 from ragen.settings.schema.agent import EnvMixConfig
@@ -21,6 +23,7 @@ def check_evaluation(config: Config) -> None:
     _check_mix("es_manager.val.env_configs", config.es_manager.val.env_configs, "es_manager.val", config)
     _check_prompts(config)
     _check_replies(config.es_manager.val.group_tags(), config)
+    _check_cluster(config)
     rollout, trainer = config.actor_rollout_ref.rollout, config.trainer
     if rollout.response_length >= rollout.max_model_len:
         raise ConfigError(
@@ -48,10 +51,42 @@ def check_training(config: Config) -> list[str]:
         raise ConfigError("trainer.resume_mode=resume_path needs trainer.resume_from_path.")
     if config.trainer.resume_from_path is not None and config.trainer.resume_mode == "disable":
         raise ConfigError("trainer.resume_from_path has no effect with trainer.resume_mode=disable. Drop one of them.")
+    _check_lasting_folder(config)
     _check_mini_batch("actor_rollout_ref.actor", config.actor_rollout_ref.actor, config)
     if config.uses_critic:
         _check_mini_batch("critic", config.critic, config)
     return [] if config.sft.source else check_algorithm(config)
+
+
+def _check_cluster(config: Config) -> None:
+    trainer = config.trainer
+    if trainer.ray_address is None:
+        if trainer.nnodes > 1:
+            raise ConfigError(
+                f"trainer.nnodes is {trainer.nnodes}, but a private Ray cluster has one node. Start Ray on each "
+                "machine, and set trainer.ray_address=auto. For more workers here, raise trainer.n_gpus_per_node."
+            )
+        if trainer.launcher == "ray" and JOB_VARIABLE in os.environ:
+            raise ConfigError("This is a job on a Ray cluster. To use that cluster, set trainer.ray_address=auto.")
+        return
+    if trainer.ray_address != "auto":
+        split_address(trainer.ray_address, "trainer.ray_address")
+    if trainer.launcher == "inline":
+        raise ConfigError("trainer.launcher=inline does not use Ray, so trainer.ray_address has no effect. Drop one.")
+    if config.system.CUDA_VISIBLE_DEVICES is not None:
+        raise ConfigError(
+            "system.CUDA_VISIBLE_DEVICES has no effect with trainer.ray_address, where Ray chooses the GPUs. "
+            "Set it to null. To limit a node's GPUs, export CUDA_VISIBLE_DEVICES before its `ray start`."
+        )
+
+
+def _check_lasting_folder(config: Config) -> None:
+    folder = Path(config.trainer.local_log_dir).expanduser().absolute()
+    if JOB_VARIABLE in os.environ and "working_dir_files" in folder.parts:
+        raise ConfigError(
+            f"trainer.local_log_dir is {config.trainer.local_log_dir}, inside the copy of the job's working folder, "
+            "which Ray may delete once the job ends. Give an absolute path that every node shares."
+        )
 
 
 def _check_mix(key: str, mix: EnvMixConfig, split: str, config: Config) -> None:
@@ -115,11 +150,12 @@ def _check_replies(tags: list[str], config: Config) -> None:
 
 def _check_mini_batch(section: str, learner: LearnerConfig, config: Config) -> None:
     mini, micro = learner.ppo_mini_batch_size, learner.ppo_micro_batch_size_per_gpu
-    workers = config.trainer.n_gpus_per_node
+    workers = config.trainer.n_gpus_per_node * config.trainer.nnodes
     if mini % (micro * workers):
         key = "ppo_mini_batch_size" if mini == config.ppo_mini_batch_size else f"{section}.ppo_mini_batch_size"
         multiple = max(1, round(mini / (micro * workers))) * micro * workers
+        ranks = "trainer.n_gpus_per_node" + " x trainer.nnodes" * (config.trainer.nnodes > 1)
         raise ConfigError(
-            f"{key} ({mini}) is not a multiple of micro_batch_size_per_gpu ({micro}) x trainer.n_gpus_per_node "
+            f"{key} ({mini}) is not a multiple of micro_batch_size_per_gpu ({micro}) x {ranks} "
             f"({workers}). Set {key}={multiple}, or change one of the other two."
         )

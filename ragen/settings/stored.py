@@ -1,6 +1,7 @@
 """Uses a run's stored config, so that a checkpoint is evaluated with the prompts and tasks it was trained with."""
 
 from pathlib import Path
+from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
@@ -28,14 +29,26 @@ def register_checkpoint_config(path: Path) -> str:
     actor = path if path.resolve().name == "actor" else path / "actor"
     if not actor.is_dir():
         raise ConfigError(f"There is no {actor}. The run has: {', '.join(p.name for p in checkpoints_in(run))}.")
+    stored: Any = OmegaConf.load(run / "config.yaml")
+    # One worker on this machine evaluates, wherever the run was trained.
+    rollout: dict[str, Any] = {
+        "replicas": None,
+        "tensor_model_parallel_size": 1,
+        "server_urls": [],
+        "weights_dir": None,
+    }
+    if OmegaConf.select(stored, "actor_rollout_ref.rollout.name") == "vllm_server":
+        rollout["name"] = "auto"
+    place = {"n_gpus_per_node": 1, "nnodes": 1, "ray_address": None, "max_lag": 0}
+    # The template was saved with the tokenizer, and an adapter is merged as it loads.
+    model = {"path": "${model_path}", "custom_chat_template": None, "lora_rank": 0}
     changes = {
         "defaults": ["base", "_self_"],
         "model_path": str(actor).replace("${", "\\${"),
-        # The template was saved with the tokenizer, and an adapter is merged as it loads.
-        "actor_rollout_ref": {"model": {"path": "${model_path}", "custom_chat_template": None, "lora_rank": 0}},
-        "trainer": {"n_gpus_per_node": 1, "resume_mode": "auto", "resume_from_path": None},
+        "actor_rollout_ref": {"model": model, "rollout": rollout},
+        "trainer": {**place, "resume_mode": "auto", "resume_from_path": None},
     }
-    ConfigStore.instance().store(_NAME, OmegaConf.merge(OmegaConf.load(run / "config.yaml"), changes))
+    ConfigStore.instance().store(_NAME, OmegaConf.merge(stored, changes))
     return _NAME
 
 

@@ -19,6 +19,7 @@ from ragen.trainer.loop import TrainingLoop
 from ragen.trainer.preflight import preflight
 from ragen.trainer.session import open_session
 from ragen.workers.hardware import Hardware
+from ragen.workers.nodes import ClusterError
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +59,16 @@ class RayAgentTrainer:
                     if restarts == allowed:
                         raise WorkerDied(f"{death} All {allowed} of trainer.max_restarts are used.") from None
                     log.warning("%s Restarting (%d of %d).", death, restarts + 1, allowed)
+                except ClusterError as error:
+                    raise ClusterError(f"{error}{self._how_to_resume()}") from None
         checkpoints, lines = checkpoints_in(self.run.path), self.run.read_metrics()
         metrics = {name: value for line in lines[-1:] for name, value in line.items() if name != "step"}
         return TrainResult(self.run.path, checkpoints[-1] / "actor" if checkpoints else None, metrics)
+
+    def _how_to_resume(self) -> str:
+        name = self.config.trainer.experiment_name
+        saved = checkpoints_in(self.run.path)
+        return f"\nTo go on from {saved[-1]}, run this again with trainer.experiment_name={name}" if saved else ""
 
     def _train_from_last_checkpoint(self) -> None:
         trainer, checkpoint = self.config.trainer, self.run.starting_point()

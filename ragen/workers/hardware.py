@@ -2,7 +2,8 @@
 
 import importlib.metadata
 import os
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,53 +14,99 @@ from ragen.model.source import billions_of_parameters
 from ragen.settings.schema import Config
 
 CPU_LIMIT_BILLIONS = 1.0
+ALL_GPUS_VISIBLE = "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"
+"""NCCL needs each rank to see its peers' GPUs, so with this variable Ray hides none, and a rank picks its own."""
 
 
 @dataclass(frozen=True)
 class Hardware:
     device: Literal["cpu", "cuda"]
     ranks: int
+    """On all nodes together."""
     threads: int
     """For each rank."""
     dtype: Literal["float32", "bfloat16"]
+    pending_at: str | None = None
+    """The address of a cluster that is yet to be seen. Until then, `device` is only the least that will do."""
 
     def __str__(self) -> str:
-        kind = "GPU" if self.device == "cuda" else "CPU rank"
-        threads = "" if self.device == "cuda" else f" x {self.threads} thread{'s' * (self.threads > 1)}"
-        return f"{self.ranks} {kind}{'s' * (self.ranks > 1)}{threads}, {self.dtype}"
+        if self.pending_at:
+            return f"{counted(self.ranks, 'worker')} of the Ray cluster at {self.pending_at}"
+        if self.device == "cuda":
+            return f"{counted(self.ranks, 'GPU')}, {self.dtype}"
+        return f"{counted(self.ranks, 'CPU rank')} x {counted(self.threads, 'thread')}, {self.dtype}"
 
 
 def choose_hardware(config: Config, training: bool) -> Hardware:
+    trainer = config.trainer
     if config.actor_rollout_ref.rollout.name == "api":  # the model is someone else's to hold
         return Hardware("cpu", 0, 1, "float32")
+    if trainer.ray_address is not None:  # this machine's GPUs say nothing of the cluster's
+        needs_gpus = trainer.device == "cuda" or (trainer.device == "auto" and _billions_if_large(config) is not None)
+        return replace(hardware_of(config, needs_gpus, 1), pending_at=trainer.ray_address)
     if config.system.CUDA_VISIBLE_DEVICES is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = config.system.CUDA_VISIBLE_DEVICES
-    wanted, ranks = config.trainer.device, config.trainer.n_gpus_per_node
-    gpus = 0 if wanted == "cpu" else _count_gpus()
-    if gpus < ranks and (gpus or wanted == "cuda"):
-        raise ConfigError(
-            f"trainer.n_gpus_per_node is {ranks}, but PyTorch sees {gpus} GPU(s). "
-            "Lower it, list more devices in system.CUDA_VISIBLE_DEVICES, or set trainer.device=cpu."
-        )
-    if not gpus and wanted == "auto":
+    gpus = 0 if trainer.device == "cpu" else _count_gpus()
+    if gpus or trainer.device == "cuda":
+        _check_gpus(config, gpus)
+    elif trainer.device == "auto":
         _refuse_large_model(config, training)
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return hardware_of(config, gpus > 0, int(asked) if asked.isdigit() else count_cores() // trainer.n_gpus_per_node)
+
+
+def hardware_of(config: Config, on_gpus: bool, threads: int) -> Hardware:
     dtype = config.actor_rollout_ref.rollout.dtype
     if dtype == "auto":
-        dtype = "bfloat16" if gpus else "float32"
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    threads = int(asked) if asked.isdigit() else _count_cores() // ranks
-    return Hardware("cuda" if gpus else "cpu", ranks, max(1, threads), dtype)
+        dtype = "bfloat16" if on_gpus else "float32"
+    ranks = config.trainer.nnodes * config.trainer.n_gpus_per_node
+    return Hardware("cuda" if on_gpus else "cpu", ranks, max(1, threads), dtype)
+
+
+def own_replicas(config: Config, on_gpus: bool) -> int:
+    """How many vLLM replicas need room of their own."""
+    rollout = config.actor_rollout_ref.rollout
+    return (rollout.replicas or 0) if rollout.name == "vllm" or (rollout.name == "auto" and on_gpus) else 0
+
+
+def assigned_gpus() -> list[int]:
+    """The GPUs that Ray has given this actor, as indices among those that it sees. Others may be another job's."""
+    ray = sys.modules.get("ray")
+    if ray is None or not ray.is_initialized() or os.environ.get(ALL_GPUS_VISIBLE, "").lower() not in ("1", "true"):
+        return []
+    given, visible = [str(gpu) for gpu in ray.get_gpu_ids()], os.environ.get("CUDA_VISIBLE_DEVICES")
+    return sorted(visible.split(",").index(gpu) if visible else int(gpu) for gpu in given)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def has_cpu_torch() -> bool:
+    """Found without the seconds that importing torch takes."""
+    return importlib.metadata.version("torch").endswith("+cpu")
+
+
+def _check_gpus(config: Config, gpus: int) -> None:
+    ranks, replicas = config.trainer.n_gpus_per_node, own_replicas(config, on_gpus=True)
+    each = config.actor_rollout_ref.rollout.tensor_model_parallel_size
+    if gpus < ranks + replicas * each:
+        more = f" and actor_rollout_ref.rollout.replicas takes {replicas} x {each} more" * (replicas > 0)
+        raise ConfigError(
+            f"trainer.n_gpus_per_node is {ranks}{more}, but PyTorch sees {gpus} GPU(s). "
+            "Lower it, list more devices in system.CUDA_VISIBLE_DEVICES, or set trainer.device=cpu."
+        )
 
 
 def _count_gpus() -> int:
-    if importlib.metadata.version("torch").endswith("+cpu"):  # spares the seconds that importing torch takes
+    if has_cpu_torch():
         return 0
     import torch
 
     return torch.cuda.device_count()
 
 
-def _count_cores() -> int:
+def count_cores() -> int:
     """The physical cores that this process may use. More threads than that make matrix products much slower."""
     limits = [psutil.cpu_count(logical=False) or 1]
     if hasattr(os, "sched_getaffinity"):
@@ -70,10 +117,14 @@ def _count_cores() -> int:
     return min(limits)
 
 
+def _billions_if_large(config: Config) -> float | None:
+    size = billions_of_parameters(config.actor_rollout_ref.model.path)
+    return size if size is not None and size >= CPU_LIMIT_BILLIONS else None
+
+
 def _refuse_large_model(config: Config, training: bool) -> None:
-    path = config.actor_rollout_ref.model.path
-    size = billions_of_parameters(path)
-    if size is None or size < CPU_LIMIT_BILLIONS:
+    path, size = config.actor_rollout_ref.model.path, _billions_if_large(config)
+    if size is None:
         return
     # A trained parameter takes 16 bytes: fp32 weight, gradient and two Adam moments. The engine keeps a bf16 copy.
     lora = config.actor_rollout_ref.model.lora_rank > 0

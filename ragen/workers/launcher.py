@@ -1,13 +1,13 @@
 """Where workers live. A launcher starts one for each rank and carries calls to it."""
 
-import tempfile
+import contextlib
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any, Protocol
 
 from ragen.errors import RagenError, is_out_of_memory
 from ragen.settings.schema import Config
 from ragen.workers.hardware import Hardware
+from ragen.workers.meeting import meeting_in_file
 
 _SMALLER_MODEL = "holding its models. Raise trainer.n_gpus_per_node, set lora.rank, or choose a smaller model."
 _TO_SAVE_MEMORY = {
@@ -55,10 +55,10 @@ class InlineLauncher:
     def __init__(self) -> None:
         self._host = Host()
         self._started = False
-        self._folder = tempfile.TemporaryDirectory(prefix="ragen-")
+        self._held = contextlib.ExitStack()
 
     def start(self, config: Config, hardware: Hardware, training: bool) -> list[Future[Any]]:
-        return [self.submit(0, "start", config, hardware, training, 0, str(Path(self._folder.name) / "ranks"))]
+        return [self.submit(0, "start", config, hardware, training, 0, self._held.enter_context(meeting_in_file()))]
 
     def submit(self, rank: int, method: str, *arguments: Any) -> Future[Any]:
         future: Future[Any] = Future()
@@ -70,4 +70,4 @@ class InlineLauncher:
         if self._started:
             self._host.call("close")
         self._host, self._started = Host(), False
-        self._folder.cleanup()
+        self._held.close()

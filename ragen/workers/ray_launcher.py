@@ -3,9 +3,7 @@
 import contextlib
 import pickle
 import re
-import tempfile
 from concurrent.futures import Future, InvalidStateError
-from pathlib import Path
 from typing import Any
 
 from ragen.errors import RagenError, WorkerDied
@@ -16,7 +14,7 @@ from ragen.workers.hardware import Hardware
 from ragen.workers.launcher import Host
 from ragen.workers.watchdog import Watchdog
 
-_PEER_IS_GONE = re.compile(r"(closed|reset) by peer|Broken pipe|ncclRemoteError|remote process exited")
+_PEER_IS_GONE = re.compile(r"(closed|reset) by peer|Broken pipe|No route to host|ncclRemoteError|remote process exited")
 """What gloo and NCCL tell the survivors, sometimes before Ray has noticed the death."""
 
 
@@ -25,7 +23,9 @@ class RayLauncher:
         import ray
 
         self._watchdog = Watchdog(config.trainer.worker_timeout_s)
-        self._folder = tempfile.TemporaryDirectory(prefix="ragen-")
+        cluster.loss.add_done_callback(lambda loss: self._watchdog.give_up(loss.result()))
+        self._cluster = cluster
+        self._is_remote = config.trainer.ray_address is not None
         # Ray would keep a record of every call for its dashboard, and so grow for as long as the run lasts.
         options: dict[str, Any] = {"enable_task_events": False}
         self._decodes_apart = config.trainer.max_lag > 0
@@ -35,7 +35,7 @@ class RayLauncher:
         self._actors = [actor_class.options(**cluster.worker(rank)).remote(hardware) for rank in range(hardware.ranks)]
 
     def start(self, config: Config, hardware: Hardware, training: bool) -> list[Future[Any]]:
-        meeting = str(Path(self._folder.name) / "ranks")
+        meeting = self._cluster.prepare_ranks(config, training)
         return [self.submit(rank, "start", config, hardware, training, rank, meeting) for rank in range(hardware.ranks)]
 
     def submit(self, rank: int, method: str, *arguments: Any) -> Future[Any]:
@@ -45,7 +45,7 @@ class RayLauncher:
         def deliver(call: Future[bytes]) -> None:
             with contextlib.suppress(InvalidStateError):  # the watchdog has given up on it
                 if error := call.exception():
-                    result.set_exception(_explain(error, rank))
+                    result.set_exception(_explain(error, rank, self._is_remote))
                 else:
                     result.set_result(pickle.loads(call.result()))
 
@@ -59,7 +59,6 @@ class RayLauncher:
     def close(self) -> None:
         self._actors = []
         self._watchdog.close()
-        self._folder.cleanup()
 
 
 class _PicklingHost:
@@ -74,7 +73,7 @@ class _PicklingHost:
         return pickle.dumps(self._host.call(*pickle.loads(request)))
 
 
-def _explain(error: BaseException, rank: int) -> BaseException:
+def _explain(error: BaseException, rank: int, is_remote: bool = False) -> BaseException:
     from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
     less_memory = "lower micro_token_budget or actor_rollout_ref.rollout.kv_cache_gb"
@@ -86,6 +85,8 @@ def _explain(error: BaseException, rank: int) -> BaseException:
         )
     if isinstance(error, RayActorError) or _PEER_IS_GONE.search(str(error)):
         who = f"Worker {rank}" if isinstance(error, RayActorError) else f"A peer of worker {rank}"
+        if is_remote:
+            return WorkerDied(f"{who} died. Its node may be gone. If not, it may have lacked memory: {less_memory}.")
         return WorkerDied(
             f"{who} died. The usual cause is too little memory: {less_memory}. "
             "With trainer.launcher=inline, a worker's own output is shown."

@@ -13,20 +13,23 @@ from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, Offlo
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from ragen.model.networks import Network
-from ragen.workers.hardware import Hardware
+from ragen.workers.hardware import Hardware, assigned_gpus
+from ragen.workers.meeting import is_on_network, open_store
 
 N = TypeVar("N", bound=Network)
 
 
 class Rank:
-    def __init__(self, index: int, hardware: Hardware, meeting_file: str) -> None:
+    def __init__(self, index: int, hardware: Hardware, meeting: str) -> None:
         self.index = index
         self.count = hardware.ranks
-        self.device = torch.device("cuda", index) if hardware.device == "cuda" else torch.device("cpu")
+        self.device = torch.device("cpu")
+        if hardware.device == "cuda":  # outside Ray, or where Ray hides the others, it is the first
+            self.device = torch.device("cuda", min(assigned_gpus(), default=0))
         self.dtype: torch.dtype = getattr(torch, hardware.dtype)
         self.shards = self.count > 1 or self.device.type == "cuda" or self.dtype != torch.float32
         """One fp32 CPU rank has nothing to shard, cast or offload, and FSDP would only copy its weights."""
-        self._meeting_file = meeting_file
+        self._meeting = meeting
         self._mesh: DeviceMesh | None = None
         torch.set_num_threads(hardware.threads)
         if self.device.type == "cuda":
@@ -73,11 +76,11 @@ class Rank:
 
     def _join(self) -> DeviceMesh:
         if self._mesh is None:
-            if sys.platform != "win32":  # the ranks share a machine, so they listen on loopback alone
+            if sys.platform != "win32" and not is_on_network(self._meeting):  # one machine needs only loopback
                 for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
                     os.environ.setdefault(variable, "lo0" if sys.platform == "darwin" else "lo")
             backend = "cpu:gloo,cuda:nccl" if self.device.type == "cuda" else "gloo"
-            store = dist.FileStore(self._meeting_file, self.count)
+            store = open_store(self._meeting, self.count)
             dist.init_process_group(backend, store=store, rank=self.index, world_size=self.count)
             self._mesh = init_device_mesh(self.device.type, (self.count,))
         return self._mesh

@@ -16,6 +16,7 @@ class Watchdog:
     def __init__(self, timeout_s: float | None) -> None:
         self._ticks = 0
         self._waiting: dict[Future[Any], tuple[int, int]] = {}
+        self._verdict: BaseException | None = None
         self._closed = threading.Event()
         if timeout_s is not None:
             threading.Thread(target=self._patrol, args=(timeout_s,), daemon=True).start()
@@ -23,6 +24,15 @@ class Watchdog:
     def watch(self, call: Future[Any], rank: int) -> None:
         self._waiting[call] = rank, self._ticks
         call.add_done_callback(self._waiting.pop)
+        if self._verdict is not None:
+            self.give_up(self._verdict)
+
+    def give_up(self, error: BaseException) -> None:
+        """Fail every call with `error`: those that wait now, and all that come later."""
+        self._verdict = error
+        for call in self._waiting.copy():
+            with contextlib.suppress(InvalidStateError):
+                call.set_exception(error)
 
     def close(self) -> None:
         self._closed.set()

@@ -1,0 +1,58 @@
+"""Calls on a running Ray cluster that give up soon. With no head to answer, Ray's own wait a minute or more."""
+
+import atexit
+import threading
+from collections.abc import Iterable
+from typing import Any
+from unittest import mock
+
+PATIENCE_S = 5
+
+
+def find_address() -> str | None:
+    """What `auto` means to Ray: RAY_ADDRESS, or else the cluster that this machine is a node of."""
+    from ray._private import services
+
+    try:
+        return services.get_ray_address_from_environment("auto", None)
+    except ConnectionError:
+        return None
+
+
+def connect(address: str, **options: Any) -> None:
+    import ray
+    from ray._private import ray_constants, services
+
+    with (
+        mock.patch.object(ray_constants, "NUM_REDIS_GET_RETRIES", 2),
+        # Ray would swap `localhost` for the address from which it can reach a public DNS server.
+        mock.patch.object(services, "resolve_ip_for_localhost", lambda host: host),
+    ):
+        ray.init(address=address, **options)
+
+
+def node_records() -> Iterable[Any] | None:
+    """The head's record of each node, or None if it does not answer. Unlike `ray.nodes()`, a dead one's is whole."""
+    from ray._private.worker import global_worker
+    from ray.exceptions import GetTimeoutError, RpcError
+
+    try:
+        return global_worker.gcs_client.get_all_node_info(timeout=PATIENCE_S).values()
+    except (RpcError, GetTimeoutError):
+        return None
+
+
+def free_resources() -> dict[str, dict[str, float]]:
+    from ray._private import state
+
+    return state.available_resources_per_node()
+
+
+def abandon() -> None:
+    """Leave a cluster whose head is gone, without waiting a minute for it to acknowledge that."""
+    import ray
+
+    atexit.unregister(ray.shutdown)
+    leaving = threading.Thread(target=ray.shutdown, daemon=True)
+    leaving.start()
+    leaving.join(1)

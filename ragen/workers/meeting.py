@@ -1,0 +1,41 @@
+"""Where ranks first find each other: a file on one machine, or on a cluster, a store that the driver serves."""
+
+import contextlib
+import socket
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+_TCP = "tcp://"
+
+
+@contextlib.contextmanager
+def meeting_in_file() -> Iterator[str]:
+    with tempfile.TemporaryDirectory(prefix="ragen-") as folder:
+        yield str(Path(folder) / "ranks")
+
+
+@contextlib.contextmanager
+def meeting_at(ip: str) -> Iterator[str]:
+    """The port is held before any rank hears of it, so runs that share a node never collide."""
+    from torch.distributed import TCPStore
+
+    listener = socket.create_server((ip, 0), family=socket.AF_INET6 if ":" in ip else socket.AF_INET)
+    port = listener.getsockname()[1]
+    store = TCPStore(ip, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+    yield f"{_TCP}{ip}:{port}"
+    del store
+
+
+def is_on_network(meeting: str) -> bool:
+    return meeting.startswith(_TCP)
+
+
+def open_store(meeting: str, ranks: int) -> Any:
+    from torch.distributed import FileStore, TCPStore
+
+    if not is_on_network(meeting):
+        return FileStore(meeting, ranks)
+    ip, _, port = meeting.removeprefix(_TCP).rpartition(":")
+    return TCPStore(ip, int(port))
