@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ragen.api import evaluate, export, train
+    from ragen.api import evaluate, export, process, serve, train
     from ragen.settings.loading import load_config
 
-__all__ = ["evaluate", "export", "load_config", "train"]
+__all__ = ["evaluate", "export", "load_config", "process", "serve", "train"]
 
 
 def __getattr__(name: str) -> Any:

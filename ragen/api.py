@@ -1,4 +1,4 @@
-"""Training and evaluation from a script or a notebook. The commands call these too."""
+"""Training, evaluation and data export from a script or a notebook. The commands call these too."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +12,8 @@ from ragen.trainer.preflight import preflight
 
 if TYPE_CHECKING:
     from ragen.trainer.agent_trainer import TrainResult
+    from ragen.trainer.data_export.process import ProcessResult
+    from ragen.trainer.data_export.serve import ServeResult
 
 
 def train(config_name: str = "base", overrides: Sequence[str] = ()) -> "TrainResult":
@@ -31,6 +33,16 @@ def export(checkpoint: str | Path, destination: str | Path) -> None:
     export_model(load_config(name), Path(destination).expanduser())
 
 
+def process(config_name: str = "eval", overrides: Sequence[str] = ()) -> "ProcessResult":
+    """Do what `ragen process` does: write scored groups to a file. `config_name` is as for `evaluate`."""
+    return process_config(load_config(config_name, overrides))
+
+
+def serve(config_name: str = "eval", overrides: Sequence[str] = ()) -> "ServeResult":
+    """Do what `ragen serve` does: send scored groups to an Atropos hub. `config_name` is as for `evaluate`."""
+    return serve_config(load_config(config_name, overrides))
+
+
 def train_config(config: Config) -> "TrainResult":
     hardware = preflight(config, training=True)
     from ragen.trainer.agent_trainer import RayAgentTrainer  # after the checks, so that an error needs no torch
@@ -43,3 +55,15 @@ def evaluate_config(config: Config) -> dict[str, float]:
     from ragen.trainer.evaluation import run_evaluation
 
     return run_evaluation(config, hardware)
+
+
+def process_config(config: Config) -> "ProcessResult":
+    from ragen.trainer.data_export.process import run_process
+
+    return run_process(config)
+
+
+def serve_config(config: Config) -> "ServeResult":
+    from ragen.trainer.data_export.serve import run_serve
+
+    return run_serve(config)

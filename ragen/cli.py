@@ -15,7 +15,7 @@ from pathlib import Path
 import hydra
 from omegaconf import DictConfig
 
-from ragen.api import evaluate_config, export, train_config
+from ragen.api import evaluate_config, export, process_config, serve_config, train_config
 from ragen.env_commands import check_env_main, envs_main, play_main
 from ragen.errors import Interrupted, RagenError, suggest
 from ragen.settings.loading import add_or_override, explained, locate
@@ -25,6 +25,8 @@ from ragen.settings.stored import register_checkpoint_config, run_of
 from ragen.settings.sweeps import in_own_folder, swept_values
 from ragen.settings.validation import validate
 
+Job = Callable[[Config], object]
+
 USAGE = """\
 usage: ragen COMMAND ...
 
@@ -32,6 +34,8 @@ usage: ragen COMMAND ...
   ragen eval CHECKPOINT [key=value ...]               evaluate a run's checkpoint, as the run validated it
   ragen eval [--config-name NAME] [key=value ...]     evaluate any model
   ragen export CHECKPOINT FOLDER                      write a whole model, with a LoRA adapter merged in
+  ragen process [CHECKPOINT] [key=value ...]          write scored groups to a file, for fine-tuning or Atropos
+  ragen serve [CHECKPOINT] [key=value ...]            send scored groups to an Atropos hub
   ragen envs                                          list the tags of environments
   ragen play TAG [--seed N]                           play an environment by hand
   ragen check-env TAG [--config-name NAME]            test an environment, and show what a random policy scores
@@ -41,6 +45,7 @@ Start with `ragen train --config-name tiny`. `ragen COMMAND --help` lists a comm
 
 def main() -> None:
     commands = {"train": train_main, "eval": eval_main, "export": export_main}
+    commands |= {"process": process_main, "serve": serve_main}
     commands |= {"envs": envs_main, "play": play_main, "check-env": check_env_main}
     name, *arguments = sys.argv[1:] or ["--help"]
     with _short_errors():
@@ -58,12 +63,15 @@ def train_main(arguments: list[str] | None = None) -> None:
 
 
 def eval_main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    with _short_errors(), explained():
-        if arguments and not arguments[0].startswith("-") and (Path(arguments[0]).exists() or "=" not in arguments[0]):
-            _run_hydra(evaluate_config, register_checkpoint_config(Path(arguments[0])), arguments[1:])
-        else:
-            _run_hydra(_evaluate_model, "eval", arguments)
+    _run_on_model(evaluate_config, _evaluate_model, sys.argv[1:] if arguments is None else arguments)
+
+
+def process_main(arguments: list[str]) -> None:
+    _run_on_model(_process, _process, arguments)
+
+
+def serve_main(arguments: list[str]) -> None:
+    _run_on_model(serve_config, serve_config, arguments)
 
 
 def export_main(arguments: list[str]) -> None:
@@ -92,7 +100,21 @@ def _evaluate_model(config: Config) -> None:
         print(f"To use the prompts and tasks of this checkpoint's own run: {_own_command()} eval {shlex.quote(path)}")
 
 
-def _run_hydra(job: Callable[[Config], object], default_config: str, arguments: list[str]) -> None:
+def _process(config: Config) -> None:
+    file = process_config(config).file
+    print(f"\nTo fine-tune on its best episodes, train with:\n\n  sft.source={shlex.quote(str(file))}\n")
+
+
+def _run_on_model(on_checkpoint: Job, on_any_model: Job, arguments: list[str]) -> None:
+    """A first argument that is a checkpoint brings its run's config."""
+    with _short_errors(), explained():
+        if arguments and not arguments[0].startswith("-") and (Path(arguments[0]).exists() or "=" not in arguments[0]):
+            _run_hydra(on_checkpoint, register_checkpoint_config(Path(arguments[0])), arguments[1:])
+        else:
+            _run_hydra(on_any_model, "eval", arguments)
+
+
+def _run_hydra(job: Job, default_config: str, arguments: list[str]) -> None:
     """Run `job` once, or once for each point of a sweep. A sweep goes on past a job that fails."""
     arguments = _for_hydra(arguments)
     typed, failures = sys.argv, 0

@@ -63,11 +63,11 @@ class AlgorithmConfig(Section):
 
 class SftConfig(Section):
     source: Text | None
-    """Imitate, in place of RL: `solver`, a file of chats, or a run folder for its best episodes."""
+    """Imitate, in place of RL: `solver`, a file of chats, or the best episodes of a run folder or of scored groups."""
     episodes_per_task: Count
-    """From a run, take at most this many episodes of each task, the best first."""
+    """From a run or scored groups, take at most this many episodes of each task, the best first."""
     min_score: float | None
-    """From a run, take the episodes that scored at least this. Null takes the successes."""
+    """From a run or scored groups, take the episodes that scored at least this. Null takes the successes."""
 
 
 class CollapseConfig(Section):

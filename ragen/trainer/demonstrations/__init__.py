@@ -1,4 +1,4 @@
-"""Episodes to imitate: from an environment's solver, a file of chats, or an earlier run."""
+"""Episodes to imitate: from an environment's solver, a file of chats or of scored groups, or an earlier run."""
 
 import functools
 import random
@@ -13,6 +13,8 @@ from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
 from ragen.trainer.demonstrations.chats import chat_episodes, read_chats
 from ragen.trainer.demonstrations.past_run import best_episodes, check_same_tokenizer
+from ragen.trainer.demonstrations.scored_episodes import scored_episodes
+from ragen.trainer.demonstrations.scored_groups import best_scored, holds_groups
 
 if TYPE_CHECKING:
     from ragen.llm_agent.agent_proxy import LLMAgentProxy
@@ -34,6 +36,8 @@ def check_demonstrations(config: Config) -> None:
         )
     if path.is_dir():
         best_episodes(path, config.sft)
+    elif holds_groups(path):
+        best_scored(path, config.sft)
     else:
         read_chats(path)
 
@@ -47,6 +51,8 @@ def open_demonstrations(config: Config, proxy: "LLMAgentProxy") -> Demonstration
     if path.is_dir():
         episodes = best_episodes(path, config.sft)
         check_same_tokenizer(episodes, contexts, path)
+    elif holds_groups(path):
+        episodes = scored_episodes(best_scored(path, config.sft), contexts, path)
     else:
         episodes = chat_episodes(read_chats(path), contexts, path)
     return _in_epochs(episodes, config.trainer.seed)

@@ -1,7 +1,7 @@
 """Demonstrations from a file whose rows have `messages`: each assistant message is a turn."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,23 +24,37 @@ _FORM = 'Write a list such as [{"role": "user", "content": "..."}, {"role": "ass
 class Conversation(NamedTuple):
     where: str
     messages: list[Message]
+    replies: int | None = None
+    """How many of the last assistant messages to imitate. None is all."""
+    tools: str | None = None
+    """For the chat template, as JSON."""
 
 
 def read_chats(path: Path) -> list[Conversation]:
-    return [Conversation(row.where, _messages(row)) for row in read_table(path, ["messages"])]
+    return [Conversation(row.where, read_messages(row)) for row in read_table(path, ["messages"])]
 
 
 def chat_episodes(chats: Sequence[Conversation], contexts: "ContextManager", path: Path) -> list[Episode]:
+    return fitting_episodes(((chat.where, chat_turns(chat, contexts)) for chat in chats), contexts, path)
+
+
+def chat_turns(chat: Conversation, contexts: "ContextManager") -> list[Turn]:
+    try:
+        return _turns(chat, contexts)
+    except jinja2.TemplateError as error:
+        raise DataError(f"{chat.where}: the model's chat template refuses this chat: {error}") from None
+
+
+def fitting_episodes(found: Iterable[tuple[str, list[Turn]]], contexts: "ContextManager", path: Path) -> list[Episode]:
     """Replies that do not fit in the model's context are left out, with a warning. None is cut short."""
     limit = contexts.config.actor_rollout_ref.rollout.max_model_len
     episodes, too_long = [], []
-    for number, (where, messages) in enumerate(chats):
-        try:
-            turns = _turns(messages, contexts)
-        except jinja2.TemplateError as error:
-            raise DataError(f"{where}: the model's chat template refuses this chat: {error}") from None
+    for number, (where, turns) in enumerate(found):
         fitting = [turn for turn in turns if len(turn.context) + len(turn.reply.tokens) <= limit]
         too_long += [where] * (len(turns) - len(fitting))
+        earlier = None
+        for turn in fitting:  # a run folder stores an episode's contexts as one chain
+            earlier = turn.context = Context.of(turn.context.ids(), after=earlier)
         if fitting:
             episodes.append(Episode(number, path.stem, number, number, fitting, "success", policy="data"))
     advice = f"longer than actor_rollout_ref.rollout.max_model_len ({limit})"
@@ -57,7 +71,7 @@ def chat_episodes(chats: Sequence[Conversation], contexts: "ContextManager", pat
     return episodes
 
 
-def _messages(row: Row) -> list[Message]:
+def read_messages(row: Row) -> list[Message]:
     items = row.cells["messages"]
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise row.error("messages", _FORM)
@@ -77,9 +91,10 @@ def _message(item: dict[str, Any], where: str) -> Message:
     return Message(role, content)
 
 
-def _turns(messages: list[Message], contexts: "ContextManager") -> list[Turn]:
+def _turns(conversation: Conversation, contexts: "ContextManager") -> list[Turn]:
     chat, opening, turns = contexts.chat, contexts.format_of(None).prefill, list[Turn]()
-    history: list[Message] = []
+    messages, history = conversation.messages, list[Message]()
+    imitated = [n for n, m in enumerate(messages) if m.role == "assistant"][-(conversation.replies or 0) :]
     for number, (role, content, _) in enumerate(messages):
         if role != "assistant":
             history.append(Message(role, chat.tagged(content)))
@@ -87,10 +102,11 @@ def _turns(messages: list[Message], contexts: "ContextManager") -> list[Turn]:
         # In a rollout, the opening tag is written for the model. Splitting there gives the tokens that it will meet.
         prefill = opening if content.startswith(opening) else ""
         ids = chat.encode(chat.tagged(content.removeprefix(prefill))).tolist()
-        reply = Reply(finish_reason="stop")
-        for token in (*ids, *chat.end_of_turn_ids()[:1]):
-            reply.append(token)
-        context = Context.of(chat.prompt(tuple(history), prefill), after=turns[-1].context if turns else None)
-        turns.append(Turn(context, reply, messages[number - 1].content, content))
+        if number in imitated:
+            reply = Reply(finish_reason="stop")
+            for token in (*ids, *chat.end_of_turn_ids()[:1]):
+                reply.append(token)
+            context = Context(chat.prompt(tuple(history), prefill, conversation.tools))
+            turns.append(Turn(context, reply, messages[number - 1].content, content))
         history.append(Message(role, content, (*chat.encode(prefill).tolist(), *ids)))
     return turns

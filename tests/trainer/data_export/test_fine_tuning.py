@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from transformers import AutoTokenizer
 
 from ragen.errors import DataError
 from ragen.llm_agent.ctx_manager import ContextManager
@@ -65,8 +66,6 @@ def test_training_imitates_the_very_tokens_of_each_tasks_shortest_success(proces
 
 def test_a_saved_tokenizer_keeps_its_fingerprint_and_another_template_changes_it(tmp_path):
     TOKENIZER.save_pretrained(tmp_path)
-    from transformers import AutoTokenizer
-
     loaded = AutoTokenizer.from_pretrained(tmp_path)
     assert fingerprint(loaded) == fingerprint(TOKENIZER)
     loaded.chat_template += "\n"

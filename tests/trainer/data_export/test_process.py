@@ -11,6 +11,9 @@ from transformers import AutoModelForCausalLM
 
 import ragen
 from ragen.errors import ConfigError, DataError
+from ragen.llm_agent.es_manager import EnvStateManager
+from ragen.tracking.episodes import read_episodes
+from tests.engine.api.mock_api import API, MockApi, chat
 from tests.llm_agent.scripted import Counter, Keyed
 from tests.support import ROOT, SMALL_RUN, read_lines
 
@@ -94,8 +97,6 @@ def test_a_killed_command_is_continued_with_no_group_lost_or_repeated(process, t
 
 
 def test_validations_tasks_are_never_played(process):
-    from ragen.llm_agent.es_manager import EnvStateManager
-
     val = EnvStateManager(ragen.load_config("tiny", [*SMALL_RUN, *on("Shown")]), "val")
     held_out = {state.views[0].observation for state in val.reset()}
     groups = read_lines(process(*on("Shown"), "es_manager.train.env_groups=40", "process.total_groups=40").file)
@@ -149,3 +150,22 @@ def test_a_curriculums_stages_are_skipped(process, capsys):
     groups = read_lines(process("es_manager.curriculum.stages=[{tags: [Bandit], until_step: 5}]").file)
     assert {group["ragen"]["tag"] for group in groups} == {"FrozenLake"}
     assert "stages are skipped" in capsys.readouterr().err
+
+
+def test_an_api_model_gives_chats_and_scores_that_a_local_model_can_learn_from(process, train, request, capsys):
+    server = MockApi(chat("<answer>go</answer> Done!"))
+    request.addfinalizer(server.server_close)
+    request.addfinalizer(server.shutdown)
+    api = "actor_rollout_ref.rollout.name=api", f"{API}.base_url={server.url}", "es_manager.train.group_size=1"
+    settings = *on("Counter"), *api, "agent_proxy.max_turn=3"
+    file = process(*settings, f"{API}.model=teacher").file
+    groups, reply = read_lines(file), {"role": "assistant", "content": "<answer>go</answer>"}
+    assert {tuple(group) for group in groups} == {("ragen", "scores", "messages")}
+    assert groups[0]["scores"] == [1] and groups[0]["messages"] == [[*server.calls[-1].body["messages"], reply]]
+    assert "messages and scores only" in capsys.readouterr().out
+    with pytest.raises(ConfigError, match=r"api.models was \['teacher'\], and is now \['other'\]"):
+        process(*settings, f"{API}.model=other")
+    run, _ = train(f"sft.source={file}", "trainer={total_training_steps: 1, test_freq: 0, val_before_train: false}")
+    [first, *_] = read_episodes(run.run_dir / "episodes" / "train_step_1.jsonl")
+    assert [turn.observation[-7:] for turn in first.turns] == ["state 0", "state 1", "state 2"]
+    assert {turn.text for turn in first.turns} == {reply["content"]}

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 
@@ -55,8 +57,6 @@ def test_each_reply_is_trained_once_and_in_the_context_that_the_engine_was_given
 
 
 def test_a_template_that_drops_thinking_splits_the_tokens_but_not_the_messages():
-    import copy
-
     forgetful = copy.deepcopy(TOKENIZER)
     forgetful.chat_template = TOKENIZER.chat_template.replace(
         "message.content", "message.content.split('</think>')[-1]"
