@@ -36,6 +36,7 @@ actor_rollout_ref:
     max_loras: 2
     engine_kwargs: {}
     server_urls: []
+    server_wait_s: 300
     weight_transfer: auto
     weights_dir: null
     rollout_filter_strategy: top_p

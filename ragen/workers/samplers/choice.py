@@ -89,6 +89,12 @@ def _check_sampling(config: Config, training: bool) -> None:
     rollout = config.actor_rollout_ref.rollout
     if config.trainer.deterministic:
         raise ConfigError(f"vLLM's batches depend on timing. Drop trainer.deterministic, or set {_KEY}.name=torch.")
+    for key, value in (
+        ("temperature", rollout.temperature),
+        ("val_kwargs.temperature", rollout.val_kwargs.temperature),
+    ):
+        if value > 2 or 0 < value < 0.01:
+            raise ConfigError(f"{_KEY}.{key} is {value:g}, but vLLM takes 0, or from 0.01 to 2. Change it.")
     if training and config.sft.source is None and rollout.top_p < 1 and rollout.top_k <= 0:
         raise ConfigError(
             f"vLLM cannot list the tokens that {_KEY}.top_p alone leaves, and training must know them. "

@@ -29,7 +29,8 @@ ON_CUDA = ["trainer.device=cuda", "actor_rollout_ref.rollout={gpu_memory_utiliza
 
 class TestWholeModelOnTwoReplicas(Contract):
     @pytest.fixture(scope="class")
-    def session(self, tmp_path_factory):
+    @classmethod
+    def session(cls, tmp_path_factory):
         folder = tmp_path_factory.mktemp("run")
         with opened(folder, *IN_RAY, TIED, "actor_rollout_ref.rollout.replicas=2") as own:
             processes = psutil.Process().children(recursive=True)
@@ -52,7 +53,8 @@ class TestLora(Updates):
     tolerance = 0.15  # vLLM's adapters need bf16
 
     @pytest.fixture(scope="class")
-    def session(self, tmp_path_factory):
+    @classmethod
+    def session(cls, tmp_path_factory):
         lora = ["lora.rank=4", "lora.alpha=16", "actor_rollout_ref.rollout.dtype=bfloat16"]
         with opened(tmp_path_factory.mktemp("run"), *IN_RAY, *lora) as own:
             yield own
@@ -69,7 +71,7 @@ class TestLora(Updates):
         torch.testing.assert_close(claimed(others), torch.cat(expected), atol=self.tolerance, rtol=0)
         assert gaps(session, asked, own).max() < self.tolerance < gaps(session, asked, others).max()
         assert len(list(session.workers.sampler.folder.glob("adapter-*"))) == 2
-        with pytest.raises(ConfigError, match="No adapter named 'earler'.*Did you mean 'earlier'"):
+        with pytest.raises(ConfigError, match=r"No adapter named 'earler'.*Did you mean 'earlier'"):
             generate(session, [dataclasses.replace(asked[0], adapter="earler")])
 
     def test_a_reply_keeps_its_version_through_a_swap(self, session):
@@ -103,7 +105,8 @@ class TestOnCuda(Updates):
         ],
         ids=["ipc", "ipc-offload", "lora", "files", "tensor-parallel", "nccl"],
     )
-    def session(self, request, tmp_path_factory):
+    @classmethod
+    def session(cls, request, tmp_path_factory):
         gpus, overrides = request.param
         if torch.cuda.device_count() < gpus:
             pytest.skip(f"needs {gpus} CUDA devices")

@@ -1,0 +1,156 @@
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx2
+import pytest
+import torch
+
+import ragen
+from ragen.engine.interface import Sampling
+from ragen.engine.vllm.arguments import ENVIRONMENT
+from ragen.errors import ConfigError, WorkerDied
+from ragen.model.loading import load_model
+from tests.support import SMALL_RUN, small_config
+from tests.workers.samplers.contract import SETTINGS, TOKENIZER, Contract, Updates, generate, opened, requests
+
+pytestmark = pytest.mark.vllm
+
+KEY = "sk-of-the-test-server"
+OPEN_TO_TRAINING = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
+ON_CPU = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+FLAGS = "--logprobs-mode processed_logprobs --max-logprobs -1 --max-model-len 512 --enforce-eager"
+
+
+@contextlib.contextmanager
+def serving(folder, flags, **environment):
+    """A stock `vllm serve`. Its generation config would change the distribution, if a request let it."""
+    model = load_model(small_config(*SETTINGS).actor_rollout_ref.model, seed=1)
+    model.generation_config.update(do_sample=True, top_k=3, temperature=0.3, repetition_penalty=1.5)
+    model.save_pretrained(folder)
+    TOKENIZER.save_pretrained(folder)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [Path(sys.executable).with_name("vllm"), "serve", folder, "--host", "127.0.0.1", "--port", str(port)]
+    variables = os.environ | ENVIRONMENT | OPEN_TO_TRAINING | ON_CPU | environment
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(
+            [*command, *FLAGS.split(), *flags], env=variables, stdout=log, stderr=log, start_new_session=True
+        )
+    process.url, process.model = f"http://127.0.0.1:{port}", folder
+    try:
+        while "startup complete" not in (folder / "log").read_text():
+            assert process.poll() is None, (folder / "log").read_text()[-3000:]
+            time.sleep(0.5)
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def using(server):
+    return "actor_rollout_ref.rollout.name=vllm_server", f"actor_rollout_ref.rollout.server_urls=[{server.url}/v1]"
+
+
+def models_of(server):
+    return httpx2.get(f"{server.url}/v1/models", headers={"Authorization": f"Bearer {KEY}"}).json()["data"]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    flags = ["--dtype", "float32", "--enable-lora", "--max-loras", "2", "--max-lora-rank", "8"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VLLM_API_KEY", KEY)
+        with serving(tmp_path_factory.mktemp("served"), flags) as process:
+            yield process
+
+
+class TestLora(Updates):
+    """It comes first, while the server still has the base model that it was started with."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def session(cls, server, tmp_path_factory):
+        lora = ["lora.rank=4", "lora.alpha=16", f"model_path={server.model}"]
+        with opened(tmp_path_factory.mktemp("run"), *using(server), *lora) as own:
+            yield own
+            assert len(models_of(server)) == 2
+        assert len(models_of(server)) == 1
+
+
+class TestWholeModel(Contract):
+    """The run starts from other weights than the server."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def session(cls, server, tmp_path_factory):
+        with opened(tmp_path_factory.mktemp("run"), *using(server)) as own:
+            yield own
+
+
+def test_a_run_with_lag_resumes_and_keeps_the_key_to_itself(server, tmp_path):
+    settings = [*SMALL_RUN, *SETTINGS, *using(server), f"trainer.local_log_dir={tmp_path}", "trainer.max_lag=1"]
+    for steps in (2, 4):
+        result = ragen.train("tiny", [*settings, "trainer.experiment_name=a", f"trainer.total_training_steps={steps}"])
+        assert result.metrics["rollout/logprob_gap_max"] < 1e-4
+    files = [file for file in tmp_path.rglob("*") if file.is_file()]
+    assert not [file for file in files if KEY.encode() in file.read_bytes() or ".vllm" in str(file)]
+
+
+def test_an_adapter_on_another_base_model_is_reported(server, tmp_path, capsys):
+    settings = [*SMALL_RUN, *SETTINGS, *using(server), f"trainer.local_log_dir={tmp_path}", "lora.rank=4"]
+    ragen.train("tiny", [*settings, "trainer.total_training_steps=1", "trainer.seed=7"])
+    assert "probably holds another model" in " ".join("".join(capsys.readouterr()).split())
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("actor_rollout_ref.rollout.max_model_len=600", "takes 512 tokens. Start it with --max-model-len 600"),
+        ("lora.rank=16", "large enough --max-lora-rank"),
+    ],
+)
+def test_a_server_that_does_not_suit_the_run_is_refused(server, tmp_path, override, message):
+    with pytest.raises(ConfigError, match=message), opened(tmp_path, *using(server), override):
+        pass
+
+
+def test_a_wrong_key_is_named(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("VLLM_API_KEY", "wrong")
+    with pytest.raises(ConfigError, match="Set VLLM_API_KEY"), opened(tmp_path, *using(server)):
+        pass
+
+
+def test_a_server_that_dies_is_named(server, tmp_path):
+    with opened(tmp_path, *using(server)) as session:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+        with pytest.raises(WorkerDied, match=f"{server.url} gave no answer"):
+            generate(session, requests(Sampling(3)))
+    no_wait = "actor_rollout_ref.rollout.server_wait_s=0"
+    with pytest.raises(ConfigError, match="Start it, or correct"), opened(tmp_path, *using(server), no_wait):
+        pass
+
+
+@pytest.mark.gpu
+class TestByNccl(Updates):
+    tolerance = 0.15
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def session(cls, tmp_path_factory):
+        if torch.cuda.device_count() < 2:
+            pytest.skip("needs 2 CUDA devices")
+        flags = ["--dtype", "bfloat16", "--weight-transfer-config", '{"backend": "nccl"}']
+        nccl = "trainer.device=cuda", "actor_rollout_ref.rollout.weight_transfer=nccl"
+        with (
+            serving(tmp_path_factory.mktemp("served"), flags, CUDA_VISIBLE_DEVICES="1") as server,
+            opened(tmp_path_factory.mktemp("run"), *using(server), *nccl) as own,
+        ):
+            yield own
