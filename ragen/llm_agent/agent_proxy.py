@@ -115,6 +115,8 @@ class LLMAgentProxy:
 
     async def _play(self, state: EnvState, envs: EnvStateManager, stream: int | str) -> None:
         episode, contexts = state.episode, self._contexts_of(envs)
+        # A user's parser may fail or hang. Ours are not timed, which in the background takes a second thread.
+        timed = any(":" in parser.type for parser in self.config.parsers_of(episode.tag))
         while episode.outcome is None:
             seed = derive_seed(self.config.trainer.seed, stream, episode.id, len(episode.turns))
             if (request := contexts.get_lm_inputs(state, seed)) is None:
@@ -128,7 +130,7 @@ class LLMAgentProxy:
             if envs.mode == "train" and any(reply.sampled):
                 self.sample_requests[episode.group % SAMPLE_REQUESTS] = request
             read = functools.partial(contexts.get_env_inputs, request=request, reply=reply)
-            if turn := contained(state, read):  # a user's parser may fail
+            if turn := contained(state, read, timed):
                 await envs.step_async(state, turn)
 
 

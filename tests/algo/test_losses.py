@@ -70,6 +70,28 @@ def test_truncated_importance_sampling_weighs_by_trainer_over_sampler():
     assert policy_loss("ppo", [1.0] * 3, [1] * 3, sampler=sampler)[1] == [-1, -1, -1]
 
 
+def test_under_lag_the_clip_is_against_the_trainer_and_the_weight_against_the_sampler():
+    # Trainer over sampler is 0.5, 1.5, 5 and 1.5. Against the sampler, the second ratio would be 1.65 and clipped.
+    sampler = [-2 - math.log(weight) for weight in (0.5, 1.5, 5, 1.5)]
+    settings = "trainer.max_lag=2", f"{ACTOR}.clip_ratio_high=0.2"
+    loss, gradient, stats = policy_loss("ppo", [1.0, 1.1, 1.1, 1.5], [2, 1, -1, 1], *settings, sampler=sampler)
+    assert loss == [-0.5 * 2, -1.5 * 1.1, 2 * 1.1, -1.5 * 1.2] and gradient == [-1, -1.65, 2.2, 0]
+    assert stats["tis_clipfrac"].tolist() == [False, False, True, False]
+    own_cap = policy_loss("ppo", [1.0] * 4, [1] * 4, *settings, f"{ACTOR}.tis_imp_ratio_cap=4", sampler=sampler)
+    assert own_cap[1] == [-0.5, -1.5, -4, -1.5]
+
+
+def test_the_weight_makes_a_stale_sample_give_the_present_policys_gradient():
+    # The sampler chose between two actions at 3 to 1. The policy is now even, so d p(second) / d logit is 1/4.
+    logit = torch.zeros((), requires_grad=True)
+    logprobs = torch.stack([0 * logit, logit]).log_softmax(0)[[0, 0, 0, 1]]
+    rewards, sampler = torch.tensor([0.0, 0, 0, 1]), torch.tensor([0.75, 0.75, 0.75, 0.25]).log()
+    targets = Targets(torch.ones(4), rewards, rewards, torch.arange(4), sampler)
+    loss, _ = actor_loss(small_config("trainer.max_lag=1"), (logprobs, torch.zeros(4)), targets)
+    loss.mean().backward()
+    assert float(logit.grad) == pytest.approx(-0.25)
+
+
 def test_the_actor_loss_adds_the_entropy_bonus_and_the_kl():
     config = small_config(f"{ACTOR}={{entropy_coeff: 0.1, use_kl_loss: true, kl_loss_coef: 0.5}}")
     one = torch.ones(1)

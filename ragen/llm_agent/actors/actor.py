@@ -1,6 +1,6 @@
 """The driver's hold on one actor: it times the calls, and replaces the process when that hangs or dies."""
 
-import logging
+import contextlib
 import pickle
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -10,15 +10,12 @@ from ragen.errors import RagenError
 from ragen.llm_agent.actors.host import EnvFault, EnvHost
 from ragen.llm_agent.actors.shipping import Parcel
 from ragen.llm_agent.time_limit import TimedOut
+from ragen.settings.schema.run import TrainerConfig
 
-log = logging.getLogger(__name__)
-
-PLACEMENT_S = 120.0
-"""How long an actor may wait for a free CPU and a process."""
-PATIENCE_S = 20.0
-"""When a warning first says that it waits."""
+STARTUP_S = 60.0
+"""How long an actor's process may take to start, once there may be a CPU for it."""
 LOAD_S = 600.0
-"""How long importing the environment's class may take."""
+"""How long importing the environment's class may take. `timeout_s` does not count this."""
 
 
 class ActorDied(EnvFault):
@@ -26,14 +23,16 @@ class ActorDied(EnvFault):
 
 
 class Actor:
-    def __init__(self, parcel: Parcel, cpus: int) -> None:
+    def __init__(self, parcel: Parcel, trainer: TrainerConfig) -> None:
         self.generation = 0
         """How many processes have been lost, and their environments with them."""
         self.lock = threading.RLock()
         """Held around a call, so that it has the process to itself from the moment that its time starts."""
         self.queue = ThreadPoolExecutor(1, parcel.tag)
         """Where calls wait, so that a busy actor holds up no other."""
-        self._parcel, self._cpus = parcel, cpus
+        self._parcel, self._trainer = parcel, trainer
+        # A private cluster knows only of its workers' CPUs, and leaves the rest to the operating system.
+        self._cpus = int(trainer.ray_address is not None)
         self._closed: Future[None] = Future()
         self._start()
 
@@ -77,7 +76,8 @@ class Actor:
         tag = self._parcel.tag
         for is_last_try in (False, True):  # its node may have gone while it was idle
             try:
-                self._wait_for_a_place()
+                if self._cpus:
+                    self._wait_for_a_cpu()
                 self._call(LOAD_S, "load", self._parcel)
                 self._is_loaded = True
                 return
@@ -89,24 +89,21 @@ class Actor:
                     ) from None
                 self._replace()
 
-    def _wait_for_a_place(self) -> None:
+    def _wait_for_a_cpu(self) -> None:
         import ray
 
-        tag, count = self._parcel.tag, self._parcel.entry.actors
-        for seconds in (PATIENCE_S, PLACEMENT_S - PATIENCE_S) if self._cpus else (LOAD_S,):
-            try:
+        tag, count, trainer = self._parcel.tag, self._parcel.entry.actors, self._trainer
+        for seconds in (trainer.cluster_timeout_s, STARTUP_S):
+            with contextlib.suppress(TimedOut):
                 self._call(seconds, "ping")
                 return
-            except TimedOut:
-                if not self._cpus:
-                    raise
-                free, total = ray.available_resources().get("CPU", 0), ray.cluster_resources().get("CPU", 0)
-                supply = f"The cluster has {free:g} free of {total:g}."
-                if seconds == PATIENCE_S:
-                    log.warning("An actor of %s is waiting for a CPU. %s", tag, supply)
+            free, total = ray.available_resources().get("CPU", 0), ray.cluster_resources().get("CPU", 0)
+            if total < count:  # no use in waiting for a slow start
+                break
         raise RagenError(
-            f"custom_envs.{tag}.actors={count} needs a CPU for each actor besides the workers' own, and one has "
-            f"waited {PLACEMENT_S:g} s for it. {supply} Lower custom_envs.{tag}.actors, or add nodes."
+            f"custom_envs.{tag}.actors={count} needs a CPU for each actor besides the workers' own, but the cluster "
+            f"has {free:g} free of {total:g}. Lower custom_envs.{tag}.actors, or add nodes. For an autoscaler, raise "
+            "trainer.cluster_timeout_s."
         )
 
     def _call(self, seconds: float | None, *request: Any) -> Any:

@@ -29,9 +29,8 @@ class ActorPool:
                 continue
             if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():  # it would start one unasked
                 raise RagenError(f"custom_envs.{tag}.actors needs Ray, which is not running here. Set it to 0.")
-            # A private cluster knows only of its workers' CPUs, and leaves the rest to the operating system.
-            cpus, parcel = int(self._config.trainer.ray_address is not None), pack(tag, entry)
-            self._actors += (Actor(parcel, cpus) for _ in range(entry.actors))
+            parcel = pack(tag, entry)
+            self._actors += (Actor(parcel, self._config.trainer) for _ in range(entry.actors))
             self._in_turn[tag] = itertools.cycle(self._actors[-entry.actors :])
 
     def new_env(self, tag: str) -> RemoteEnv:
