@@ -8,6 +8,7 @@ from ragen.settings.schema.api import KEY_ADVICE
 
 _ROLLOUT = "actor_rollout_ref.rollout"
 _API = f"{_ROLLOUT}.api"
+_DEFAULT_PROVIDER = "openai"
 _ENTRY_KEYS = {"provider_name": "provider", "model_name": "model", "base_url": "base_url", "api_key_env": "api_key_env"}
 _SAMPLING_KEYS = {
     **{name: (name, f"val_kwargs.{name}") for name in ("temperature", "top_p", "top_k")},
@@ -22,23 +23,27 @@ def take_api_keys(raw: dict[str, Any]) -> dict[str, Any]:
     entries = {name: _settings_of(name, entry) for name, entry in listed.items()}
     if not choice and not entries:
         return {}
-    own_name, model_path = _get(raw, f"{_API}.model"), _get(raw, "actor_rollout_ref.model.path")
-    changes: dict[str, Any] = {f"{_ROLLOUT}.name": "api"}
     if (engine := _get(raw, f"{_ROLLOUT}.name")) not in (None, "auto", "api"):
         raise ConfigError(f"model_config and model_info are for API models, but {_ROLLOUT}.name is {engine}.")
+    changes: dict[str, Any] = {f"{_ROLLOUT}.name": "api"}
     if "max_concurrency" in choice:
         changes[f"{_API}.max_concurrency"] = choice["max_concurrency"]
-    if "model_name" not in choice:
-        return changes | entries.get(str(own_name or model_path), {})
-    name = str(choice["model_name"])
-    if own_name is not None:
-        raise ConfigError(f"model_config.model_name and {_API}.model both choose the model. Drop one.")
-    if name not in entries:
+    if _get(raw, f"{_API}.model") is not None:
+        if "model_name" in choice:
+            raise ConfigError(f"model_config.model_name and {_API}.model both choose the model. Drop one.")
+        return changes
+    name = str(choice.get("model_name", _get(raw, "actor_rollout_ref.model.path")))
+    if "model_name" in choice and name not in entries:
         raise ConfigError(
             f"model_config.model_name is '{name}', which model_info lacks. {suggest(name, entries) if entries else ''} "
             f"Any other model needs no entry: set {_API}.model, and {_API}.provider or {_API}.base_url."
         )
-    return changes | entries[name]
+    settings = entries.get(name, {})
+    for theirs, ours in _ENTRY_KEYS.items():  # or else a user who named one server would pay another
+        key = f"{_API}.{ours}"
+        if key in settings and _get(raw, key) not in (None, _DEFAULT_PROVIDER, settings[key]):
+            raise ConfigError(f"{key} differs from model_info.{name}.{theirs}. Name your model in {_API}.model.")
+    return changes | settings
 
 
 def _settings_of(name: str, value: Any) -> dict[str, Any]:

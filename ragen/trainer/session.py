@@ -86,7 +86,7 @@ def _with_api(config: Config, hardware: Hardware) -> Iterator[Session]:
     log.info("Using %s.", engine)
     tags = [*config.es_manager.val.group_tags(), *config.es_manager.train_tags()]
     with contextlib.ExitStack() as stack:
-        if any(getattr(config.custom_envs.get(tag), "actors", 0) for tag in tags):
+        if any(entry.actors for tag, entry in config.custom_envs.items() if tag in tags):
             stack.enter_context(contextlib.closing(Cluster(config, hardware)))
         proxy = stack.enter_context(contextlib.closing(LLMAgentProxy(config, engine, None)))
         stack.callback(lambda: proxy.run(engine.close()))

@@ -15,8 +15,9 @@ def check_api(config: Config, training: bool) -> None:
         return
     if training:
         raise ConfigError(
-            "An API model cannot be trained: it gives no token ids and takes no weights. Evaluate it with `ragen eval`, "
-            f"or write data for fine-tuning with `ragen process`. To train on a vLLM server, set {_NAME}=vllm_server."
+            "An API model cannot be trained: it gives no token ids and takes no weights. Use it with `ragen eval`, "
+            "or with `ragen process` to write data for fine-tuning. "
+            f"To train against a vLLM server, set {_NAME}=vllm_server."
         )
     needs_tokens = {
         "agent_proxy.constrain_actions=false": config.agent_proxy.constrain_actions,

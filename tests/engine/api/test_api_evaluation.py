@@ -71,6 +71,14 @@ def test_scores_and_token_counts_of_episodes_that_end_in_every_way(serve, tmp_pa
     assert all(call.body["messages"][-1]["role"] == "user" for call in server.calls)
 
 
+@pytest.mark.large
+def test_environments_in_ray_actors_get_a_cluster(serve, tmp_path):
+    settings = ["es_manager.val.env_configs.tags=[FrozenLake]", "custom_envs.FrozenLake.actors=1"]
+    server = serve(chat("<think></think><answer>Up</answer>"))
+    metrics = ragen.evaluate(PRESET, [*on_counter(server, tmp_path, episodes=2), *settings, "agent_proxy.max_turn=1"])
+    assert (metrics["val-env/errors"], metrics["val-env/FrozenLake/num_actions"]) == (0, 1)
+
+
 def test_token_counts_that_no_server_gave_are_left_out(serve, tmp_path):
     metrics = ragen.evaluate(PRESET, on_counter(serve(chat(GOOD, usage=None)), tmp_path, episodes=1))
     assert metrics["api/missing_usage"] == 3 and not metrics.keys() & {"api/prompt_tokens", "val-env/response_length"}
@@ -146,6 +154,7 @@ def test_the_name_of_a_keys_variable_is_stored():
         ("model_config.model_name=gpt4o", "Did you mean 'gpt-4o'?"),
         ("model_config.concurrency=2", "Did you mean 'max_concurrency'?"),
         (f"model_config.model_name=gpt-4o {API}.model=o3", "both choose the model"),
+        (f"{API}.provider=anthropic", "differs from model_info.gpt-4o.provider_name"),
         (f"model_info.claude-haiku.api_key={KEY}", "Keys come from the environment"),
         (f"{API}.api_key={KEY}", "Keys come from the environment"),
         (f"{API}.api_key_env={KEY}", "not the key itself"),

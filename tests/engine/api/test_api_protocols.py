@@ -29,7 +29,11 @@ def test_a_chat_request_and_its_reply(serve):
     assert server.calls[0].body == {
         "model": "m",
         "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}],
-        **{"max_tokens": 20, "seed": 7, "temperature": 0.5, "top_p": 0.9, "reasoning_effort": "low"},
+        "max_tokens": 20,
+        "seed": 7,
+        "temperature": 0.5,
+        "top_p": 0.9,
+        "reasoning_effort": "low",
     }
     assert reply.written == Written("m", "Hi", reasoning="", usage=Usage(30, 9, 20, 7))
     assert (reply.tokens, reply.logprobs, reply.finish_reason) == ([], [], "stop")
