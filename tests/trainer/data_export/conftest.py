@@ -1,13 +1,19 @@
+import functools
+
 import pytest
 
-import ragen
-from tests.support import SMALL_RUN
+from ragen.api import process_config
+from tests.support import small_config
+
+composed = functools.cache(small_config)  # composing takes longer than a small batch
 
 
 @pytest.fixture
 def process(tmp_path):
-    def run(*overrides, name="tiny"):
-        settings = f"process.file={tmp_path}/groups.jsonl", "process.total_groups=4"
-        return ragen.process(name, [*SMALL_RUN, *settings, *overrides])
+    def run(*overrides, changes=None, **own):
+        """`own` are keys of `process`."""
+        own = {"file": f"{tmp_path}/groups.jsonl", "total_groups": 4} | own
+        config = composed("es_manager.val.env_groups=1", *overrides)
+        return process_config(config.with_changes({"process": own} | (changes or {})))
 
     return run

@@ -31,10 +31,12 @@ def with_tokens(reply, prompt="<|user|>Q<|assistant|>"):
     }
 
 
-@pytest.fixture
-def imitated(tmp_path):
-    def read(*groups, settings=()):
-        path, config = tmp_path / "groups.jsonl", small_config(*settings)
+@pytest.fixture(scope="module")
+def imitated(tmp_path_factory):
+    path, tiny = tmp_path_factory.mktemp("sft") / "groups.jsonl", small_config()
+
+    def read(*groups, **settings):
+        config = tiny.with_changes({"sft": settings})
         path.write_text("".join(json.dumps(group) + "\n" for group in groups))
         assert holds_groups(path)
         episodes = scored_episodes(best_scored(path, config.sft), ContextManager(config, TOKENIZER), path)
@@ -44,7 +46,7 @@ def imitated(tmp_path):
 
 
 def test_training_imitates_the_very_tokens_of_each_tasks_shortest_success(process, train):
-    file = process("es_manager.train.group_size=16", "agent_proxy.max_turn=6", "process.total_groups=8").file
+    file = process("es_manager.train.group_size=16", "agent_proxy.max_turn=6", total_groups=8).file
     expected = set()
     for group in read_lines(file):
         wins = {}
@@ -91,14 +93,14 @@ def test_a_reply_that_is_only_context_is_not_imitated_again(imitated):
 @pytest.mark.parametrize(
     ("settings", "replies"),
     [
-        ([], ["top"]),
-        (["sft.episodes_per_task=3"], ["top", "longer", "fair"]),
-        (["sft.episodes_per_task=9", "sft.min_score=0.5"], ["top", "longer", "fair"]),
+        ({}, ["top"]),
+        ({"episodes_per_task": 3}, ["top", "longer", "fair"]),
+        ({"episodes_per_task": 9, "min_score": 0.5}, ["top", "longer", "fair"]),
     ],
 )
 def test_the_best_come_first_and_of_equals_the_shortest(imitated, settings, replies):
     group = {"scores": [0.5, 1, -1, 1], "messages": [chat("Q", text) for text in ("fair", "longer", "bad", "top")]}
-    assert imitated(group, settings=settings) == [[f"{reply}<|end|>"] for reply in replies]
+    assert imitated(group, **settings) == [[f"{reply}<|end|>"] for reply in replies]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-import json
 import signal
 import subprocess
 import sys
@@ -56,29 +55,29 @@ def test_a_checkpoints_groups_hold_its_own_log_probs(train, tmp_path):
 
 def test_without_tokens_a_line_has_the_same_chats_and_scores(process, tmp_path):
     whole = read_lines(process().file)
-    stripped = read_lines(process("process.include_tokens=false", f"process.file={tmp_path}/text.jsonl").file)
+    stripped = read_lines(process(include_tokens=False, file=f"{tmp_path}/text.jsonl").file)
     assert set(stripped[0]) == {"ragen", "scores", "messages"}
     assert [(g["scores"], g["messages"]) for g in stripped] == [(g["scores"], g["messages"]) for g in whole]
 
 
 def test_wherever_a_file_was_cut_continuing_gives_the_same_bytes(process):
-    file = process("process.total_groups=7").file
+    file = process(total_groups=7).file
     whole = file.read_bytes()
     ends = [index + 1 for index, byte in enumerate(whole) if byte == 10]
     for length, left in [(9, 7), (ends[1] - 1, 5), (ends[3], 3), (ends[4] + 50, 2)]:
         file.write_bytes(whole[:length])
-        assert process("process.total_groups=7").new_groups == left
+        assert process(total_groups=7).new_groups == left
         assert file.read_bytes() == whole
-    assert process("process.total_groups=7").new_groups == 0
+    assert process(total_groups=7).new_groups == 0
 
 
 def test_ctrl_c_keeps_the_whole_batches_and_a_failed_task_leaves_a_gap(process, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(Stopped, "at", 10_005)
     with pytest.raises(KeyboardInterrupt):
-        process(*on("Stopped"), "process.total_groups=6")
+        process(*on("Stopped"), total_groups=6)
     assert f"Stopped at 3 groups. To go on, run this again with process.file={tmp_path}" in capsys.readouterr().err
     monkeypatch.setattr(Stopped, "at", None)
-    groups = read_lines(process(*on("Stopped"), "process.total_groups=6").file)
+    groups = read_lines(process(*on("Stopped"), total_groups=6).file)
     assert [group["ragen"]["seed"] - 10_000 for group in groups] == [0, 2, 3, 4, 5, 6]
 
 
@@ -92,14 +91,15 @@ def test_a_killed_command_is_continued_with_no_group_lost_or_repeated(process, t
         job.kill()
     assert job.returncode == -signal.SIGKILL
     total = file.read_bytes().count(b"\n") + 5
-    process(f"process.total_groups={total}")
+    process("es_manager.val.env_groups=8", total_groups=total)
     assert [group["ragen"]["place"] for group in read_lines(file)] == list(range(total))
 
 
 def test_validations_tasks_are_never_played(process):
     val = EnvStateManager(ragen.load_config("tiny", [*SMALL_RUN, *on("Shown")]), "val")
     held_out = {state.views[0].observation for state in val.reset()}
-    groups = read_lines(process(*on("Shown"), "es_manager.train.env_groups=40", "process.total_groups=40").file)
+    sizes = "es_manager={train: {env_groups: 40, group_size: 1}, val: {env_groups: 8}}"
+    groups = read_lines(process(*on("Shown"), sizes, total_groups=40).file)
     played = {group["messages"][0][0]["content"] for group in groups}
     assert held_out and len(played) > 20 and not played & held_out
 
@@ -107,16 +107,18 @@ def test_validations_tasks_are_never_played(process):
 def test_a_file_is_continued_only_with_the_settings_that_made_it(process, tmp_path):
     file = process().file
     made = file.read_bytes()
-    for change, message in [
-        ("actor_rollout_ref.rollout.temperature=0.5", "temperature was 1.0, and is now 0.5"),
-        ("process.include_tokens=false", "include_tokens was True, and is now False"),
-        ("custom_envs.FrozenLake.env_config.size=5", "size was"),
-        ("trainer.seed=1", "trainer.seed was 0"),
-        ("model_path=random:llama", "path was random:qwen2"),
+    for changes, message in [
+        ({"actor_rollout_ref": {"rollout": {"temperature": 0.5}}}, "temperature was 1.0, and is now 0.5"),
+        ({"actor_rollout_ref": {"model": {"path": "random:llama"}}}, "path was random:qwen2"),
+        ({"custom_envs": {"FrozenLake": {"env_config": {"size": 5}}}}, "size was"),
+        ({"trainer": {"seed": 1}}, "trainer.seed was 0"),
     ]:
         with pytest.raises(ConfigError, match=message):
-            process(change, "process.total_groups=5")
-    assert process("actor_rollout_ref.actor.optim.lr=1", "actor_rollout_ref.rollout.max_num_seqs=2").new_groups == 0
+            process(changes=changes, total_groups=5)
+    with pytest.raises(ConfigError, match="include_tokens was True, and is now False"):
+        process(include_tokens=False)
+    harmless = {"actor_rollout_ref": {"actor": {"optim": {"lr": 1.0}}, "rollout": {"max_num_seqs": 2}}}
+    assert process(changes=harmless).new_groups == 0
     file.write_bytes(b"oops\n" + made)
     with pytest.raises(DataError, match="line 1: this is not a group"):
         process()
@@ -126,7 +128,10 @@ def test_a_file_is_continued_only_with_the_settings_that_made_it(process, tmp_pa
     assert file.read_bytes() == b"oops\n" + made
 
 
-def test_a_second_writer_is_refused(process, tmp_path):
+def test_a_place_that_cannot_be_written_and_a_second_writer_are_refused(process, tmp_path):
+    (tmp_path / "note").touch()
+    with pytest.raises(ConfigError, match="Cannot write"):
+        process(file=f"{tmp_path}/note/groups.jsonl")
     with FileLock(tmp_path / ".groups.jsonl.lock"), pytest.raises(ConfigError, match="Another `ragen process`"):
         process()
 
@@ -137,7 +142,6 @@ def test_a_second_writer_is_refused(process, tmp_path):
         ("es_manager.train.env_configs.tags=[FrozenLak]", "Did you mean 'FrozenLake'"),
         ("es_manager.train.env_configs.n_groups=[3]", "es_manager.train.env_groups is 4"),
         ("process.file=out.parquet", r"ends in \.jsonl"),
-        (f"process.file={json.dumps(__file__ + '/out.jsonl')}", "Cannot write"),
     ],
 )
 def test_a_mistake_is_named_before_a_model_loads(process, override, message, capsys):

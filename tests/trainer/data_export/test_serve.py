@@ -213,10 +213,13 @@ def test_a_busy_proxy_is_asked_again():
         assert Hub(small_config(f"serve.hub_url={url}").serve).trainer() == (8, 9)
 
 
-@pytest.mark.parametrize("answer", [(404, b'{"detail": "Not Found"}'), (200, b"<html>"), (200, b'{"model": "x"}')])
-def test_another_kind_of_server_is_named(answer):
-    with answering(answer) as url, pytest.raises(RagenError, match="not to that of the inference server"):
-        serve(url)
+def test_another_kind_of_server_is_named():
+    answers = (404, b'{"detail": "Not Found"}'), (200, b"<html>"), (200, b'{"model": "x"}')
+    with answering(*answers) as url:
+        hub = Hub(small_config(f"serve.hub_url={url}").serve)
+        for _ in answers:
+            with pytest.raises(RagenError, match="not to that of the inference server"):
+                hub.trainer()
 
 
 def test_a_dead_hub_is_named_before_a_model_loads_and_its_password_is_not(capsys):
