@@ -1,6 +1,7 @@
 """Calls on a running Ray cluster that give up soon. With no head to answer, Ray's own wait a minute or more."""
 
 import atexit
+import functools
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -23,7 +24,9 @@ def connect(address: str, **options: Any) -> None:
     import ray
     from ray._private import ray_constants, services
 
+    find_own_node = functools.partial(services.get_node_to_connect_for_driver, timeout_seconds=3 * PATIENCE_S)
     with (
+        mock.patch.object(services, "get_node_to_connect_for_driver", find_own_node),
         mock.patch.object(ray_constants, "NUM_REDIS_GET_RETRIES", 2),
         # Ray would swap `localhost` for the address from which it can reach a public DNS server.
         mock.patch.object(services, "resolve_ip_for_localhost", lambda host: host),

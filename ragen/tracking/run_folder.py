@@ -130,7 +130,10 @@ class RunFolder:
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            raise ConfigError(f"{self.path} is in use by a live run. Stop it, or choose {_ANOTHER_NAME}.") from None
+            raise ConfigError(
+                f"{self.path} is in use by a live run. Stop it, or choose {_ANOTHER_NAME}. If that run's machine has "
+                f"died, a network disk may keep its lock: then delete {self.path / '.lock'}."
+            ) from None
         try:
             yield
         finally:

@@ -49,7 +49,8 @@ def join(head: str) -> None:
         joined_ray.connect(head, runtime_env=_runtime_env(), logging_level=logging.ERROR, log_to_driver=False)
     except AuthenticationError:
         raise ClusterError(
-            f"The Ray cluster at {head} needs its token. Set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH as on its head."
+            f"The Ray cluster at {head} did not let this process in. Set RAY_AUTH_TOKEN to what `ray get-auth-token` "
+            "prints on its head, or RAY_AUTH_MODE=disabled if it was started so."
         ) from None
     except (ConnectionError, RuntimeError, ValueError) as error:
         cause = str(error.__cause__ or error).strip()
