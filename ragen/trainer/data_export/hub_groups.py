@@ -4,6 +4,8 @@ from ragen.settings.schema import Config
 from ragen.trainer.data_export.batches import Played
 from ragen.trainer.data_export.records import Record, scored_group
 
+ROUNDING = 1e-9
+"""The same rewards in another order can add up to scores this far apart."""
 REMEDIES = {
     "incomplete": "An episode of each failed, or sampled no token. See the warnings above.",
     "equal_scores": "Try other tasks or a larger es_manager.train.group_size, or set serve.keep_equal_scores=true.",
@@ -16,7 +18,8 @@ def reason_to_drop(played: Played, config: Config, max_tokens: int) -> str | Non
     trainable = [[piece for piece in pieces if piece.is_trainable] for pieces in played.transcripts]
     if sum(map(bool, trainable)) < config.es_manager.train.group_size:
         return "incomplete"
-    if len({episode.score for episode in played.group.episodes}) == 1 and not config.serve.keep_equal_scores:
+    scores = [episode.score for episode in played.group.episodes]
+    if max(scores) - min(scores) < ROUNDING and not config.serve.keep_equal_scores:
         return "equal_scores"
     if any(len(piece.tokens) > max_tokens for pieces in trainable for piece in pieces):
         return "too_long"
