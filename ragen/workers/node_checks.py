@@ -11,7 +11,6 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 from typing import Any, TypeVar
 
-import ragen
 from ragen.errors import ConfigError, RagenError, WorkerDied
 from ragen.model.source import base_of_adapter, fetch, is_random
 from ragen.settings.schema import Config
@@ -102,7 +101,7 @@ def _contents(config: Config, training: bool, on_gpus: bool) -> dict[str, str]:
     """For each thing that a worker loads by itself, what tells one version of it from another."""
     if on_gpus and has_cpu_torch():
         raise ConfigError("PyTorch is a CPU build. Install one for CUDA, or set trainer.device=cpu.")
-    package = Path(ragen.__file__).parent
+    package = Path(__file__).parent.parent
     found = {"RAGEN": _digest(file for part in _WORKERS_CODE for file in (package / part).rglob("*.py"))}
     found |= {name: importlib.metadata.version(name).partition("+")[0] for name in ("torch", "transformers")}
     found |= {str(name): _digest([_must_exist(file)]) for name, file in _own_files(config, training)}
