@@ -18,6 +18,7 @@ ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_TOKEN": "a" * 64,
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # a private cluster in another test has turned it off
+    "RAY_raylet_start_wait_time_s": "300",
     "OMP_NUM_THREADS": "1",
     "RAY_worker_niceness": "0",  # at Ray's 15, other tests would starve these workers
     "PYTHONPATH": str(ROOT),
