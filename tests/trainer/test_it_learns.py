@@ -27,3 +27,26 @@ def test_ppo_with_a_critic_teaches_it_too(tmp_path):
 def test_quickstart_teaches_a_real_model_the_bandit(tmp_path):
     before, after = validation(tmp_path, "quickstart", "Bandit")
     assert before < 0.7 and after >= 0.9
+
+
+def test_the_tiny_model_learns_from_turns_that_are_up_to_two_versions_old(tmp_path):
+    """Timing makes each run differ, and so the step at which FrozenLake takes off. This task is learnt in any run."""
+    tags = "env_configs: {tags: [Sides]}"
+    settings = [
+        "custom_envs.Sides={env_type: 'benchmarks.async_speed:Waiting', env_config: {mean_wait_s: 1e-6}}",
+        f"es_manager={{train: {{env_groups: 8, {tags}}}, val: {{env_groups: 64, {tags}}}}}",
+        "ppo_mini_batch_size=32",
+        "trainer={max_lag: 2, launcher: inline, total_training_steps: 25, test_freq: 5}",
+        f"trainer.local_log_dir={tmp_path}",
+    ]
+    run = ragen.train("tiny", settings).run_dir
+    first, *steps = read_lines(run / "metrics.jsonl")
+    assert first["val-env/Sides/success"] < 0.3 and max(line.get("val-env/Sides/success", 0) for line in steps) >= 0.9
+    lags = {
+        line["step"] - 1 - turn["policy_version"]
+        for line in steps
+        for episode in read_lines(run / "episodes" / f"train_step_{line['step']}.jsonl")
+        for turn in episode["turns"]
+    }
+    assert {0, 1} <= lags <= {0, 1, 2}
+    assert max(line["rollout/logprob_gap_max"] for line in steps) < 1e-3

@@ -114,7 +114,8 @@ def test_a_signal_saves_the_last_whole_step_and_no_task_is_lost(train, tmp_path,
 
 
 @pytest.mark.large
-def test_a_dead_worker_restarts_a_run_with_lag_and_actors(train, tmp_path, capsys):
+def test_a_dead_worker_restarts_a_run_with_lag_and_actors(train, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("ragen.llm_agent.scores.RANDOM_EPISODES", 1)
     fault = f"{{fault: SIGKILL, after: '{tmp_path}/run/global_step_2', once: '{tmp_path}/happened'}}"
     settings = "trainer={launcher: ray, total_training_steps: 5, save_freq: 2, experiment_name: run}"
     result, lines = train(LAG, BANDIT, CRASH, f"algorithm.options={fault}", settings, "custom_envs.Bandit.actors=1")
