@@ -100,6 +100,7 @@ trainer:
   device: auto
   nnodes: 1
   ray_address: null
+  cluster_timeout_s: 30
   max_lag: 0
   deterministic: null
   critic_warmup: 0

@@ -24,6 +24,10 @@ class WorkerDied(RagenError):
     """A worker's process is gone or has stopped answering. Training can start it again."""
 
 
+class ClusterError(RagenError):
+    """A Ray cluster cannot be reached, or cannot give a run what it needs."""
+
+
 class Interrupted(KeyboardInterrupt):
     """SIGINT or SIGTERM has asked the command to stop."""
 

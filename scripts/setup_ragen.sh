@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Makes .venv and installs RAGEN into it. Arguments name extras: math, webshop, lean, reasoning, dev, all, ...
+# Makes .venv and installs RAGEN into it. Arguments name extras: vllm, api, math, webshop, lean, dev, ...
+# `all` is every one but vllm, which is for Linux with a GPU.
 # Set PYTHON to choose the interpreter. When nothing has changed, this returns at once.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -8,7 +9,8 @@ stamp=.venv/.installed
 version=$(cat pyproject.toml setup.py requirements.txt <(pwd) | cksum | tr ' ' -)
 missing=false
 for extra in core "$@"; do
-    grep -qsxE "($extra|all) $version" "$stamp" || missing=true
+    [[ $extra == vllm ]] && covered_by=vllm || covered_by="$extra|all"
+    grep -qsxE "($covered_by) $version" "$stamp" || missing=true
 done
 
 install_lean() {  # it is no Python package. Without it, `all` is still of use
@@ -40,8 +42,11 @@ echo "Installing RAGEN into .venv${*:+ with: $*}"
 options=()
 for links in ${PIP_FIND_LINKS:-}; do options+=(--find-links "$links"); done
 [[ -z ${PIP_INDEX_URL:-} ]] || options+=(--default-index "$PIP_INDEX_URL")
-extras=$(IFS=,; echo "$*")
-.venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode --constraint requirements.txt \
+extras=$(IFS=,; echo "$*") pins=$(cat requirements.txt)
+if [[ " $* " == *" vllm "* ]] || grep -qs '^vllm ' "$stamp"; then  # it needs older versions of these
+    extras=vllm${extras:+,$extras} pins=$(grep -vE '^(numpy|transformers|setuptools)==' requirements.txt)
+fi
+.venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode --constraint <(echo "$pins") \
     ${options[@]+"${options[@]}"} --editable ".${extras:+[$extras]}"
 
 for extra in core "$@"; do echo "$extra $version"; done >>"$stamp"

@@ -25,7 +25,7 @@ SAMPLE_REQUESTS = 4
 
 
 class LLMAgentProxy:
-    def __init__(self, config: Config, engine: Engine, tokenizer: "PreTrainedTokenizerBase") -> None:
+    def __init__(self, config: Config, engine: Engine, tokenizer: "PreTrainedTokenizerBase | None") -> None:
         self.config = config
         self.engine = engine
         self.step = 0

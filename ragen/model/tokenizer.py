@@ -18,7 +18,7 @@ _BYTE_TEMPLATE = (
 
 def load_tokenizer(model: ModelConfig, chat_template: str | None = None) -> PreTrainedTokenizerBase:
     """The tokenizer of `model`, with `chat_template` (Jinja, or the path of a .jinja file) in place of its own."""
-    source = fetch(model.path)
+    source = fetch(model.path, weights=False)
     if not (Path(source) / "tokenizer_config.json").is_file():  # other tools save an adapter without one
         source = base_of_adapter(source) or source
     try:

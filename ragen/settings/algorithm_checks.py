@@ -12,7 +12,6 @@ _FILTER = "actor_rollout_ref.rollout.rollout_filter"
 
 def check_algorithm(config: Config) -> list[str]:
     """Returns warnings about settings that will not act as written."""
-    check_lag(config)
     _check_credit(config)
     _check_kl(config)
     _check_filter(config)

@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from ragen.errors import ConfigError, suggest
 from ragen.settings.addresses import JOB_VARIABLE, split_address
-from ragen.settings.algorithm_checks import check_algorithm
+from ragen.settings.algorithm_checks import check_algorithm, check_lag
 from ragen.settings.schema import Config
 from ragen.settings.schema.agent import EnvMixConfig
 from ragen.settings.schema.models import LearnerConfig
@@ -25,7 +25,7 @@ def check_evaluation(config: Config) -> None:
     _check_replies(config.es_manager.val.group_tags(), config)
     _check_cluster(config)
     rollout, trainer = config.actor_rollout_ref.rollout, config.trainer
-    if rollout.response_length >= rollout.max_model_len:
+    if rollout.name != "api" and rollout.response_length >= rollout.max_model_len:  # an API has its own limit
         raise ConfigError(
             f"actor_rollout_ref.rollout.response_length ({rollout.response_length}) leaves no room for a prompt within "
             f"max_model_len ({rollout.max_model_len}). Lower the first or raise the second."
@@ -55,6 +55,7 @@ def check_training(config: Config) -> list[str]:
     _check_mini_batch("actor_rollout_ref.actor", config.actor_rollout_ref.actor, config)
     if config.uses_critic:
         _check_mini_batch("critic", config.critic, config)
+    check_lag(config)
     return [] if config.sft.source else check_algorithm(config)
 
 

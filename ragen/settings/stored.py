@@ -20,7 +20,7 @@ def register_checkpoint_config(path: Path) -> str:
     if run is None:
         raise ConfigError(
             f"{path} is not a run folder or a checkpoint inside one. "
-            f"To evaluate any other model, write model_path={path}; after a run folder, that uses the run's tasks."
+            f"To use any other model, write model_path={path}; after a run folder, that uses the run's tasks."
         )
     if path.resolve() == run:
         if not (saved := checkpoints_in(path)):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from ragen.errors import WorkerDied
+from ragen.errors import ClusterError, WorkerDied
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in
 from ragen.settings.validation import validate
@@ -19,7 +19,6 @@ from ragen.trainer.loop import TrainingLoop
 from ragen.trainer.preflight import preflight
 from ragen.trainer.session import open_session
 from ragen.workers.hardware import Hardware
-from ragen.workers.nodes import ClusterError
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,6 @@ from ragen.algo.batch import Batch
 from ragen.algo.credit import Credit
 from ragen.algo.objective import imitation_loss
 from ragen.rollout import Group
-from ragen.settings.algorithm_checks import check_lag
 from ragen.settings.schema import Config
 from ragen.trainer.demonstrations import open_demonstrations
 from ragen.trainer.metrics import Metrics
@@ -22,7 +21,6 @@ class Imitation:
     is_exhausted = False
 
     def __init__(self, config: Config, session: Session) -> None:
-        check_lag(config)
         self._config = config
         self._workers = session.workers
         self._demonstrations = open_demonstrations(config, session.proxy)

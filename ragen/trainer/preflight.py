@@ -1,7 +1,6 @@
 """Everything that can be found wrong before a model loads. Only a plug-in imports a heavy library."""
 
 import logging
-import sys
 
 from ragen.engine.api.checks import check_api
 from ragen.errors import ConfigError, RagenError, describe_fault
@@ -18,19 +17,18 @@ from ragen.tracking.run_folder import RunFolder
 from ragen.tracking.start_model import with_kept_model
 from ragen.trainer.demonstrations import SOLVER, check_demonstrations
 from ragen.workers.hardware import Hardware, choose_hardware
+from ragen.workers.samplers.choice import check_engine
 
 log = logging.getLogger(__name__)
-
-_SERVERS_OWN_LIMIT = {"actor_rollout_ref": {"rollout": {"max_model_len": sys.maxsize}}}
 
 
 def preflight(config: Config, training: bool) -> Hardware:
     """Check the config, the environments and the hardware, then fetch the models."""
     quiet_libraries()
     show_logs(progress="console" in config.trainer.logger)
-    _check_engine(config, training)
-    is_local = config.actor_rollout_ref.rollout.name != "api"
-    check_evaluation(config if is_local else config.with_changes(_SERVERS_OWN_LIMIT))
+    check_api(config, training)
+    check_engine(config, training)
+    check_evaluation(config)
     warnings = check_training(config) if training else []
     train_tags = config.es_manager.train_tags() if training else []
     for tag in dict.fromkeys([*config.es_manager.val.group_tags(), *train_tags]):
@@ -48,18 +46,13 @@ def preflight(config: Config, training: bool) -> Hardware:
             load_credit_function(config.algorithm.adv_estimator)
         if ":" in config.algorithm.policy_loss:
             load_loss_function(config.algorithm.policy_loss)
-    if is_local:
-        fetch(config.actor_rollout_ref.model.path)
+    if config.actor_rollout_ref.rollout.name != "api":
+        fetch(config.actor_rollout_ref.model.path, weights=config.loads_model(training))
     if training and config.uses_critic:
         fetch(config.critic.model.path)
     for warning in warnings:
         log.warning(warning)
     return hardware
-
-
-def _check_engine(config: Config, training: bool) -> None:
-    """What depends on `actor_rollout_ref.rollout.name`. Each engine's check decides whether it applies."""
-    check_api(config, training)
 
 
 def _try_agent(tag: str, config: Config, trained_on: bool) -> None:

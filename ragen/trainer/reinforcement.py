@@ -10,6 +10,7 @@ from ragen.rollout import Group
 from ragen.settings.schema import Config
 from ragen.trainer.collapse import CollapseWatch
 from ragen.trainer.cross_scoring import measure_information
+from ragen.trainer.drift import DriftWatch
 from ragen.trainer.learning import Learning
 from ragen.trainer.metrics import Metrics
 from ragen.trainer.probe import probe
@@ -26,6 +27,7 @@ class Reinforcement:
         self._envs = session.proxy.train_es_manager
         self._learning = Learning(config, session.workers, functools.partial(probe, session.proxy))
         self._watch = CollapseWatch(config.collapse_detection.window)
+        self._drift = DriftWatch(session.workers.config, session.workers.hardware.dtype)
         self._empty_steps = 0
 
     @property
@@ -47,6 +49,7 @@ class Reinforcement:
             with metrics.timed("collapse"):
                 metrics.add("collapse", measure_information(groups, self._config, self._session))
         advantages = self._learning.learn(groups, step, metrics)
+        self._drift.observe(step, metrics)
         metrics.add("curriculum", self._envs.curriculum.observe(step, groups, self._envs.task_keys, self._envs.stage))
         metrics.add("collapse", self._watch.observe(step, metrics))
         self._empty_steps = 0 if metrics["rollout/kept_groups"] else self._empty_steps + 1

@@ -12,12 +12,13 @@ from torch import Tensor
 from ragen.algo.losses import Loss, Targets
 from ragen.engine.decoder import Decoder
 from ragen.engine.interface import Request
+from ragen.engine.vllm.arguments import loads_as_it_is
 from ragen.errors import ConfigError
 from ragen.model.loading import load_critic, load_model, load_policy
 from ragen.model.lora import adapter_off
 from ragen.model.networks import Network, Policy
 from ragen.model.packing import Pack
-from ragen.model.source import OWN_BASE, base_of_adapter, fetch, is_random
+from ragen.model.source import OWN_BASE, fetch, is_random
 from ragen.model.tokenizer import load_tokenizer
 from ragen.rollout import Reply
 from ragen.seeds import derive_seed
@@ -94,7 +95,7 @@ class Worker:
     def export_start_model(self, folder: Path) -> str:
         """Where vLLM finds the model that the run starts from. One that it cannot load as it is goes into `folder`."""
         source = self.config.actor_rollout_ref.model
-        if not (is_random(source.path) or source.override_config or base_of_adapter(source.path)):
+        if loads_as_it_is(source):
             return fetch(source.path) if Path(source.path).expanduser().is_dir() else source.path
         if self.rank.index == 0:
             load_model(source, self._seed).save_pretrained(folder)

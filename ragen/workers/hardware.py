@@ -41,6 +41,8 @@ def choose_hardware(config: Config, training: bool) -> Hardware:
     trainer = config.trainer
     if config.actor_rollout_ref.rollout.name == "api":  # the model is someone else's to hold
         return Hardware("cpu", 0, 1, "float32")
+    if not config.loads_model(training):
+        return replace(hardware_of(config, False, 1), pending_at=trainer.ray_address)
     if trainer.ray_address is not None:  # this machine's GPUs say nothing of the cluster's
         needs_gpus = trainer.device == "cuda" or (trainer.device == "auto" and _billions_if_large(config) is not None)
         return replace(hardware_of(config, needs_gpus, 1), pending_at=trainer.ray_address)

@@ -10,11 +10,11 @@ from typing import Any
 
 import psutil
 
+from ragen.errors import ClusterError
 from ragen.model.source import quiet_libraries
 from ragen.patches import joined_ray
 from ragen.settings.addresses import JOB_VARIABLE, split_address
 from ragen.workers.hardware import ALL_GPUS_VISIBLE, count_cores
-from ragen.workers.nodes import ClusterError
 
 _FOLDER_VARIABLE = "RAGEN_DRIVER_FOLDER"
 _THREADS_VARIABLE = "RAGEN_NODE_THREADS"

@@ -11,12 +11,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ragen.errors import ConfigError, RagenError, WorkerDied
+from ragen.engine.vllm.arguments import loads_as_it_is
+from ragen.errors import ClusterError, ConfigError, RagenError, WorkerDied
 from ragen.model.source import base_of_adapter, fetch, is_random
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in
 from ragen.workers.hardware import has_cpu_torch
-from ragen.workers.nodes import ClusterError, Node
+from ragen.workers.nodes import Node
 
 T = TypeVar("T")
 SHARING_DELAY_S = 5
@@ -67,6 +68,8 @@ def _shared_folders(config: Config, training: bool) -> Iterator[tuple[str, Path]
         yield "trainer.local_log_dir", Path(trainer.local_log_dir).expanduser().absolute()
     if rollout.weights_dir and rollout.name.startswith("vllm"):
         yield "actor_rollout_ref.rollout.weights_dir", Path(rollout.weights_dir).expanduser().absolute()
+    elif rollout.name == "vllm" and not training and not loads_as_it_is(config.actor_rollout_ref.model):
+        yield "output.dir", Path(config.output.dir).expanduser().absolute()  # for the model that vLLM is given
 
 
 @contextlib.contextmanager
@@ -124,7 +127,8 @@ def _own_files(config: Config, training: bool) -> Iterator[tuple[str, Path]]:
 
 
 def _models(config: Config, training: bool) -> Iterator[str]:
-    paths = [config.actor_rollout_ref.model.path] + [config.critic.model.path] * (training and config.uses_critic)
+    paths = [config.actor_rollout_ref.model.path] * config.loads_model(training)
+    paths += [config.critic.model.path] * (training and config.uses_critic)
     for path in dict.fromkeys(paths):
         if not is_random(path):
             yield path

@@ -5,16 +5,12 @@ from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from ragen.errors import RagenError, WorkerDied
+from ragen.errors import ClusterError, RagenError, WorkerDied
 from ragen.patches import joined_ray
 
 POLL_S = 2
 MISSED_POLLS = 4
 """After so many in a row, the head counts as dead. Ray itself would end this process, uncleanly, after a minute."""
-
-
-class ClusterError(RagenError):
-    """A Ray cluster cannot be reached, or cannot give a run what it needs."""
 
 
 @dataclass(frozen=True)

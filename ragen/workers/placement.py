@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from ragen.errors import ClusterError
 from ragen.patches import joined_ray
 from ragen.settings.schema import Config
 from ragen.workers.hardware import counted, own_replicas
-from ragen.workers.nodes import MISSED_POLLS, ClusterError, Node, head_is_gone, list_nodes
+from ragen.workers.nodes import MISSED_POLLS, Node, head_is_gone, list_nodes
 
 log = logging.getLogger(__name__)
 

@@ -1,9 +1,8 @@
 """Workers as Ray actors."""
 
-import contextlib
 import pickle
 import re
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future
 from typing import Any
 
 from ragen.errors import RagenError, WorkerDied
@@ -39,22 +38,11 @@ class RayLauncher:
         return [self.submit(rank, "start", config, hardware, training, rank, meeting) for rank in range(hardware.ranks)]
 
     def submit(self, rank: int, method: str, *arguments: Any) -> Future[Any]:
-        result: Future[Any] = Future()
-        result.set_running_or_notify_cancel()
-
-        def deliver(call: Future[bytes]) -> None:
-            with contextlib.suppress(InvalidStateError):  # the watchdog has given up on it
-                if error := call.exception():
-                    result.set_exception(_explain(error, rank, self._is_remote))
-                else:
-                    result.set_result(pickle.loads(call.result()))
-
-        self._watchdog.watch(result, rank)
         call = self._actors[rank].call
         if method == "generate" and self._decodes_apart:
             call = call.options(concurrency_group="decoding")
-        call.remote(pickle.dumps((method, *arguments))).future().add_done_callback(deliver)
-        return result
+        sent = call.remote(pickle.dumps((method, *arguments))).future()
+        return self._watchdog.follow(sent, f"Worker {rank}", lambda e: _explain(e, rank, self._is_remote), pickle.loads)
 
     def close(self) -> None:
         self._actors = []

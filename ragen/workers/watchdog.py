@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
@@ -15,17 +16,39 @@ class Watchdog:
 
     def __init__(self, timeout_s: float | None) -> None:
         self._ticks = 0
-        self._waiting: dict[Future[Any], tuple[int, int]] = {}
+        self._waiting: dict[Future[Any], tuple[str, int]] = {}
         self._verdict: BaseException | None = None
         self._closed = threading.Event()
         if timeout_s is not None:
             threading.Thread(target=self._patrol, args=(timeout_s,), daemon=True).start()
 
-    def watch(self, call: Future[Any], rank: int) -> None:
-        self._waiting[call] = rank, self._ticks
+    def watch(self, call: Future[Any], who: str) -> None:
+        self._waiting[call] = who, self._ticks
         call.add_done_callback(self._waiting.pop)
         if self._verdict is not None:
             self.give_up(self._verdict)
+
+    def follow(
+        self,
+        call: Future[Any],
+        who: str,
+        explain: Callable[[BaseException], BaseException],
+        read: Callable[[Any], Any] = lambda value: value,
+    ) -> Future[Any]:
+        """A watched future for a call of Ray's, with its failure put in our words."""
+        result: Future[Any] = Future()
+        result.set_running_or_notify_cancel()
+
+        def deliver(_: Future[Any]) -> None:
+            with contextlib.suppress(InvalidStateError):  # it has been given up on
+                if error := call.exception():
+                    result.set_exception(explain(error))
+                else:
+                    result.set_result(read(call.result()))
+
+        self.watch(result, who)
+        call.add_done_callback(deliver)
+        return result
 
     def give_up(self, error: BaseException) -> None:
         """Fail every call with `error`: those that wait now, and all that come later."""
@@ -40,8 +63,8 @@ class Watchdog:
     def _patrol(self, timeout_s: float) -> None:
         while not self._closed.wait(TICK_S):
             self._ticks += 1
-            for call, (rank, since) in self._waiting.copy().items():
+            for call, (who, since) in self._waiting.copy().items():
                 if (self._ticks - since) * TICK_S > timeout_s:
-                    message = f"Worker {rank} gave no answer in {timeout_s:g} s."
+                    message = f"{who} gave no answer in {timeout_s:g} s."
                     with contextlib.suppress(InvalidStateError):  # it has just answered
                         call.set_exception(WorkerDied(f"{message} If it is only slow, raise trainer.worker_timeout_s."))

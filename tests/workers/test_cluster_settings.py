@@ -8,14 +8,14 @@ from concurrent.futures import Future
 import pytest
 
 from ragen import load_config
-from ragen.errors import ConfigError, WorkerDied
+from ragen.errors import ClusterError, ConfigError, WorkerDied
 from ragen.settings.addresses import JOB_VARIABLE, split_address
 from ragen.settings.checks import check_training
 from ragen.tracking.manifest import write_manifest
 from ragen.workers import hardware
 from ragen.workers.hardware import choose_hardware
 from ragen.workers.joining import find_head
-from ragen.workers.nodes import ClusterError, Node
+from ragen.workers.nodes import Node
 from ragen.workers.placement import describe
 from ragen.workers.watchdog import Watchdog
 
@@ -94,9 +94,9 @@ def test_a_large_cluster_is_described_in_a_few_lines():
 
 def test_a_lost_node_fails_the_calls_that_wait_and_those_that_follow():
     watchdog, death, before, after = Watchdog(None), WorkerDied("gone"), Future(), Future()
-    watchdog.watch(before, 0)
+    watchdog.watch(before, "Worker 0")
     watchdog.give_up(death)
-    watchdog.watch(after, 0)
+    watchdog.watch(after, "Worker 0")
     assert before.exception(0) is after.exception(0) is death
 
 

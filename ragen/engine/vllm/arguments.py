@@ -3,8 +3,9 @@
 from typing import Any
 
 from ragen.errors import ConfigError
+from ragen.model.source import base_of_adapter, is_random
 from ragen.settings.schema import Config
-from ragen.settings.schema.models import CPU_CACHE_GB
+from ragen.settings.schema.models import CPU_CACHE_GB, ModelConfig
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes of slot that vLLM has. An adapter fits any that is large enough."""
@@ -46,6 +47,11 @@ def engine_arguments(config: Config, dtype: str, on_gpu: bool, training: bool) -
         slot = next(rank for rank in LORA_RANKS if rank >= model.lora_rank)
         arguments |= {"enable_lora": True, "max_lora_rank": slot, "max_loras": rollout.max_loras}
     return arguments | rollout.engine_kwargs
+
+
+def loads_as_it_is(model: ModelConfig) -> bool:
+    """Otherwise the model is first built, and written out for vLLM."""
+    return not (is_random(model.path) or model.override_config or base_of_adapter(model.path))
 
 
 def sleeps(config: Config) -> bool:

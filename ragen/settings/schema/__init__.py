@@ -52,6 +52,10 @@ class Config(Section):
         own = None if tag is None else self.custom_envs[tag].tools
         return self.agent_proxy.tools if own is None else own
 
+    def loads_model(self, training: bool) -> bool:
+        """False where replies come from someone else's server, and nothing is trained."""
+        return training or self.actor_rollout_ref.rollout.name not in ("api", "vllm_server")
+
     @property
     def uses_critic(self) -> bool:
         return self.sft.source is None and (self.algorithm.adv_estimator == "gae" or bool(self.critic.enable))

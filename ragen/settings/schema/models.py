@@ -108,7 +108,7 @@ class ActorConfig(LearnerConfig):
     clip_ratio_c: Annotated[float, Field(gt=1)]
     """Dual clip: a token with a negative advantage costs at most this times its size."""
     tis_imp_ratio_cap: Annotated[float, Field(ge=1)] | None
-    """Weigh each token by the trainer's probability over the sampler's, up to this. Null does not."""
+    """Weigh each token by the trainer's probability over the sampler's, up to this. Null is off, or 2 with lag."""
     filter_loss_scaling: Literal["none", "linear", "sqrt"]
     """Multiply advantages by 1, by the share of groups that the filter kept, or by its root."""
     fsdp_config: FsdpConfig

@@ -38,7 +38,7 @@ class TrainerConfig(Section):
     """Nodes that hold workers. More than one needs `ray_address`."""
     ray_address: Text | None
     """A running Ray cluster, as `HOST:PORT` or `auto`. Null starts a private one on loopback."""
-    cluster_timeout_s: Positive = 30
+    cluster_timeout_s: Positive
     """How long to wait for room on that cluster, at the start and after a node has died. Raise it for an autoscaler."""
     max_lag: Natural
     """Rollouts go on during updates, and may be this many policy versions old when trained on. 0 is synchronous."""

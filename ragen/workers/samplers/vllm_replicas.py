@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.exceptions import RayTaskError
 
 from ragen.engine.vllm.arguments import engine_arguments, sleeps
 from ragen.engine.vllm.replica import Replica
@@ -19,6 +20,7 @@ from ragen.settings.schema import Config
 from ragen.workers.cluster import Cluster
 from ragen.workers.samplers.interface import CallAll
 from ragen.workers.samplers.vllm import VllmSampler
+from ragen.workers.watchdog import Watchdog
 from ragen.workers.weight_transfer import Receiver, Transfer
 
 log = logging.getLogger(__name__)
@@ -39,8 +41,9 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
             places = [cluster.beside_worker(rank) for rank in range(0, self._hardware.ranks, self._size)]
         else:
             places = [cluster.replica(number) for number in range(rollout.replicas or 0)]
-        timeout_s = config.trainer.worker_timeout_s
-        replicas = [ReplicaHandle(number, place, timeout_s, self._wake) for number, place in enumerate(places)]
+        self._watchdog = Watchdog(config.trainer.worker_timeout_s)
+        cluster.loss.add_done_callback(lambda loss: self._watchdog.give_up(loss.result()))
+        replicas = [ReplicaHandle(number, place, self._watchdog, self._wake) for number, place in enumerate(places)]
         super().__init__(config, replicas, call_all, training)
 
     def start(self) -> None:
@@ -71,6 +74,10 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
             self.on_all(lambda replica: replica.call("sleep"))
             self._asleep = [_WEIGHTS, _CACHE]
 
+    def close(self) -> None:
+        super().close()
+        self._watchdog.close()
+
     def _wake(self, only: str | None = None) -> None:
         if parts := [part for part in self._asleep if only in (None, part)]:
             self.call_all("release_memory")
@@ -95,17 +102,17 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
 class ReplicaHandle:
     """The driver's end of one replica."""
 
-    def __init__(self, number: int, place: dict[str, Any], timeout_s: float | None, wake: Callable[[], None]) -> None:
+    def __init__(self, number: int, place: dict[str, Any], watchdog: Watchdog, wake: Callable[[], None]) -> None:
         self.number = number
-        self._timeout_s = timeout_s
+        self._name = f"vLLM replica {number}"
+        self._watchdog = watchdog
         self._wake = wake
         # vLLM queues requests itself. Ray's own limit would keep a call to load weights waiting behind them.
         self.actor = ray.remote(enable_task_events=False)(_Actor).options(**place, max_concurrency=2**16).remote()
 
     async def sample(self, span: Span) -> list[Drawn]:
         self._wake()
-        with self._explained():
-            return await asyncio.wait_for(asyncio.wrap_future(self.actor.sample.remote(span).future()), self._timeout_s)
+        return await asyncio.wrap_future(self._submit("sample", span))
 
     def load_weights(self, folder: str) -> None:
         self.call("load_weights", folder)
@@ -117,29 +124,25 @@ class ReplicaHandle:
         self.call("unload_adapter", adapter)
 
     def call(self, method: str, *arguments: Any) -> Any:
-        with self._explained():
-            return ray.get(getattr(self.actor, method).remote(*arguments), timeout=self._timeout_s)
+        return self._submit(method, *arguments).result()
 
     def close(self) -> None:
-        with contextlib.suppress(RayError):
-            ray.get(self.actor.close.remote(), timeout=CLOSING_S)
-        ray.kill(self.actor)
+        """vLLM has processes of its own, which killing the actor could leave behind."""
+        with contextlib.suppress(RagenError, TimeoutError):
+            self._submit("close").result(CLOSING_S)
 
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        who = f"vLLM replica {self.number}"
-        try:
-            yield
-        except RayTaskError as error:
-            if isinstance(error.cause, RagenError):
-                raise error.cause from None
-            kind = WorkerDied if type(error.cause).__name__ == "EngineDeadError" else RagenError
-            raise kind(f"{who} failed with {type(error.cause).__name__}: {str(error.cause)[:600]}") from error
-        except TimeoutError:
-            advice = "If it is only slow, raise trainer.worker_timeout_s."
-            raise WorkerDied(f"{who} gave no answer in {self._timeout_s:g} s. {advice}") from None
-        except RayActorError:
-            raise WorkerDied(f"{who} died. The usual causes are too little memory and a lost node.") from None
+    def _submit(self, method: str, *arguments: Any) -> Future[Any]:
+        sent = getattr(self.actor, method).remote(*arguments).future()
+        return self._watchdog.follow(sent, self._name, self._explain)
+
+    def _explain(self, error: BaseException) -> BaseException:
+        if not isinstance(error, RayTaskError):
+            return WorkerDied(f"{self._name} died. The usual causes are too little memory and a lost node.")
+        if isinstance(error.cause, RagenError):
+            return error.cause
+        cause = type(error.cause).__name__
+        kind = WorkerDied if cause == "EngineDeadError" else RagenError
+        return kind(f"{self._name} failed with {cause}: {str(error.cause)[:600]}")
 
 
 class _Actor(Replica):

@@ -46,10 +46,10 @@ class ServerSampler(VllmSampler[Server]):
             super().close()
 
     def _check_nccl_can_leave(self) -> None:
-        """The ranks of a run on one machine listen on loopback alone, and NCCL reads that choice only once."""
+        """The ranks of a private cluster listen on loopback alone, and NCCL reads that choice only once."""
         hosts = (socket.gethostbyname(urlsplit(server.url).hostname or "") for server in self.members)
         is_local = all(ipaddress.ip_address(host).is_loopback for host in hosts)
-        if not (is_local or self.config.trainer.nnodes > 1 or "NCCL_SOCKET_IFNAME" in os.environ):
+        if not (is_local or self.config.trainer.ray_address or "NCCL_SOCKET_IFNAME" in os.environ):
             raise ConfigError(
                 "To send weights to another machine by NCCL, set NCCL_SOCKET_IFNAME to the interface that reaches it. "
                 "Or set actor_rollout_ref.rollout.weight_transfer=files."
