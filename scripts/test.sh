@@ -20,7 +20,7 @@ ruff format --check .
 mypy
 lint-imports
 # Most tests wait on imports and processes, so they run side by side, on one thread each.
-OMP_NUM_THREADS=1 pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
+OMP_NUM_THREADS=1 pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder "$@"
 
 # Where .venv has no vLLM, its tests have been left out above. Status 5 means that the arguments select none of them.
 if [[ $* == --all || $* == "--all -"* ]] && ! python -c 'import importlib.metadata as m; m.version("vllm")' 2>/dev/null; then

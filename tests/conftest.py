@@ -9,6 +9,7 @@ from ragen.model.source import quiet_libraries
 quiet_libraries()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
+LONGEST = ("test_it_learns.py", "test_cluster.py", "test_resuming.py", "test_every_tag.py")
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +33,7 @@ def pytest_collection_modifyitems(config, items):
     unwanted = {item for item in items if any(map(item.get_closest_marker, left_out))}
     config.hook.pytest_deselected(items=list(unwanted))
     items[:] = [item for item in items if item not in unwanted]
+    items.sort(key=lambda item: item.path.name not in LONGEST)  # or one core would work on at the end, alone
 
 
 def pytest_runtest_setup(item):

@@ -27,7 +27,7 @@ from ragen.settings.schema.models import CPU_CACHE_GB, FsdpConfig, LearnerConfig
 from ragen.workers.hardware import Hardware
 from ragen.workers.learner import Learner
 from ragen.workers.messages import Role, StepReport
-from ragen.workers.model_files import write_adapter, write_model
+from ragen.workers.model_files import has_stored_names, write_adapter, write_model
 from ragen.workers.sharding import Rank
 from ragen.workers.snapshots import load_learner, save_learner
 from ragen.workers.weight_transfer import Transfer, open_transfer
@@ -111,8 +111,12 @@ class Worker:
             write_model(model, self.rank, folder, self.rank.dtype)
 
     def send_weights(self, transfer: Transfer) -> None:
+        torch.cuda.synchronize()  # vLLM reads on streams of its own, which would not wait for the optimiser's
         self._sender = self._sender or open_transfer(transfer, self.networks["actor"].model, self.rank)
         self._sender.send_weights()
+
+    def has_stored_names(self) -> bool:
+        return has_stored_names(self.networks["actor"].model)
 
     def release_memory(self) -> None:
         """Hand back what PyTorch keeps for later use, so that vLLM can wake."""

@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
+from transformers.core_model_loading import revert_weight_conversion
 
 from ragen.model.lora import save_adapter
 from ragen.workers.sharding import Rank
@@ -20,6 +21,12 @@ def write_adapter(model: PreTrainedModel, rank: Rank, folder: Path, base: str) -
     if weights := _gathered(model, rank, torch.float32, trained_only=True):
         save_adapter(model, weights, base, folder)
         model.generation_config.to_json_file(folder / "generation_config.json")  # for its end tokens
+
+
+def has_stored_names(model: PreTrainedModel) -> bool:
+    """Whether the weights are named as in a checkpoint, as vLLM needs. Transformers renames and fuses experts'."""
+    shapes = {name: torch.empty(weight.shape, device="meta") for name, weight in model.named_parameters()}
+    return revert_weight_conversion(model, dict(shapes)).keys() == shapes.keys()
 
 
 def _gathered(model: PreTrainedModel, rank: Rank, dtype: torch.dtype, trained_only: bool) -> dict[str, Tensor]:

@@ -2,9 +2,11 @@
 
 import socket
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import urlsplit
+
+from ragen.errors import RagenError
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -32,7 +34,9 @@ def open_transfer(transfer: Transfer, model: "nn.Module", rank: "Rank") -> Any:
 
     client = Receivers([_client(receiver) for receiver in transfer.receivers], [r.gpus for r in transfer.receivers])
     info = init_info(transfer, model, rank)
-    return WeightTransferTrainerFactory.trainer_init(info, client=client, source=weight_source(model, rank))
+    sender = WeightTransferTrainerFactory.trainer_init(info, client=client, source=weight_source(model, rank))
+    client.abort = sender.shutdown
+    return sender
 
 
 def init_info(transfer: Transfer, model: "nn.Module", rank: "Rank") -> Any:
@@ -76,6 +80,8 @@ class Receivers:
     def __init__(self, clients: list[Any], gpus: list[int]) -> None:
         self._clients = clients
         self._gpus = gpus
+        self.abort: Callable[[], None] = lambda: None
+        """Ends the sender's broadcast, which would wait for ever for a receiver that has failed."""
 
     def init_weight_transfer_engine(self, init_info: dict[str, Any]) -> None:
         def join(number: int, client: Any) -> None:
@@ -88,15 +94,27 @@ class Receivers:
         self._together(lambda _, client: client.start_weight_update())
 
     def update_weights(self, update_info: dict[str, Any]) -> None:
-        self._together(lambda _, client: client.update_weights(update_info))
+        try:
+            self._together(lambda _, client: client.update_weights(update_info))
+        except Exception:
+            self.abort()
+            raise
 
     def finish_weight_update(self) -> None:
         self._together(lambda _, client: client.finish_weight_update())
 
     def _together(self, call: Callable[[int, Any], None]) -> None:
-        """Each blocks in a collective until all have joined it."""
-        with ThreadPoolExecutor(len(self._clients)) as threads:
-            list(threads.map(call, range(len(self._clients)), self._clients))
+        """Each blocks in a collective until all have joined it, so a failure does not wait for the others."""
+        threads = ThreadPoolExecutor(len(self._clients))
+        calls = [threads.submit(call, number, client) for number, client in enumerate(self._clients)]
+        threads.shutdown(wait=False)
+        for finished in as_completed(calls):
+            if error := finished.exception():
+                said = " ".join(str(getattr(getattr(error, "response", None), "text", error)).split())[-400:]
+                raise RagenError(
+                    f"vLLM did not take the weights: {said} A server must then be started again. "
+                    "If this repeats, set actor_rollout_ref.rollout.weight_transfer=files."
+                ) from error
 
 
 def _client(receiver: Receiver) -> Any:

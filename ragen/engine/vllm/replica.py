@@ -31,6 +31,7 @@ class Replica:
     async def start(self, model: str, arguments: dict[str, Any], environment: dict[str, str]) -> None:
         folder = fetch(model)
         os.environ.update(ENVIRONMENT | environment)
+        os.environ.setdefault("FLASHINFER_CUBINS_REPOSITORY", "file:///")  # or vLLM would ask NVIDIA's for kernels
         from vllm import AsyncEngineArgs
         from vllm.platforms import current_platform
         from vllm.v1.engine.async_llm import AsyncLLM
@@ -85,7 +86,13 @@ class Replica:
         await self._llm.sleep(level=1, mode="wait")
 
     async def wake(self, tags: list[str]) -> None:
-        await self._llm.wake_up(tags)
+        try:
+            await self._llm.wake_up(tags)
+        except Exception as error:  # it was sized before the optimiser had any state
+            raise ConfigError(
+                f"vLLM could not take its GPU memory back: {self._explain(error)} Lower actor_rollout_ref.rollout."
+                "gpu_memory_utilization, or set actor_rollout_ref.actor.fsdp_config.optimizer_offload=true."
+            ) from None
 
     # vLLM's `RayVLLMWeightSyncClient` calls the next four.
 

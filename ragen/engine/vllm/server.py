@@ -87,6 +87,21 @@ class Server:
         with contextlib.suppress(ConfigError, WorkerDied):  # a server that has started again has forgotten it
             self._call("POST", "/v1/unload_lora_adapter", json={"lora_name": adapter.name}, timeout=10)
 
+    def check_transfer(self) -> None:
+        """An empty request fails either way, and at once. A real one would leave us waiting for the server to join."""
+        try:
+            self._call("POST", "/init_weight_transfer_engine", json={"init_info": {}})
+        except ConfigError as error:
+            if "not configured" in str(error):
+                flag = """--weight-transfer-config '{"backend": "nccl"}'"""
+                raise ConfigError(f"{self.url} takes no weights by NCCL. Start it with {flag}.") from None
+
+    def pause(self) -> None:
+        self._call("POST", "/pause", params={"mode": "wait", "clear_cache": False})
+
+    def resume(self) -> None:
+        self._call("POST", "/resume")
+
     def world_size(self) -> int:
         return int(self._call("GET", "/get_world_size")["world_size"])
 

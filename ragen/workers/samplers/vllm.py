@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import secrets
 import shutil
 from collections.abc import Callable, Sequence
@@ -17,6 +18,8 @@ from ragen.model.source import ADAPTER_FILE
 from ragen.settings.schema import Config
 from ragen.workers.samplers.interface import CallAll
 from ragen.workers.weight_transfer import Transfer
+
+log = logging.getLogger(__name__)
 
 
 class Member(Protocol):
@@ -62,7 +65,7 @@ class VllmSampler(Generic[M]):
             if self.transfer is None:
                 self.on_all(lambda member: member.load_weights(str(files)))
             else:
-                self.call_all("send_weights", self.transfer)
+                self._send_weights()
             self._vllm.policy = Weights.new(version)
         shutil.rmtree(files, ignore_errors=True)
 
@@ -94,6 +97,17 @@ class VllmSampler(Generic[M]):
             list(threads.map(action, self.members))
         finally:
             threads.shutdown(wait=False)  # Ctrl-C does not wait for a replica that is starting
+
+    def _can_send_directly(self) -> bool:
+        """Whether whole weights can go by vLLM's own transfer, which takes them under their names in memory."""
+        if not self.training or self.config.actor_rollout_ref.model.lora_rank:
+            return False
+        if not (can := all(self.call_all("has_stored_names"))):
+            log.warning("This model's weights are laid out otherwise than in its files, so they reach vLLM as files.")
+        return can
+
+    def _send_weights(self) -> None:
+        self.call_all("send_weights", self.transfer)
 
     def _publish_adapter(self, version: int) -> None:
         """Nothing waits: replies that have begun end with the adapter that they began with."""

@@ -48,9 +48,9 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
 
     def start(self) -> None:
         """Only now, because vLLM sizes its cache by what is free, and takes any change meanwhile for its own use."""
-        roles = self.config.actor_rollout_ref
+        rollout = self.config.actor_rollout_ref.rollout
         arguments = engine_arguments(self.config, self._hardware.dtype, self._on_gpu, self.training)
-        if self._on_gpu and self.training and not roles.model.lora_rank and roles.rollout.weight_transfer != "files":
+        if self._on_gpu and rollout.weight_transfer != "files" and self._can_send_directly():
             receivers = tuple(Receiver(replica.actor, self._size) for replica in self.members)
             self.transfer = Transfer("ipc" if self._shares_gpus else "nccl", receivers)
             arguments["weight_transfer_config"] = {"backend": self.transfer.backend}
@@ -70,7 +70,7 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
         super().add_adapter(name, folder)
 
     def make_room(self) -> None:
-        if self._sleeps and not self._asleep:
+        if self._sleeps and _WEIGHTS not in self._asleep:
             self.on_all(lambda replica: replica.call("sleep"))
             self._asleep = [_WEIGHTS, _CACHE]
 

@@ -26,8 +26,9 @@ class ServerSampler(VllmSampler[Server]):
         self.on_all(lambda server: check_server(server, self.config, self.training))
         if not self.training:
             return
-        if self.config.actor_rollout_ref.rollout.weight_transfer == "nccl":
+        if self.config.actor_rollout_ref.rollout.weight_transfer == "nccl" and self._can_send_directly():
             self._check_nccl_can_leave()
+            self.on_all(Server.check_transfer)
             self.transfer = Transfer("nccl", tuple(Receiver(s.url, s.world_size()) for s in self.members))
         self.publish(0)
 
@@ -44,6 +45,12 @@ class ServerSampler(VllmSampler[Server]):
             self._retire_adapters(everything=True)
         finally:
             super().close()
+
+    def _send_weights(self) -> None:
+        """A request of another client's would meet a model with no weights. After a failure the servers stay paused."""
+        self.on_all(Server.pause)
+        super()._send_weights()
+        self.on_all(Server.resume)
 
     def _check_nccl_can_leave(self) -> None:
         """The ranks of a private cluster listen on loopback alone, and NCCL reads that choice only once."""

@@ -14,6 +14,7 @@ import torch
 import ragen
 from ragen.engine.interface import Sampling
 from ragen.engine.vllm.arguments import ENVIRONMENT
+from ragen.engine.vllm.server import Server
 from ragen.errors import ConfigError, WorkerDied
 from ragen.model.loading import load_model
 from tests.support import SMALL_RUN, small_config
@@ -24,6 +25,7 @@ pytestmark = pytest.mark.vllm
 KEY = "sk-of-the-test-server"
 OPEN_TO_TRAINING = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
 ON_CPU = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+GREEDY = "actor_rollout_ref.rollout.val_kwargs.do_sample=false"
 FLAGS = "--logprobs-mode processed_logprobs --max-logprobs -1 --max-model-len 512 --enforce-eager"
 
 
@@ -103,6 +105,13 @@ def test_a_run_with_lag_resumes_and_keeps_the_key_to_itself(server, tmp_path):
     assert not [file for file in files if KEY.encode() in file.read_bytes() or ".vllm" in str(file)]
 
 
+def test_evaluation_samples_from_what_the_server_holds_and_says_so(server, tmp_path, capsys):
+    settings = [*SMALL_RUN, *SETTINGS, *using(server), f"output.dir={tmp_path}"]
+    first, second = (ragen.evaluate("tiny", [*settings, f"trainer.seed={seed}", GREEDY]) for seed in (1, 2))
+    assert first["val-env/FrozenLake/num_actions"] == second["val-env/FrozenLake/num_actions"] > 0
+    assert f"Replies come from {server.model}" in capsys.readouterr().err
+
+
 def test_an_adapter_on_another_base_model_is_reported(server, tmp_path, capsys):
     settings = [*SMALL_RUN, *SETTINGS, *using(server), f"trainer.local_log_dir={tmp_path}", "lora.rank=4"]
     ragen.train("tiny", [*settings, "trainer.total_training_steps=1", "trainer.seed=7"])
@@ -119,6 +128,16 @@ def test_an_adapter_on_another_base_model_is_reported(server, tmp_path, capsys):
 def test_a_server_that_does_not_suit_the_run_is_refused(server, tmp_path, override, message):
     with pytest.raises(ConfigError, match=message), opened(tmp_path, *using(server), override):
         pass
+
+
+def test_the_routes_around_an_nccl_transfer_answer_and_a_server_without_one_is_told_apart(server):
+    with contextlib.closing(Server(server.url, 1, None)) as client:
+        client.pause()
+        assert httpx2.get(f"{server.url}/is_paused").json() == {"is_paused": True}
+        client.resume()
+        assert client.world_size() == 1
+        with pytest.raises(ConfigError, match="Start it with --weight-transfer-config"):
+            client.check_transfer()
 
 
 def test_a_wrong_key_is_named(server, tmp_path, monkeypatch):

@@ -9,11 +9,14 @@ import torch
 
 from ragen.engine.vllm.arguments import engine_arguments
 from ragen.engine.vllm.replica import Replica
+from ragen.errors import RagenError
+from ragen.model.loading import load_model
 from ragen.workers import weight_transfer
 from ragen.workers.hardware import Hardware
+from ragen.workers.model_files import has_stored_names
 from ragen.workers.sharding import Rank
 from ragen.workers.weight_transfer import Receiver, Receivers, Transfer, init_info, weight_source
-from tests.support import small_config, small_policy
+from tests.support import model_config, small_config, small_policy
 
 pytestmark = pytest.mark.vllm
 
@@ -50,6 +53,22 @@ def test_vllms_nccl_sender_takes_sharded_weights_to_receivers_that_each_have_the
     for client in clients:
         steps = [call[0] for call in client.method_calls[1:]]
         assert steps == ["start_weight_update", "update_weights", "finish_weight_update"]
+
+
+def test_a_receiver_that_fails_ends_the_broadcast_that_the_others_wait_in():
+    waiting, failing, aborted = mock.Mock(), mock.Mock(), threading.Event()
+    waiting.update_weights.side_effect = lambda _: aborted.wait()
+    failing.update_weights.side_effect = RuntimeError("CUDA out of memory.")
+    client = Receivers([waiting, failing], [1, 1])
+    client.abort = aborted.set
+    with pytest.raises(RagenError, match=r"did not take the weights: CUDA out of memory.*weight_transfer=files"):
+        client.update_weights({})
+    assert aborted.is_set()
+
+
+@pytest.mark.parametrize(("family", "expected"), [("qwen2", True), ("llama", True), ("mixtral", False)])
+def test_weights_that_transformers_renames_are_told_apart(family, expected):
+    assert has_stored_names(load_model(model_config(family))) == expected
 
 
 def test_an_ipc_chunk_holds_the_largest_tensor(rank, monkeypatch):
