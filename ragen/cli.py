@@ -18,6 +18,7 @@ from omegaconf import DictConfig
 from ragen.api import evaluate_config, export, process_config, serve_config, train_config
 from ragen.env_commands import check_env_main, envs_main, play_main
 from ragen.errors import Interrupted, RagenError, suggest
+from ragen.patches.joined_ray import exiting_safely
 from ragen.settings.loading import add_or_override, explained, locate
 from ragen.settings.paths import CONFIG_DIR
 from ragen.settings.schema import Config
@@ -168,15 +169,16 @@ def _own_command() -> str:
 def _short_errors() -> Iterator[None]:
     # SIGTERM unwinds like Ctrl-C, so that workers are stopped on the way out.
     signal.signal(signal.SIGTERM, _interrupt)
-    try:
-        yield
-    except RagenError as error:
-        _report(error)
-        sys.exit(1)
-    except KeyboardInterrupt as stop:
-        _hush_unfinished_work()
-        print("\nInterrupted.", file=sys.stderr)
-        sys.exit(128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT))
+    with exiting_safely():
+        try:
+            yield
+        except RagenError as error:
+            _report(error)
+            sys.exit(1)
+        except KeyboardInterrupt as stop:
+            _hush_unfinished_work()
+            print("\nInterrupted.", file=sys.stderr)
+            sys.exit(128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT))
 
 
 def _hush_unfinished_work() -> None:

@@ -1,13 +1,16 @@
 """Calls on a running Ray cluster that give up soon. With no head to answer, Ray's own wait a minute or more."""
 
 import atexit
+import contextlib
 import functools
+import os
+import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
-from unittest import mock
 
 PATIENCE_S = 5
+_abandoned = threading.Event()
 
 
 def find_address() -> str | None:
@@ -21,6 +24,8 @@ def find_address() -> str | None:
 
 
 def connect(address: str, **options: Any) -> None:
+    from unittest import mock  # slow to import, and every command imports this module
+
     import ray
     from ray._private import ray_constants, services
 
@@ -56,6 +61,20 @@ def abandon() -> None:
     import ray
 
     atexit.unregister(ray.shutdown)
+    _abandoned.set()
     leaving = threading.Thread(target=ray.shutdown, daemon=True)
     leaving.start()
     leaving.join(1)
+
+
+@contextlib.contextmanager
+def exiting_safely() -> Iterator[None]:
+    """After `abandon`, a normal exit would free what Ray's threads still use, and could end in a segmentation fault."""
+    try:
+        yield
+    except SystemExit as leaving:
+        if _abandoned.is_set():
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(leaving.code if isinstance(leaving.code, int) else 1)
+        raise
