@@ -134,7 +134,8 @@ hydra:
     chdir: false
   help:
     template: |
-      Train or evaluate a language-model agent.
+      Train or evaluate a language-model agent. `ragen process` and `ragen serve` play the training tasks with no
+      trainer, for a file or an Atropos hub; their own keys are under process: and serve: below.
 
         --config-name NAME   start from a preset: quickstart, tiny, base, eval, _1_bandit, _2_sokoban, ...
         --config-dir DIR     also look for presets in DIR

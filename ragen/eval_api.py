@@ -5,6 +5,5 @@ import sys
 from ragen.cli import eval_main
 
 if __name__ == "__main__":
-    eval_main(
-        ["--config-name", "evaluate_api_llm", *sys.argv[1:]]
-    )  # the user's own --config-name comes later, and wins
+    # The user's own --config-name comes later, and wins.
+    eval_main(["--config-name", "evaluate_api_llm", *sys.argv[1:]])

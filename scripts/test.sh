@@ -25,5 +25,7 @@ OMP_NUM_THREADS=1 pytest --numprocesses auto --maxprocesses 4 --dist loadfile --
 # Where .venv has no vLLM, its tests have been left out above. Status 5 means that the arguments select none of them.
 if [[ $* == --all || $* == "--all -"* ]] && ! python -c 'import importlib.metadata as m; m.version("vllm")' 2>/dev/null; then
     bash scripts/setup_vllm_cpu.sh
-    OMP_NUM_THREADS=1 .venv-vllm/bin/pytest --numprocesses 2 --dist loadfile -m vllm tests/workers/samplers "$@" || [[ $? == 5 ]]
+    # vLLM brings an older Transformers, so what leans on that library runs there too.
+    OMP_NUM_THREADS=1 .venv-vllm/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not large" \
+        tests/workers/samplers tests/model tests/engine/test_decoder.py tests/llm_agent/test_chat.py "$@" || [[ $? == 5 ]]
 fi

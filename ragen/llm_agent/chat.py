@@ -153,6 +153,11 @@ class TextChat(Chat):
         return None
 
 
+def unmarked(text: str) -> str:
+    """The result of `Chat.plain` as it was, for a reader that has no tokenizer of ours."""
+    return text.replace(_BREAK, "")
+
+
 def _starts_of(tokens: Iterable[str]) -> re.Pattern[str]:
     """Matches the first character of any of `tokens`. Runs of white space are text, even when they are added tokens."""
     options = "|".join(re.escape(token) for token in tokens if len(token) > 1 and not token.isspace())

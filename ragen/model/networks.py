@@ -34,7 +34,11 @@ class Network(nn.Module):
 
     def enable_gradient_checkpointing(self, selective: bool = False) -> None:
         contexts = functools.partial(create_selective_checkpoint_contexts, _keeps) if selective else noop_context_fn
-        self.model.activation_checkpointing_enable({"use_reentrant": False, "context_fn": contexts})
+        # The vllm extra holds Transformers at a release that has only the older name.
+        enable = (
+            getattr(self.model, "activation_checkpointing_enable", None) or self.model.gradient_checkpointing_enable
+        )
+        enable({"use_reentrant": False, "context_fn": contexts})
         for layer in self.layers():
             layer.training = True  # a layer checkpoints only with its own flag set; its parts stay in eval mode
 

@@ -17,7 +17,7 @@ from ragen.tracking.run_folder import RunFolder
 from ragen.tracking.start_model import with_kept_model
 from ragen.trainer.demonstrations import SOLVER, check_demonstrations
 from ragen.workers.hardware import Hardware, choose_hardware
-from ragen.workers.samplers.choice import check_engine
+from ragen.workers.samplers.choice import check_engine, with_engine
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,8 @@ def preflight(config: Config, training: bool) -> Hardware:
         run.check()
         config = with_kept_model(config, run.path)
     hardware = choose_hardware(config, training)
+    if hardware.pending_at is None:  # so `auto` can be settled, and checked, already
+        with_engine(config, hardware, training)
     if training:
         check_demonstrations(config)
         if ":" in config.algorithm.adv_estimator:

@@ -69,7 +69,10 @@ def _with_workers(config: Config, hardware: Hardware, training: bool) -> Iterato
     from ragen.workers.group import start_workers  # an API model needs no torch
 
     model = config.actor_rollout_ref.model
-    log.info("Loading %s on %s (%s).", model.path, hardware, config.trainer.launcher)
+    if config.loads_model(training):
+        log.info("Loading %s on %s (%s).", model.path, hardware, config.trainer.launcher)
+    else:
+        log.info("Using %s.", ", ".join(config.actor_rollout_ref.rollout.server_urls))
     with start_workers(config, hardware, training) as workers:
         from ragen.model.tokenizer import load_tokenizer  # slow to import, so it waits until the workers are loading
 

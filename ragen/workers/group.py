@@ -43,6 +43,7 @@ def start_workers(config: Config, hardware: Hardware, training: bool = True) -> 
         stack.callback(launcher.close)
         workers = WorkerGroup(config, hardware, training, launcher, cluster)
         stack.callback(workers.sampler.close)
+        workers.sampler.check()
         yield workers
 
 

@@ -24,13 +24,14 @@ class Replica:
         self._request_ids = map(str, itertools.count())
         descriptor, name = tempfile.mkstemp(prefix="ragen-vllm-", suffix=".log")
         self._log = Path(name)
+        self._sockets = tempfile.TemporaryDirectory(prefix="ragen-")  # vLLM leaves its own behind
         self._has_failed = False
         for stream in (1, 2):  # vLLM's other processes inherit these, and say only there why they failed
             os.dup2(descriptor, stream)
 
     async def start(self, model: str, arguments: dict[str, Any], environment: dict[str, str]) -> None:
         folder = fetch(model)
-        os.environ.update(ENVIRONMENT | environment)
+        os.environ.update(ENVIRONMENT | environment, VLLM_RPC_BASE_PATH=self._sockets.name)
         os.environ.setdefault("FLASHINFER_CUBINS_REPOSITORY", "file:///")  # or vLLM would ask NVIDIA's for kernels
         from vllm import AsyncEngineArgs
         from vllm.platforms import current_platform
@@ -111,6 +112,7 @@ class Replica:
     async def close(self) -> None:
         if self._llm is not None:
             self._llm.shutdown()
+        self._sockets.cleanup()
         if not self._has_failed:
             self._log.unlink(missing_ok=True)
 

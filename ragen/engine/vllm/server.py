@@ -19,13 +19,7 @@ from ragen.rollout import Allowed, as_ids
 log = logging.getLogger(__name__)
 
 KEY_VARIABLE = "VLLM_API_KEY"
-_DEV_MODE = "Start it with VLLM_SERVER_DEV_MODE=1, which opens the routes that change its weights."
 _SAME_PATH = "see actor_rollout_ref.rollout.weights_dir under the same path."
-_TO_OPEN = {
-    "/collective_rpc": _DEV_MODE,
-    "/get_world_size": _DEV_MODE,
-    "/v1/load_lora_adapter": "Start it with --enable-lora and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1.",
-}
 _TO_MEND = {
     "/collective_rpc": f"It must serve the model that is trained, and {_SAME_PATH}",
     "/v1/load_lora_adapter": f"It needs --enable-lora and a large enough --max-lora-rank, and must {_SAME_PATH}",
@@ -64,6 +58,10 @@ class Server:
                 time.sleep(1)
             except (KeyError, TypeError, AttributeError, StopIteration):
                 raise ConfigError(f"{self.url} lists no model as vLLM does. Correct rollout.server_urls.") from None
+
+    def has_route(self, route: str) -> bool:
+        """A route for POST answers GET with 405, and so does nothing."""
+        return self._send("GET", route).status_code != 404
 
     def gives_sampled_logprobs(self) -> bool:
         """A token that is the only one allowed has the log-prob 0, unless the server reports the model's raw ones."""
@@ -126,11 +124,14 @@ class Server:
             for token, logprob, top in zip(*columns, strict=True)
         ]
 
-    def _call(self, method: str, route: str, **options: Any) -> Any:
+    def _send(self, method: str, route: str, **options: Any) -> httpx2.Response:
         try:
-            response = self._client.request(method, route, **options)
+            return self._client.request(method, route, **options)
         except httpx2.TransportError as error:
             raise WorkerDied(f"The vLLM server at {self.url} gave no answer ({type(error).__name__}).") from None
+
+    def _call(self, method: str, route: str, **options: Any) -> Any:
+        response = self._send(method, route, **options)
         is_json = response.headers.get("content-type", "").startswith("application/json")
         if response.is_success:
             return response.json() if is_json else None
@@ -140,8 +141,6 @@ class Server:
         detail = " ".join(response.text.split())[:400]
         if route == "/v1/completions" and (response.status_code == 404 or response.status_code >= 500):
             raise WorkerDied(f"{said}, so it has failed or started again: {detail}")
-        if response.status_code == 404 and '"error"' not in detail and route in _TO_OPEN:
-            raise ConfigError(f"{said}. {_TO_OPEN[route]}")
         if "logprobs" in detail:
             raise ConfigError(f"{said}: {detail} To tell what top_k left, it must be started with --max-logprobs -1.")
         raise ConfigError(f"{said}: {detail} {_TO_MEND.get(route, '')}".rstrip())

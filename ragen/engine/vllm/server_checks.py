@@ -1,6 +1,7 @@
-"""Whether a running server was started as this run needs. Each message gives the flag that is missing."""
+"""Whether a running server was started as this run needs. One message gives every flag that is missing."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 from ragen.engine.vllm.server import Server
@@ -9,22 +10,24 @@ from ragen.settings.schema import Config
 
 log = logging.getLogger(__name__)
 
-_RAW = "reports log-probs from before temperature and constraints. Start it with --logprobs-mode processed_logprobs."
-
 
 def check_server(server: Server, config: Config, training: bool) -> None:
-    path, rollout = config.actor_rollout_ref.model.path, config.actor_rollout_ref.rollout
-    if (limit := server.model.get("max_model_len") or 0) < rollout.max_model_len:
-        raise ConfigError(
-            f"{server.url} takes {limit} tokens. Start it with --max-model-len {rollout.max_model_len}, or lower "
-            "actor_rollout_ref.rollout.max_model_len."
-        )
-    if not server.gives_sampled_logprobs():
-        if training:
-            raise ConfigError(f"{server.url} {_RAW}")
-        log.warning("%s %s", server.url, _RAW)
-    served = str(server.model.get("root"))
+    if missing := list(_missing_flags(server, config, training)):
+        raise ConfigError(f"Start the vLLM server at {server.url} again, with:" + "".join(f"\n  {m}" for m in missing))
+    path, served = config.actor_rollout_ref.model.path, str(server.model.get("root"))
     if not training and served not in (path, str(Path(path).expanduser().resolve())):
         log.warning(
             "Replies come from %s, which %s serves. Of %s, only the tokenizer is used.", served, server.url, path
         )
+
+
+def _missing_flags(server: Server, config: Config, training: bool) -> Iterator[str]:
+    rank, length = config.actor_rollout_ref.model.lora_rank, config.actor_rollout_ref.rollout.max_model_len
+    if (limit := server.model.get("max_model_len") or 0) < length:
+        yield f"--max-model-len {length}, because it takes {limit}; or lower actor_rollout_ref.rollout.max_model_len"
+    if not server.gives_sampled_logprobs():
+        yield "--logprobs-mode processed_logprobs, so that it reports the distribution that it samples from"
+    if training and not rank and not server.has_route("/collective_rpc"):
+        yield "VLLM_SERVER_DEV_MODE=1, which opens the routes that change its weights"
+    if training and rank and not server.has_route("/v1/load_lora_adapter"):
+        yield "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, --enable-lora and --max-loras 2, so that it takes adapters"

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -56,10 +55,9 @@ class Batches:
 def check_tasks(config: Config) -> Hardware:
     """Preflight for a job that trains nothing, but plays the training tasks. It checks those as validation's."""
     train = config.es_manager.train
-    roomy = config.with_changes({"actor_rollout_ref": {"rollout": {"max_model_len": sys.maxsize}}})  # an API has none
-    check_evaluation(roomy)
+    check_evaluation(config)
     try:
-        check_evaluation(_validating_on(roomy, train.env_groups, train.env_configs.tags, train.env_configs.n_groups))
+        check_evaluation(_validating_on(config, train.env_groups, train.env_configs.tags, train.env_configs.n_groups))
     except ConfigError as error:
         raise ConfigError(str(error).replace("es_manager.val", "es_manager.train")) from None
     tags = list(dict.fromkeys([*config.es_manager.val.group_tags(), *train.group_tags()]))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from ragen.llm_agent.chat import unmarked
 from ragen.llm_agent.env_state import EnvState
 from ragen.rollout import Turn
 
@@ -15,7 +16,6 @@ NOT_TRAINED = -100
 """Atropos's mask where there is no loss. Elsewhere the mask is the token's id."""
 NO_LOGPROB = 1.0
 """Atropos's log-prob there, which no real one can be."""
-_MARK = "\ufdd0"  # with which `Chat.plain` disarms a control token
 
 
 @dataclass
@@ -54,7 +54,7 @@ def transcripts_of(state: EnvState, contexts: "ContextManager", with_tokens: boo
     """One for a history that only grows. A window, dropped thinking or a template that rewrites starts another."""
     transcripts: list[Transcript] = []
     for before, turn in _turns(state):
-        shown = [{"role": m.role, "content": m.content.replace(_MARK, "")} for m in contexts.messages(before)]
+        shown = [{"role": m.role, "content": unmarked(m.content)} for m in contexts.messages(before)]
         context = turn.context.ids().tolist() if with_tokens else []
         if not transcripts or not transcripts[-1].leads_to(shown, context):
             transcripts.append(Transcript())

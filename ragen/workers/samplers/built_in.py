@@ -26,6 +26,9 @@ class BuiltInSampler:
         decoders = [functools.partial(self._decode, rank) for rank in range(hardware.ranks)]
         self.engine = Gate(BatchingEngine(decoders, deterministic))
 
+    def check(self) -> None:
+        """It has no settings but the schema's."""
+
     def start(self) -> None:
         """The decoders have loaded with their workers."""
 

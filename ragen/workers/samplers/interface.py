@@ -14,6 +14,9 @@ class Sampler(Protocol):
     @property
     def engine(self) -> Engine: ...
 
+    def check(self) -> None:
+        """Find what is wrong with the engine's settings, while the workers are still loading."""
+
     def start(self) -> None:
         """The workers have loaded."""
 

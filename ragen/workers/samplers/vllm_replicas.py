@@ -18,6 +18,7 @@ from ragen.engine.vllm.spans import Adapter, Drawn, Span
 from ragen.errors import RagenError, WorkerDied
 from ragen.settings.schema import Config
 from ragen.workers.cluster import Cluster
+from ragen.workers.hardware import counted
 from ragen.workers.samplers.interface import CallAll
 from ragen.workers.samplers.vllm import VllmSampler
 from ragen.workers.watchdog import Watchdog
@@ -46,6 +47,9 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
         replicas = [ReplicaHandle(number, place, self._watchdog, self._wake) for number, place in enumerate(places)]
         super().__init__(config, replicas, call_all, training)
 
+    def check(self) -> None:
+        """Only vLLM knows its arguments, and it must not be imported before its GPUs are known."""
+
     def start(self) -> None:
         """Only now, because vLLM sizes its cache by what is free, and takes any change meanwhile for its own use."""
         rollout = self.config.actor_rollout_ref.rollout
@@ -56,7 +60,7 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
             arguments["weight_transfer_config"] = {"backend": self.transfer.backend}
         model = self.call_all("export_start_model", self.folder / "start")[0]
         gpus = self.call_all("gpu_name") if self._on_gpu and self._shares_gpus else []
-        log.info("Starting %d vLLM replica(s).", len(self.members))
+        log.info("Starting %s.", counted(len(self.members), "vLLM replica"))
         self.on_all(lambda replica: replica.call("start", model, arguments, self._environment(replica, gpus)))
         if self.training:
             self.publish(0)  # so that a path that does not work fails now, and not after the first update

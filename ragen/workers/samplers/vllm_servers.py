@@ -5,6 +5,7 @@ import os
 import socket
 from urllib.parse import urlsplit
 
+from ragen.engine.vllm.engine import Weights
 from ragen.engine.vllm.server import Server
 from ragen.engine.vllm.server_checks import check_server
 from ragen.errors import ConfigError
@@ -20,10 +21,12 @@ class ServerSampler(VllmSampler[Server]):
         servers = [Server(url, rollout.max_num_seqs, config.trainer.worker_timeout_s) for url in rollout.server_urls]
         super().__init__(config, servers, call_all, training)
 
-    def start(self) -> None:
-        """Outside training the servers keep their weights. In it they get ours, whatever they had before."""
+    def check(self) -> None:
         self.on_all(lambda server: server.connect(self.config.actor_rollout_ref.rollout.server_wait_s))
         self.on_all(lambda server: check_server(server, self.config, self.training))
+
+    def start(self) -> None:
+        """Outside training the servers keep their weights. In it they get ours, whatever they had before."""
         if not self.training:
             return
         if self.config.actor_rollout_ref.rollout.weight_transfer == "nccl" and self._can_send_directly():
@@ -36,6 +39,10 @@ class ServerSampler(VllmSampler[Server]):
         super().publish(version)
         if not self.config.actor_rollout_ref.model.lora_rank:
             self.on_all(Server.clear_cache)
+
+    def free_cache(self) -> None:
+        if not self.training:  # someone else may change the weights, so no batch reuses an earlier one's prefixes
+            self._vllm.policy = Weights.new()
 
     def make_room(self) -> None:
         """The servers have GPUs of their own."""

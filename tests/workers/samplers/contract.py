@@ -32,6 +32,7 @@ SETTINGS = [
     "trainer.val_before_train=false",
     "trainer.logger=[]",
     "actor_rollout_ref.actor.optim.lr=3e-3",
+    "actor_rollout_ref.model.enable_gradient_checkpointing=true",
     "actor_rollout_ref.rollout={max_model_len: 512, enforce_eager: true, kv_cache_gb: 0.2}",
     # vLLM's heads are at least 32 wide.
     "actor_rollout_ref.model.override_config={num_attention_heads: 2, num_key_value_heads: 2, initializer_range: 0.1}",

@@ -121,7 +121,7 @@ def test_an_adapter_on_another_base_model_is_reported(server, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("actor_rollout_ref.rollout.max_model_len=600", "takes 512 tokens. Start it with --max-model-len 600"),
+        ("actor_rollout_ref.rollout.max_model_len=600", "--max-model-len 600, because it takes 512"),
         ("lora.rank=16", "large enough --max-lora-rank"),
     ],
 )
@@ -135,7 +135,7 @@ def test_the_routes_around_an_nccl_transfer_answer_and_a_server_without_one_is_t
         client.pause()
         assert httpx2.get(f"{server.url}/is_paused").json() == {"is_paused": True}
         client.resume()
-        assert client.world_size() == 1
+        assert client.world_size() == 1 and not client.has_route("/no_such_route")
         with pytest.raises(ConfigError, match="Start it with --weight-transfer-config"):
             client.check_transfer()
 
