@@ -94,6 +94,7 @@ def test_swept_keys_that_end_alike_are_told_apart():
     ("moment", "stop", "status"),
     [("never", None, 0), ("step", signal.SIGINT, 130), ("step", signal.SIGTERM, 143), ("start", signal.SIGINT, 130)],
 )
+@pytest.mark.large
 def test_a_run_on_ray_leaves_no_process_behind(tmp_path, moment, stop, status):
     steps = "trainer.total_training_steps=100000" if stop else "trainer.total_training_steps=2"
     command = [sys.executable, TRAIN, "--config-name", "tiny", *SMALL_RUN, "trainer.launcher=ray", steps]

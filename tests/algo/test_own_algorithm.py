@@ -16,6 +16,7 @@ def test_the_examples_credit_ranks_within_groups():
     assert assign_credit(BATCH, config).advantages.tolist() == [-0.75, 0.75, 0, 0, 0, 0]
 
 
+@pytest.mark.large
 def test_the_example_trains_on_ray_and_its_option_reaches_the_workers(tmp_path, monkeypatch):
     def loss(*overrides):
         bandit = "es_manager.train.env_configs.tags=[Bandit]", "trainer.total_training_steps=1"

@@ -39,6 +39,7 @@ def test_the_trainer_scores_the_distribution_that_was_sampled(train, overrides):
     assert all(line["rollout/logprob_gap_max"] < 1e-3 and line["actor/grad_norm"] > 0 for line in lines[1:])
 
 
+@pytest.mark.large
 def test_two_ranks_sample_from_the_weights_that_they_trained(train):
     _, lines = train("trainer.launcher=ray", "trainer.n_gpus_per_node=2", "algorithm.adv_estimator=gae", HISTORY)
     assert [line["rollout/logprob_gap_max"] < 1e-3 for line in lines[1:]] == [True, True]

@@ -58,6 +58,7 @@ def test_a_run_in_which_most_episodes_fail_stops_with_the_first_cause(train):
         train(*flaky("raise", one_in=1))
 
 
+@pytest.mark.large
 def test_a_nan_on_one_rank_skips_the_update_on_both(train, tmp_path):
     ranks = RAY, "trainer.n_gpus_per_node=2", "trainer.max_actor_ckpt_to_keep=null"
     result, lines = train(*in_step_two("nan", tmp_path), *ranks)

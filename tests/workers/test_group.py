@@ -78,6 +78,7 @@ def test_nor_does_it_with_a_loss_that_looks_at_whole_turns(tmp_path, loss):
     torch.testing.assert_close(cut, whole, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.large
 def test_with_lora_two_ranks_agree_with_one_and_the_reference_is_the_model_before_training(tmp_path):
     one = updates(tmp_path / "one", "lora.rank=4")
     two = updates(tmp_path / "two", "lora.rank=4", "trainer.launcher=ray", "trainer.n_gpus_per_node=2")
