@@ -1,4 +1,7 @@
-"""Training, evaluation and data export from a script or a notebook. The commands call these too."""
+"""Training, evaluation and data export from a script or a notebook. The commands call these too.
+
+Each imports what it needs once its config has loaded, so that `--help` and a mistyped key are answered at once.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,8 +10,6 @@ from typing import TYPE_CHECKING
 from ragen.settings.loading import explained, load_config
 from ragen.settings.schema import Config
 from ragen.settings.stored import register_checkpoint_config
-from ragen.trainer.exporting import export_model
-from ragen.trainer.preflight import preflight
 
 if TYPE_CHECKING:
     from ragen.trainer.agent_trainer import TrainResult
@@ -28,6 +29,8 @@ def evaluate(config_name: str = "eval", overrides: Sequence[str] = ()) -> dict[s
 
 def export(checkpoint: str | Path, destination: str | Path) -> None:
     """Do what `ragen export` does: write a run's checkpoint as a whole model, with any adapter merged in."""
+    from ragen.trainer.exporting import export_model
+
     with explained():
         name = register_checkpoint_config(Path(checkpoint).expanduser())
     export_model(load_config(name), Path(destination).expanduser())
@@ -44,6 +47,8 @@ def serve(config_name: str = "eval", overrides: Sequence[str] = ()) -> "ServeRes
 
 
 def train_config(config: Config) -> "TrainResult":
+    from ragen.trainer.preflight import preflight
+
     hardware = preflight(config, training=True)
     from ragen.trainer.agent_trainer import RayAgentTrainer  # after the checks, so that an error needs no torch
 
@@ -51,6 +56,8 @@ def train_config(config: Config) -> "TrainResult":
 
 
 def evaluate_config(config: Config) -> dict[str, float]:
+    from ragen.trainer.preflight import preflight
+
     hardware = preflight(config, training=False)
     from ragen.trainer.evaluation import run_evaluation
 
