@@ -67,7 +67,7 @@ class LocalLean:
             while self._busy == self._settings.processes:
                 self._changed.wait(PATIENCE)
             self._busy += 1
-            for place, (its_imports, _) in enumerate(self._idle):
+            for place, (its_imports, _) in reversed(list(enumerate(self._idle))):  # the last used is likeliest alive
                 if its_imports == imports:
                     return self._idle.pop(place)[1]
             if self._busy + len(self._idle) > self._settings.processes:
