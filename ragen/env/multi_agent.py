@@ -1,0 +1,87 @@
+"""The base class of games: environments with several seats, which observe and step per seat.
+
+These optional methods are used when present:
+
+    legal_actions(seat)     the actions allowed now, for constrained decoding and the random bot
+    reply_form(seat)        a `Form`, where a move is more than one action. `step` then gets the whole reply
+    seed_episode(seed)      called at the start with a seed that differs within a group, for private chance
+    episode_metrics(seat)   called when the seat's episode ends: numbers about the whole of it
+    saved_game()            the game so far as JSON values, which a run keeps beside its episodes
+
+Two keys of a step's `info` have a meaning beside `success` and `action_is_valid`:
+
+    rewards                 named parts of the reward, which `rewards.weights` can mix
+    followed                what came of the seat's last move, as text, for VR-CLI. By default, its next observation
+"""
+
+import copy
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+Bot = Callable[[Any, str, random.Random], str]
+"""From the game, a seat and a generator, that seat's action. It changes nothing in the game."""
+
+
+class SeatStep(NamedTuple):
+    reward: float
+    done: bool
+    """This seat's episode is over, though the game may go on."""
+    info: dict[str, Any]
+
+
+def random_bot(game: Any, seat: str, rng: random.Random) -> str:
+    if hasattr(game, "reply_form"):
+        return str(game.reply_form(seat).sample(rng))
+    return str(rng.choice(game.legal_actions(seat)))
+
+
+class BaseMultiAgentEnv(ABC):
+    """One game at a time. It is turn-based where one seat is active, and simultaneous where several are."""
+
+    seats: tuple[str, ...]
+    bots: ClassVar[Mapping[str, Bot]] = {"random": random_bot}
+    """What `bot:NAME` can name."""
+
+    def __init__(self, config: Any = None) -> None:
+        self.config = config
+
+    @abstractmethod
+    def reset(self, seed: int | None = None) -> None:
+        """Start the game that `seed` stands for."""
+
+    @abstractmethod
+    def active_seats(self) -> list[str]:
+        """The seats that must act now. With none, the game is over."""
+
+    @abstractmethod
+    def render(self, seat: str) -> str:
+        """What `seat` may know, and no more. Rendering changes nothing."""
+
+    @abstractmethod
+    def step(self, actions: Mapping[str, str]) -> Mapping[str, SeatStep]:
+        """Play one action for each active seat. It is any text, and empty where the reply held none.
+
+        The result has every seat that acted, and any other that is paid or whose episode ends.
+        """
+
+    @abstractmethod
+    def standings(self) -> Mapping[str, float]:
+        """A score for each seat, by which a league ranks the players. Higher is better, and equal is a draw."""
+
+    def legend(self, seat: str) -> str:
+        """How to read an observation, for the prompt."""
+        return ""
+
+    def fork(self) -> Self:
+        """A copy that plays on without changing this game."""
+        return copy.deepcopy(self)
+
+    def close(self) -> None:  # noqa: B027 - most games hold nothing
+        """Release what the game holds."""
+
+
+def is_game(env: Any) -> bool:
+    """Whether an environment, or its class, has several seats."""
+    return hasattr(env, "active_seats")
