@@ -1,0 +1,166 @@
+"""Positions and their adjudication. This is the only module that uses the `diplomacy` package.
+
+The package's `Game` takes about a second to copy once it has a history. So a `Board` is an immutable record, which
+forks can share, and each phase is adjudicated by a new `Game` that is set to the position.
+"""
+
+import copy
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from ragen.env.diplomacy.notation import SUPPORT, WAIVE, Order, province
+from ragen.env.extras import import_extra
+
+engine = import_extra("diplomacy", "diplomacy")
+
+POWERS = ("AUSTRIA", "ENGLAND", "FRANCE", "GERMANY", "ITALY", "RUSSIA", "TURKEY")
+MOVEMENT, RETREATS, ADJUSTMENTS = "M", "R", "A"
+CENTRES_TO_WIN = 18
+COMPLETED = "COMPLETED"
+"""The name of the phase that follows a solo win."""
+
+_MAP = engine.Map("standard")
+CENTRES: tuple[str, ...] = tuple(sorted(_MAP.scs))
+HOMES: Mapping[str, tuple[str, ...]] = {power: tuple(sorted(_MAP.homes[power])) for power in POWERS}
+UNITS: tuple[str, ...] = tuple(
+    sorted(unit for kind in "AF" for place in _MAP.locs if _MAP.is_valid_unit(unit := f"{kind} {place.upper()}"))
+)
+"""Every army and fleet that the map has room for."""
+
+Json = dict[str, Any]
+
+
+@functools.cache
+def steps(unit: str) -> tuple[str, ...]:
+    """What `unit` can become by one move with no convoy: `F MAO` can become `F SPA/NC`, among others."""
+    return tuple(other for other in UNITS if other[0] == unit[0] and _MAP.abuts(unit[0], unit[2:], "-", other[2:]))
+
+
+@functools.cache
+def reach(unit: str) -> tuple[str, ...]:
+    """The provinces that `unit` can enter with no convoy."""
+    return tuple(sorted({province(step) for step in steps(unit)}))
+
+
+class Board:
+    """A position, and the phases that led to it. Nothing changes it. Its mappings have every power, and are sorted."""
+
+    def __init__(self, game: Any, history: tuple[Json, ...] = ()) -> None:
+        self._state = state = _sorted(game.get_state()) | {"timestamp": 0}
+        self._history = history
+        self.phase: str = state["name"]
+        """Such as S1901M, F1901R or W1901A."""
+        self.units = {power: tuple(unit for unit in state["units"][power] if unit[0] != "*") for power in POWERS}
+        self.dislodged = {power: tuple(state["retreats"][power]) for power in POWERS}
+        """The units that must retreat now. They are not among `units`."""
+        self.centres = {power: tuple(state["centers"][power]) for power in POWERS}
+        self.territory = {power: tuple(place[:3] for place in state["influence"][power]) for power in POWERS}
+        """The provinces that each power was the last to enter."""
+        self.builds: dict[str, int] = {power: state["builds"][power]["count"] for power in POWERS}
+        """The builds that a power has centres and room for now. Disbands count as negative."""
+        self.legal_orders = _legal_orders(game)
+        """By power, then by the province of the unit or the build. WAIVE is not listed."""
+
+    @classmethod
+    def opening(cls) -> Self:
+        return cls(engine.Game())
+
+    @classmethod
+    def from_state(cls, state: Json) -> Self:
+        """The position in a `state` of a saved game."""
+        return cls(_game_at(state))
+
+    @property
+    def kind(self) -> str:
+        """MOVEMENT, RETREATS or ADJUSTMENTS. It is empty once the game is completed."""
+        return "" if self.phase == COMPLETED else self.phase[-1]
+
+    @property
+    def year(self) -> int:
+        return int((self._history[-1]["name"] if self.phase == COMPLETED else self.phase)[1:5])
+
+    @property
+    def winner(self) -> str | None:
+        return next((power for power in POWERS if len(self.centres[power]) >= CENTRES_TO_WIN), None)
+
+    def is_alive(self, power: str) -> bool:
+        return bool(self.centres[power] or self.units[power] or self.dislodged[power])
+
+    def orders_due(self, power: str) -> int:
+        return abs(self.builds[power]) if self.kind == ADJUSTMENTS else len(self.legal_orders[power])
+
+    def powers_to_order(self) -> list[str]:
+        return [power for power in POWERS if self.orders_due(power)]
+
+    def last_orders(self, power: str) -> dict[str, tuple[str, ...]]:
+        """The orders of `power` in the phase before, each with what befell it, such as "bounce" or "dislodged"."""
+        if not self._history:
+            return {}
+        record = self._history[-1]
+        return {order: tuple(record["results"].get(Order.parse(order).unit, ())) for order in record["orders"][power]}
+
+    def last_dislodged(self, power: str) -> list[str]:
+        """The units of `power` that the phase before dislodged, with those that had nowhere to go and are gone."""
+        if not self._history:
+            return []
+        record = self._history[-1]
+        return [unit for unit in record["state"]["units"][power] if "dislodged" in record["results"].get(unit, ())]
+
+    def play(self, orders: Mapping[str, Sequence[str]]) -> Self:
+        """The next position in which anyone has a choice. `orders` are legal, but may be too few.
+
+        Without an order, a unit holds, a dislodged one disbands, a build is waived, and the units farthest from home
+        are the ones disbanded.
+        """
+        game = _game_at(self._state)
+        for power in POWERS:
+            game.set_orders(power, [order for order in orders.get(power, ()) if order != WAIVE])
+        if game.error:
+            raise ValueError(f"The engine refuses orders in {self.phase}: {'; '.join(map(str, game.error))}")
+        played = game.process()
+        results = {unit: [str(note) for note in notes if str(note)] for unit, notes in played.results.items()}
+        return type(self)(game, (*self._history, self._record(_sorted(played.orders), _sorted(results))))
+
+    def saved_game(self, game_id: str, press: bool = False) -> Json:
+        """Every phase so far in the engine's standard format. With `press`, its rules allow messages to be added."""
+        rules = ["POWER_CHOICE"] if press else ["NO_PRESS", "POWER_CHOICE"]
+        phases = [copy.deepcopy(phase) for phase in (*self._history, self._record(dict.fromkeys(POWERS), {}))]
+        for phase in phases:
+            phase["state"] |= {"game_id": game_id, "map": _MAP.name, "rules": list(rules)}
+        return {"id": game_id, "map": _MAP.name, "rules": rules, "phases": phases}
+
+    def _record(self, orders: Json, results: Json) -> Json:
+        return {"name": self.phase, "state": self._state, "orders": orders, "results": results, "messages": []}
+
+
+def _game_at(state: Json) -> Any:
+    game = engine.Game()
+    game.set_state(copy.deepcopy(state))
+    # A state leaves this out, and without it a unit that fails to retreat is not reported as disbanded.
+    game.dislodged = {unit: None for power in game.powers.values() for unit in power.retreats}
+    return game
+
+
+def _legal_orders(game: Any) -> dict[str, dict[str, tuple[str, ...]]]:
+    possible = game.get_all_possible_orders()
+    return {
+        power: {
+            place: tuple(sorted(filter(_is_listed, possible[place])))
+            for place in ([] if game.is_game_done else game.get_orderable_locations(power))
+        }
+        for power in POWERS
+    }
+
+
+def _is_listed(order: str) -> bool:
+    """The engine lists support for a move to a coast twice, with and without the coast. The latter covers both."""
+    words = order.split()
+    return order != WAIVE and not (words[2] == SUPPORT and len(words) == 7 and "/" in words[6])
+
+
+def _sorted(value: Any) -> Any:
+    """A copy of JSON values with every list and every mapping in order."""
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value)}
+    return sorted(value) if isinstance(value, list) else value
