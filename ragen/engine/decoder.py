@@ -1,7 +1,7 @@
-"""The built-in engine's decoding loop, with continuous batching. Each worker has one."""
+"""The built-in engine's decoding loop, with continuous batching. It serves one set of weights."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from transformers import PreTrainedTokenizerBase
@@ -23,14 +23,21 @@ class Decoder:
         cache_bytes: float = 4e9,
         tokens_per_pass: int = 8192,
         max_sequences: int = 256,
+        make_room: Callable[[], None] = lambda: None,
     ) -> None:
         self.policy = policy
         self.policy_version = 0
-        self.cache = FlatCache(policy) if policy.flat_reason else PrefixCache(policy, cache_bytes, tokens_per_pass)
+        self.cache = (
+            FlatCache(policy) if policy.flat_reason else PrefixCache(policy, cache_bytes, tokens_per_pass, make_room)
+        )
         self._stop_strings = StopStrings(tokenizer)
         self._max_sequences = max_sequences
         self._waiting: deque[tuple[int, Sequence]] = deque()
         self._running: dict[int, Sequence] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._waiting or self._running)
 
     @torch.inference_mode()
     def generate(self, requests: Mapping[int, Request], drain: bool = True) -> dict[int, Reply]:
@@ -42,7 +49,7 @@ class Decoder:
                 finished[key] = sequence.reply
             else:
                 self._waiting.append((key, sequence))
-        while (self._waiting or self._running) and (drain or not finished):
+        while self.is_busy and (drain or not finished):
             finished |= self._step()
         return finished
 

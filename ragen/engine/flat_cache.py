@@ -14,6 +14,8 @@ class FlatCache:
 
     MAX_SEQUENCES = 8
     """Running more at once would only take memory."""
+    nbytes = 0
+    """It keeps nothing between replies."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy

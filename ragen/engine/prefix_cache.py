@@ -4,6 +4,7 @@ Whatever two sequences have in common is computed and stored once, be it a group
 or the first words of two replies.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,17 +38,26 @@ class _Work(NamedTuple):
 
 
 class PrefixCache:
-    def __init__(self, policy: Policy, capacity_bytes: float, tokens_per_pass: int) -> None:
+    def __init__(
+        self, policy: Policy, capacity_bytes: float, tokens_per_pass: int, make_room: Callable[[], None]
+    ) -> None:
+        """`make_room` is called when `nbytes` has risen, before the memory is taken."""
         self._policy = policy
         self._tokens_per_pass = tokens_per_pass
+        self._make_room = make_room
         self.tokens_computed = 0
-        self.capacity = 1
         self.clear()
+        self._size = 1
         with torch.inference_mode():  # one token shows what a slot costs, whatever the architecture
             self._compute([_Work(as_ids([self._allocate()]), [0])])
-        self.capacity = int(capacity_bytes // sum(store[0].nbytes for store in self._stores.values()))
+        self._slot_bytes = sum(store[0].nbytes for store in self._stores.values())
+        self.capacity = int(capacity_bytes // self._slot_bytes)
         self.tokens_computed = 0
         self.clear()
+
+    @property
+    def nbytes(self) -> int:
+        return self._size * self._slot_bytes
 
     def clear(self) -> None:
         self._children: dict[tuple[int, int], int] = {}  # (parent's slot, token) -> slot
@@ -56,6 +66,7 @@ class PrefixCache:
         self._queued: list[_Work] = []
         self._free: list[int] = []
         self._slots_made = 0
+        self._size = 0  # of each store, in slots
         self._reserved = 0
         self._has_garbage = False
 
@@ -154,6 +165,9 @@ class PrefixCache:
         self._queued = []
 
     def _compute(self, batch: list[_Work]) -> None:
+        if self._size < self._slots_made:
+            self._size = min(2 * self._slots_made, self.capacity)
+            self._make_room()
         batch = sorted(batch, key=lambda work: work.path.tobytes())
         paths = [work.path for work in batch]
         starts = [len(work.path) - len(work.tokens) for work in batch]
@@ -169,10 +183,10 @@ class PrefixCache:
         self.tokens_computed += len(tokens)
 
     def _write(self, name: object, slots: Tensor, states: Tensor) -> Tensor:
-        """Put `states` in a store, which grows by doubling, and return the whole store."""
+        """Put `states` in a store, which grows if it must, and return the whole store."""
         store = self._stores.get(name, states[:0])
-        if len(store) < self._slots_made:
-            grown = states.new_empty((min(2 * self._slots_made, self.capacity), *states.shape[1:]))
+        if len(store) < self._size:
+            grown = states.new_empty((self._size, *states.shape[1:]))
             grown[: len(store)] = store
             store = self._stores[name] = grown
         return store.index_copy_(0, slots, states)

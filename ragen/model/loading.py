@@ -8,7 +8,9 @@ from transformers.utils import logging as transformers_logging
 from ragen.errors import ConfigError, suggest
 from ragen.model.lora import add_adapter, merge_adapter
 from ragen.model.networks import Critic, Policy
-from ragen.model.source import RANDOM, base_of_adapter, fetch, is_random
+from ragen.model.origin import Origin
+from ragen.model.seeding import seeded_torch
+from ragen.model.source import RANDOM, fetch, is_random
 from ragen.model.support import choose_attention
 from ragen.model.tokenizer import byte_tokenizer
 from ragen.patches import cpu_linear
@@ -17,11 +19,16 @@ from ragen.settings.schema.models import ModelConfig
 
 def load_policy(model: ModelConfig, max_length: int, seed: int = 0) -> Policy:
     """An fp32 policy on the CPU, for contexts of up to `max_length`. `seed` draws a random model's weights."""
-    policy = Policy(load_model(model, seed))
-    choose_attention(policy, max_length)
-    cpu_linear.use_linear(policy, cpu_linear.fastest_linear())
+    policy = as_policy(load_model(model, seed), max_length)
     if model.lora_rank:
         add_adapter(policy.model, model, seed)
+    return policy
+
+
+def as_policy(model: PreTrainedModel, max_length: int) -> Policy:
+    policy = Policy(model)
+    choose_attention(policy, max_length)
+    cpu_linear.use_linear(policy, cpu_linear.fastest_linear())
     return policy
 
 
@@ -32,19 +39,28 @@ def load_critic(model: ModelConfig, max_length: int, seed: int = 0) -> Critic:
     return critic
 
 
-def load_model(model: ModelConfig, seed: int = 0) -> PreTrainedModel:
-    """A plain fp32 Hugging Face model. An adapter's folder gives its base with the adapter merged in."""
+def load_model(model: ModelConfig, seed: int = 0, complete: bool = False) -> PreTrainedModel:
+    """A plain fp32 Hugging Face model. An adapter's folder gives its base with the adapter merged in.
+
+    Transformers draws the weights that a folder lacks. `complete` refuses such a folder.
+    """
     transformers_logging.disable_progress_bar()
     options = {"dtype": torch.float32, "trust_remote_code": model.trust_remote_code}
     try:
-        if base := base_of_adapter(model.path):
-            return merge_adapter(load_model(model.model_copy(update={"path": base})), fetch(model.path))
-        config = _model_config(model)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+        with seeded_torch(seed):
+            if base := Origin(model).base():
+                return merge_adapter(load_model(base.model, base.seed), fetch(model.path))
+            options["config"] = _model_config(
+                model.model_copy(deep=True)
+            )  # a config fills in the dicts that it is given
             if is_random(model.path):
-                return AutoModelForCausalLM.from_config(config, **options)
-            return AutoModelForCausalLM.from_pretrained(fetch(model.path), config=config, **options)
+                return AutoModelForCausalLM.from_config(**options)
+            loaded, report = AutoModelForCausalLM.from_pretrained(
+                fetch(model.path), output_loading_info=True, **options
+            )
+        if complete and report["missing_keys"]:
+            raise ValueError(f"it has no weights for {min(report['missing_keys'])}.")
+        return loaded
     except ConfigError:
         raise
     except (OSError, ValueError, SafetensorError) as error:

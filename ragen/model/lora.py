@@ -5,12 +5,13 @@ import copy
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from ragen.errors import ConfigError
+from ragen.model.seeding import seeded_torch
+from ragen.model.source import ADAPTER_WEIGHTS
 from ragen.settings.schema.models import ModelConfig
 
 _NAME = "default"
@@ -23,8 +24,7 @@ def add_adapter(model: PreTrainedModel, config: ModelConfig, seed: int) -> None:
     settings = LoraConfig(
         task_type="CAUSAL_LM", r=config.lora_rank, lora_alpha=config.lora_alpha, target_modules=config.target_modules
     )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded_torch(seed):
         try:
             inject_adapter_in_model(settings, model, _NAME)
         except ValueError:
@@ -56,12 +56,39 @@ def save_adapter(model: PreTrainedModel, weights: dict[str, Tensor], base: str, 
     settings = copy.deepcopy(model.peft_config[_NAME])
     settings.base_model_name_or_path, settings.inference_mode = base, True
     settings.save_pretrained(str(folder))
-    named = {f"base_model.model.{name.replace(f'.{_NAME}.', '.')}": weight for name, weight in weights.items()}
-    save_file(named, folder / "adapter_model.safetensors", metadata={"format": "pt"})
+    named = {_stored_name(name): weight for name, weight in weights.items()}
+    save_file(named, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
+
+
+def load_adapter(model: PreTrainedModel, folder: str) -> None:
+    """Give `model` the plain adapter in `folder`. Its own weights are not written to."""
+    from peft import LoraConfig, inject_adapter_in_model
+
+    stored = load_file(Path(folder, ADAPTER_WEIGHTS))
+    with seeded_torch(0):
+        inject_adapter_in_model(LoraConfig.from_pretrained(folder), model, _NAME)
+    names = {_stored_name(name): name for name, _ in model.named_parameters() if ".lora_" in name}
+    if odd := names.keys() ^ stored.keys():
+        raise ValueError(f"its weights and its settings disagree about {min(odd)}.")
+    model.load_state_dict({names[name]: weight for name, weight in stored.items()}, strict=False)
+    model.eval()
+
+
+def remove_adapter(model: PreTrainedModel) -> None:
+    """Put back the layers that an adapter has wrapped, if there is one."""
+    if vars(model).pop("peft_config", None):
+        for name, module in list(model.named_modules()):
+            if hasattr(module, "base_layer"):
+                model.set_submodule(name, module.base_layer)
 
 
 def merge_adapter(base: PreTrainedModel, folder: str) -> PreTrainedModel:
     """`base` with the adapter in `folder` added to its weights, all of which can be trained again."""
     from peft import PeftModel
 
-    return PeftModel.from_pretrained(base, folder, torch_device="cpu").merge_and_unload().requires_grad_(True)
+    with seeded_torch(0):
+        return PeftModel.from_pretrained(base, folder, torch_device="cpu").merge_and_unload().requires_grad_(True)
+
+
+def _stored_name(name: str) -> str:
+    return f"base_model.model.{name.replace(f'.{_NAME}.', '.')}"

@@ -38,7 +38,8 @@ class Network(nn.Module):
         enable = (
             getattr(self.model, "activation_checkpointing_enable", None) or self.model.gradient_checkpointing_enable
         )
-        enable({"use_reentrant": False, "context_fn": contexts})
+        # No pass draws anything, and rewinding the generator would disturb a player that is being drawn meanwhile.
+        enable({"use_reentrant": False, "context_fn": contexts, "preserve_rng_state": False})
         for layer in self.layers():
             layer.training = True  # a layer checkpoints only with its own flag set; its parts stay in eval mode
 

@@ -17,6 +17,7 @@ OWN_BASE = "base"
 START_MODEL = "start_model"
 """Inside a run folder, the model that the run started from, where that was another run's checkpoint."""
 ADAPTER_FILE = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _FILES = ["*.safetensors", "*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
 
 

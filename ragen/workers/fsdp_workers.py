@@ -1,4 +1,4 @@
-"""The worker: one rank's shards of the actor, critic and reference, and the built-in engine's decoder."""
+"""The worker: one rank's shards of the actor, critic and reference, and the built-in engine's decoders."""
 
 import contextlib
 import copy
@@ -11,12 +11,15 @@ from torch import Tensor
 
 from ragen.algo.losses import Loss, Targets
 from ragen.engine.decoder import Decoder
+from ragen.engine.decoder_pool import DecoderPool, Limits
 from ragen.engine.interface import Request
 from ragen.engine.vllm.arguments import loads_as_it_is
 from ragen.errors import ConfigError
+from ragen.model.guests import GuestLoader
 from ragen.model.loading import load_critic, load_model, load_policy
 from ragen.model.lora import adapter_off
 from ragen.model.networks import Network, Policy
+from ragen.model.origin import start_of
 from ragen.model.packing import Pack
 from ragen.model.source import OWN_BASE, fetch, is_random
 from ragen.model.tokenizer import load_tokenizer
@@ -43,34 +46,31 @@ class Worker:
         self.learners: dict[Role, Learner] = {}
         model, rollout = config.actor_rollout_ref.model, config.actor_rollout_ref.rollout
         self.tokenizer = load_tokenizer(model, model.custom_chat_template)
-        self._seed = derive_seed("actor", config.trainer.seed)
-        self._decoder: Decoder | None = None
+        self._start = start_of(config)
         self._sender: Any = None
-        if not training and rollout.name != "torch":
-            return  # vLLM loads the model itself
-        actor = load_policy(model, rollout.max_model_len, self._seed)
-        if rollout.name == "torch":
-            self._decoder = self._build_decoder(actor, training)
-        if training:
+        decodes = rollout.name == "torch"  # otherwise vLLM samples for the learner, and loads the model itself
+        actor = load_policy(model, rollout.max_model_len, self._start.seed) if training or decodes else None
+        self._decoders = self._build_decoders(actor if decodes else None, training)
+        if actor is not None and training:
             self._prepare_training(actor)
 
     @property
     def decoder(self) -> Decoder:
-        assert self._decoder is not None, "only the built-in engine decodes in the workers"
-        return self._decoder
+        assert self._decoders.learner is not None, "only the built-in engine decodes for the learner"
+        return self._decoders.learner
 
     def flat_reasons(self) -> dict[Role, str]:
         """For each role that cannot use trees, why."""
-        networks: dict[Role, Network] = {"actor": self._decoder.policy} if self._decoder else {}
+        networks: dict[Role, Network] = {"actor": self.decoder.policy} if self._decoders.learner else {}
         return {
             role: network.flat_reason for role, network in (networks | self.networks).items() if network.flat_reason
         }
 
     def generate(self, requests: dict[int, Request], drain: bool) -> dict[int, Reply]:
-        return self.decoder.generate(requests, drain)
+        return self._decoders.generate(requests, drain)
 
     def free_cache(self) -> None:
-        self.decoder.reset(self.decoder.policy_version)
+        self._decoders.clear()
 
     @torch.no_grad()
     def score(self, role: Role, packs: list[Pack]) -> list[tuple[Tensor, ...]]:
@@ -96,19 +96,25 @@ class Worker:
         """Where vLLM finds the model that the run starts from. One that it cannot load as it is goes into `folder`."""
         source = self.config.actor_rollout_ref.model
         if loads_as_it_is(source):
-            return fetch(source.path) if Path(source.path).expanduser().is_dir() else source.path
+            return _portable(source.path)
         if self.rank.index == 0:
-            load_model(source, self._seed).save_pretrained(folder)
+            load_model(source, self._start.seed).save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
         return str(folder)
 
     def export_actor(self, folder: Path) -> None:
-        """Write what has changed since the start, for vLLM."""
+        """Write what has changed since the start, as precisely as it is sampled from."""
         model, source = self.networks["actor"].model, self.config.actor_rollout_ref.model
         if source.lora_rank:
-            write_adapter(model, self.rank, folder, source.path)
+            write_adapter(model, self.rank, folder, self._start, _portable(source.path))
         else:
             write_model(model, self.rank, folder, self.rank.dtype)
+
+    def export_player(self, folder: Path) -> None:
+        """An adapter has the tokenizer of its base."""
+        self.export_actor(folder)
+        if self.rank.index == 0 and not self.config.actor_rollout_ref.model.lora_rank:
+            self.tokenizer.save_pretrained(folder)
 
     def send_weights(self, transfer: Transfer) -> None:
         torch.cuda.synchronize()  # vLLM reads on streams of its own, which would not wait for the optimiser's
@@ -151,15 +157,17 @@ class Worker:
     def _save_actor(self, folder: Path, final_name: Path) -> None:
         """Write the actor, or its adapter, with its tokenizer in Hugging Face's format."""
         model, source = self.networks["actor"].model, self.config.actor_rollout_ref.model
-        base = fetch(source.path) if Path(source.path).expanduser().is_dir() else source.path
+        base = _portable(source.path)
         if source.lora_rank:
-            write_adapter(model, self.rank, folder, str(final_name / OWN_BASE) if is_random(base) else base)
+            write_adapter(
+                model, self.rank, folder, self._start, str(final_name / OWN_BASE) if is_random(base) else base
+            )
         else:
             write_model(model, self.rank, folder)
         if self.rank.index == 0:
             self.tokenizer.save_pretrained(folder)
             if source.lora_rank and is_random(base):
-                load_model(source, self._seed).save_pretrained(folder / OWN_BASE)
+                load_model(source, self._start.seed).save_pretrained(folder / OWN_BASE)
 
     def _prepare_training(self, actor: Policy) -> None:
         config, roles = self.config, self.config.actor_rollout_ref
@@ -188,17 +196,27 @@ class Worker:
         self.networks[role] = self.rank.shard(network, fsdp.param_offload)
         self.learners[role] = Learner(network, learner, fsdp, self.rank)
 
-    def _build_decoder(self, actor: Policy, training: bool) -> Decoder:
-        rollout = self.config.actor_rollout_ref.rollout
+    def _build_decoders(self, sampler: Policy | None, training: bool) -> DecoderPool:
+        rollout, placement = self.config.actor_rollout_ref.rollout, (self.rank.device, self.rank.dtype)
         # Decoding cannot wait for a gather at every token, nor read weights in mid-update, so it gets a whole copy.
-        if self.rank.shards or self.config.trainer.max_lag:
-            actor = (copy.deepcopy(actor) if training else actor).for_inference(self.rank.device, self.rank.dtype)
-        limits = self._cache_bytes(actor), rollout.max_num_batched_tokens, rollout.max_num_seqs
-        return Decoder(actor, self.tokenizer, *limits)
+        if sampler is not None and (self.rank.shards or self.config.trainer.max_lag):
+            sampler = (copy.deepcopy(sampler) if training else sampler).for_inference(*placement)
+        frozen = sampler if self._start.model.lora_rank or not training else None
+        guests = GuestLoader(self._start, frozen, rollout.max_model_len, *placement)
+        limits = Limits(
+            self._cache_bytes(sampler), rollout.max_num_batched_tokens, rollout.max_num_seqs, rollout.max_loras
+        )
+        return DecoderPool(sampler, guests.load, self.tokenizer, limits)
 
-    def _cache_bytes(self, sampler: Policy) -> float:
+    def _cache_bytes(self, sampler: Policy | None) -> float:
+        """With no `sampler`, the engine's share of a GPU is vLLM's."""
         rollout = self.config.actor_rollout_ref.rollout
-        if rollout.kv_cache_gb is not None or self.rank.device.type == "cpu":
+        if rollout.kv_cache_gb is not None or self.rank.device.type == "cpu" or sampler is None:
             return (rollout.kv_cache_gb or CPU_CACHE_GB) * 1e9
         share = torch.cuda.get_device_properties(self.rank.device).total_memory * rollout.gpu_memory_utilization
         return max(0, share - sum(weight.nbytes for weight in sampler.parameters()))
+
+
+def _portable(path: str) -> str:
+    """A model's path as it holds in any working directory. A hub's name stays a name."""
+    return fetch(path) if Path(path).expanduser().is_dir() else path

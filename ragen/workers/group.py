@@ -11,7 +11,11 @@ import torch
 from torch import Tensor
 
 from ragen.algo.losses import Loss, Targets
+from ragen.engine.roster import Roster
+from ragen.errors import ConfigError
+from ragen.model.origin import start_of
 from ragen.model.packing import Pack, pack_turns
+from ragen.model.players import PlayerFinder
 from ragen.rollout import Turn
 from ragen.settings.schema import Config
 from ragen.workers.cluster import Cluster
@@ -53,6 +57,7 @@ class WorkerGroup:
     ) -> None:
         self.config = config
         self.hardware = hardware
+        self._training = training
         self._launcher = launcher
         self._ranks = range(hardware.ranks)
         self._loading = launcher.start(config, hardware, training)
@@ -61,7 +66,8 @@ class WorkerGroup:
         self.tokens_computed = 0
         """The nodes of all the trees that were scored or trained on."""
         self.sampler = self._build_sampler(training, cluster)
-        self.engine = self.sampler.engine
+        self.engine = Roster(self.sampler.engine)
+        self._finder = PlayerFinder(start_of(config))
 
     def wait_until_loaded(self) -> None:
         self._flat = _gather(self._loading)[0]
@@ -94,6 +100,25 @@ class WorkerGroup:
         """Have the engine sample from the actor's present weights, under the next version."""
         self.sampler.publish(self.policy_version + 1)
         self.policy_version += 1
+
+    def add_player(self, name: str, source: str | None) -> None:
+        """Sample the requests whose `adapter` is `name` from `source`, which is loaded when it is first asked for.
+
+        It is a LoRA adapter's folder, a whole model's folder or hub name, or None for the model that the run started
+        from. A folder must stay as it is while the player is in use.
+        """
+        self.engine.players[name] = self._finder.find(source)
+
+    def remove_player(self, name: str) -> None:
+        """Replies that have begun are finished. Its weights stay until their place is needed."""
+        self.engine.find(name)
+        del self.engine.players[name]
+
+    def export_actor(self, folder: Path) -> None:
+        """Write the actor's present weights, or its adapter, as a source for `add_player` in any process."""
+        if not self._training:
+            raise ConfigError("Only a training run has an actor to export. Give its model_path as the source.")
+        self._call_all("export_player", folder.absolute())
 
     def free_cache(self) -> None:
         self.sampler.free_cache()

@@ -8,6 +8,7 @@ from transformers import PreTrainedModel
 from transformers.core_model_loading import revert_weight_conversion
 
 from ragen.model.lora import save_adapter
+from ragen.model.origin import Origin
 from ragen.workers.sharding import Rank
 
 
@@ -16,10 +17,11 @@ def write_model(model: PreTrainedModel, rank: Rank, folder: Path, dtype: torch.d
         model.save_pretrained(folder, state_dict=weights)
 
 
-def write_adapter(model: PreTrainedModel, rank: Rank, folder: Path, base: str) -> None:
-    """`base` names the model that the adapter belongs on."""
+def write_adapter(model: PreTrainedModel, rank: Rank, folder: Path, base: Origin, base_name: str) -> None:
+    """`base_name` is where PEFT will look for `base`, the model that the adapter belongs on."""
     if weights := _gathered(model, rank, torch.float32, trained_only=True):
-        save_adapter(model, weights, base, folder)
+        save_adapter(model, weights, base_name, folder)
+        base.write_identity(folder)
         model.generation_config.to_json_file(folder / "generation_config.json")  # for its end tokens
 
 

@@ -2,12 +2,10 @@
 
 import asyncio
 import functools
-from pathlib import Path
 
 from ragen.engine.batching import BatchingEngine
 from ragen.engine.gate import Gate
 from ragen.engine.interface import Request
-from ragen.errors import ConfigError
 from ragen.rollout import Reply
 from ragen.settings.schema import Config
 from ragen.workers.hardware import Hardware
@@ -35,9 +33,6 @@ class BuiltInSampler:
     def publish(self, version: int) -> None:
         with self.engine.closed():
             self._call_all("publish_weights", version)
-
-    def add_adapter(self, name: str, folder: Path) -> None:
-        raise ConfigError("The built-in engine holds one adapter. Set actor_rollout_ref.rollout.name=vllm for more.")
 
     def free_cache(self) -> None:
         if not self._overlaps:  # or else other batches are still using it

@@ -1,7 +1,6 @@
 """What the workers' group asks of a sampler."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Protocol
 
 from ragen.engine.interface import Engine
@@ -12,7 +11,8 @@ CallAll = Callable[..., list[Any]]
 
 class Sampler(Protocol):
     @property
-    def engine(self) -> Engine: ...
+    def engine(self) -> Engine:
+        """It samples a `GuestRequest` from its player, and any other from the learner."""
 
     def check(self) -> None:
         """Find what is wrong with the engine's settings, while the workers are still loading."""
@@ -22,9 +22,6 @@ class Sampler(Protocol):
 
     def publish(self, version: int) -> None:
         """Replies that begin after this are sampled from the actor's present weights."""
-
-    def add_adapter(self, name: str, folder: Path) -> None:
-        """Keep the LoRA adapter in `folder` live beside the policy, for requests that name it."""
 
     def free_cache(self) -> None:
         """A batch has been played."""

@@ -1,0 +1,47 @@
+"""Which player each name stands for. Only the driver knows, so adding or removing one waits for no worker."""
+
+from dataclasses import dataclass, fields
+
+from ragen.engine.interface import Engine, Request
+from ragen.errors import ConfigError, nearest
+from ragen.model.players import Player
+from ragen.rollout import Reply
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GuestRequest(Request):
+    """A request for other weights than the learner's. It keeps its player, whatever becomes of the name."""
+
+    player: Player
+
+
+def player_of(request: Request) -> Player | None:
+    """None is the learner."""
+    return request.player if isinstance(request, GuestRequest) else None
+
+
+class Roster:
+    """An engine that looks up `Request.adapter`, and hands the request on."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.players: dict[str, Player] = {}
+        self._engine = engine
+
+    def join(self, episodes: int) -> None:
+        self._engine.join(episodes)
+
+    def leave(self) -> None:
+        self._engine.leave()
+
+    async def generate(self, request: Request) -> Reply:
+        if request.adapter is not None:
+            parts = {field.name: getattr(request, field.name) for field in fields(Request)}
+            request = GuestRequest(**parts, player=self.find(request.adapter))
+        return await self._engine.generate(request)
+
+    def find(self, name: str) -> Player:
+        if (player := self.players.get(name)) is None:
+            match = nearest(name, list(self.players))
+            hint = f"Did you mean '{match}'?" if match else "Add it with add_player."
+            raise ConfigError(f"There is no player named '{name}'. {hint}")
+        return player

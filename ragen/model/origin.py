@@ -1,0 +1,85 @@
+"""Where a model's weights come from, and how to tell that an adapter was trained on them."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ragen.errors import ConfigError
+from ragen.model.source import ADAPTER_FILE, OWN_BASE, base_of_adapter, fetch, is_random
+from ragen.seeds import derive_seed
+from ragen.settings.schema import Config
+from ragen.settings.schema.models import ModelConfig
+
+BASE_FILE = "base_identity.json"
+"""Inside an adapter's folder, the identity of the model that it was trained on."""
+_SAMPLES, _SAMPLE_BYTES = 64, 4096
+
+Identity = dict[str, Any]
+"""The same for the same weights, wherever they lie: a digest of their files, or all that is needed to draw them."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    model: ModelConfig
+    seed: int = 0
+    """Draws the weights of a `random:` model."""
+
+    def at(self, path: str, **changes: Any) -> "Origin":
+        return Origin(self.model.model_copy(update={"path": path, **changes}))
+
+    def base(self) -> "Origin | None":
+        """If this is an adapter, the model that it belongs on."""
+        if (path := base_of_adapter(self.model.path)) is None:
+            return None
+        if is_random(path) and (drawn := stored_identity(Path(self.model.path).expanduser())):
+            return Origin(self.at(path, override_config=drawn["override_config"]).model, drawn["seed"])
+        return self.at(path)
+
+    def lineage(self) -> list["Origin"]:
+        """This model, and each one that lies under it."""
+        base = self.base()
+        return [self, *(base.lineage() if base else [])]
+
+    def identity(self) -> Identity:
+        if is_random(self.model.path):
+            return {"path": self.model.path, "override_config": self.model.override_config, "seed": self.seed}
+        folder = Path(fetch(self.model.path))
+        is_own_base = folder.name == OWN_BASE and (folder.parent / ADAPTER_FILE).is_file()
+        return (stored_identity(folder.parent) if is_own_base else None) or {"digest": _digest(folder)}
+
+    def write_identity(self, adapter: Path) -> None:
+        (adapter / BASE_FILE).write_text(json.dumps(self.identity(), indent=2))
+
+
+def start_of(config: Config) -> Origin:
+    """The model that a run's actor starts from."""
+    return Origin(config.actor_rollout_ref.model, derive_seed("actor", config.trainer.seed))
+
+
+def stored_identity(adapter: Path) -> Identity | None:
+    """That of the adapter's base. Other tools store none."""
+    return read_object(adapter / BASE_FILE) if (adapter / BASE_FILE).is_file() else None
+
+
+def read_object(file: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{file} is damaged ({error}). Copy or download it again.") from None
+    if not isinstance(content, dict):
+        raise ConfigError(f"{file} is damaged (it holds no JSON object). Copy or download it again.")
+    return content
+
+
+def _digest(folder: Path) -> str:
+    """Of samples from all along the weights, which is quick at any size. Training changes nearly all of them."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin")):
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for sample in range(_SAMPLES):
+                file.seek(size * sample // _SAMPLES)
+                digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()

@@ -1,0 +1,136 @@
+"""Players: other weights than the learner's. Their sources are checked here without loading any weights."""
+
+import functools
+import hashlib
+import itertools
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from ragen.errors import ConfigError
+from ragen.model.origin import Identity, Origin, read_object, stored_identity
+from ragen.model.source import ADAPTER_FILE, ADAPTER_WEIGHTS, OWN_BASE, fetch, is_random
+
+_VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "added_tokens.json", "tokenizer_config.json")
+_PLAIN_WEIGHTS = (".lora_A.weight", ".lora_B.weight")
+_UNUSUAL_SETTINGS = ("rank_pattern", "alpha_pattern", "layer_replication", "alora_invocation_tokens")
+
+
+@dataclass(frozen=True)
+class Player:
+    """A whole model, perhaps with an adapter. All that a worker needs to load it."""
+
+    number: int
+    """Never used again for other weights, though a name or a folder may be."""
+    origin: Origin = field(compare=False)
+    adapter: str | None = field(default=None, compare=False)
+    lora_rank: int | None = field(default=None, compare=False)
+    """That of a plain adapter. Any other may change its base, and so cannot share it."""
+
+
+class PlayerFinder:
+    """Makes players of sources, for the run that began with `start`."""
+
+    def __init__(self, start: Origin) -> None:
+        self._start = start
+        self._numbers = itertools.count(1)
+        self._good_vocabularies: set[bytes] = set()
+
+    def find(self, source: str | None) -> Player:
+        if source is None:
+            return Player(0, self._start)
+        if is_random(source):
+            raise ConfigError(f"{source} has no weights to load. The run's own start model is the source None.")
+        folder = Path(fetch(source, weights=False))
+        if (folder / ADAPTER_FILE).is_file():
+            return self._adapter(folder)
+        is_local = Path(source).expanduser().is_dir()  # the hub's weights are fetched when they are needed
+        if is_local:
+            _check_model_files(folder)
+        self._check_vocabulary(folder, source)
+        return Player(next(self._numbers), self._start.at(str(folder) if is_local else source, override_config={}))
+
+    def _adapter(self, folder: Path) -> Player:
+        settings, names = read_object(folder / ADAPTER_FILE), _tensor_names(folder / ADAPTER_WEIGHTS)
+        if settings.get("peft_type") != "LORA" or not isinstance(settings.get("r"), int):
+            raise ConfigError(f"{folder} is not a LoRA adapter. Merge it into its model, and give that model's folder.")
+        base = self._base_of(folder, str(settings.get("base_model_name_or_path")))
+        if (folder / "tokenizer_config.json").is_file():
+            self._check_vocabulary(folder, str(folder))
+        return Player(next(self._numbers), base, str(folder), settings["r"] if _is_plain(settings, names) else None)
+
+    def _base_of(self, adapter: Path, named: str) -> Origin:
+        """The start model or, where that is itself an adapter, a model under it."""
+        wanted = stored_identity(adapter)
+        local = adapter / OWN_BASE if (adapter / OWN_BASE).is_dir() else Path(named).expanduser()
+        if wanted is None and local.is_dir():
+            wanted = self._start.at(str(local)).identity()
+        for origin, identity in self._lineage:
+            if identity == wanted or (wanted is None and _is_on_hub_as(named, origin.model.path)):
+                return origin
+        if wanted is not None and "seed" in wanted:
+            named = f"{wanted.get('path')}, as drawn with the trainer.seed and override_config of its own run"
+        raise ConfigError(
+            f"{adapter} is an adapter for another base model ({named}) than this run's ({self._start.model.path}). "
+            "Set model_path to that model or to an adapter of it, or merge the two and give the whole model."
+        )
+
+    @functools.cached_property
+    def _lineage(self) -> list[tuple[Origin, Identity]]:
+        return [(origin, origin.identity()) for origin in self._start.lineage()]
+
+    @functools.cached_property
+    def _vocabulary(self) -> dict[str, int]:
+        return _vocabulary_of(self._start)
+
+    def _check_vocabulary(self, folder: Path, source: str) -> None:
+        """A tokenizer is slow to load, and a run's checkpoints all have the same files."""
+        files = [folder / name for name in _VOCABULARY_FILES if (folder / name).is_file()]
+        if not files:
+            raise ConfigError(f"{source} has no tokenizer, so its tokens may not be this run's. Save its own there.")
+        digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+        if digest not in self._good_vocabularies and _vocabulary_of(self._start.at(str(folder))) != self._vocabulary:
+            raise ConfigError(
+                f"{source} has another tokenizer vocabulary than {self._start.model.path}, whose tokens every player "
+                "reads. Choose a model of the same family, or reach this one through an API."
+            )
+        self._good_vocabularies.add(digest)
+
+
+def _vocabulary_of(origin: Origin) -> dict[str, int]:
+    from ragen.model.tokenizer import load_tokenizer  # slow to import
+
+    return load_tokenizer(origin.model).get_vocab()
+
+
+def _is_on_hub_as(name: str, path: str) -> bool:
+    """Whether `path` is the hub's model `name`, or its place in the hub's cache."""
+    return not is_random(path) and (path == name or f"models--{name.replace('/', '--')}" in Path(path).parts)
+
+
+def _is_plain(settings: dict[str, Any], tensor_names: list[str]) -> bool:
+    """Whether an adapter only adds one product of equal rank to some linear layers."""
+    keeps_base = settings.get("init_lora_weights", True) in (True, False, "gaussian")  # PiSSA and its like do not
+    is_usual = not any(map(settings.get, _UNUSUAL_SETTINGS))
+    return keeps_base and is_usual and all(name.endswith(_PLAIN_WEIGHTS) for name in tensor_names)
+
+
+def _check_model_files(folder: Path) -> None:
+    read_object(folder / "config.json")
+    index = folder / "model.safetensors.index.json"
+    shards = read_object(index).get("weight_map", {}).values() if index.is_file() else ["model.safetensors"]
+    for shard in sorted(set(shards)):
+        _tensor_names(folder / shard)
+
+
+def _tensor_names(file: Path) -> list[str]:
+    """Reading the header also shows a file that was cut short."""
+    if not file.is_file():
+        raise ConfigError(f"{file} is missing. Restore it, or write the weights again with save_pretrained.")
+    try:
+        with safe_open(file, framework="numpy") as tensors:
+            return list(tensors.keys())
+    except (SafetensorError, OSError) as error:
+        raise ConfigError(f"{file} is damaged ({error}). Copy or download it again.") from None
