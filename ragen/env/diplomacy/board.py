@@ -47,7 +47,7 @@ class Board:
     """A position, and the phases that led to it. Nothing changes it. Its mappings have every power, and are sorted."""
 
     def __init__(self, game: Any, history: tuple[Json, ...] = ()) -> None:
-        self._state = state = _sorted(game.get_state()) | {"timestamp": 0}
+        self._state = state = _state_of(game)
         self._history = history
         self.phase: str = state["name"]
         """Such as S1901M, F1901R or W1901A."""
@@ -55,7 +55,7 @@ class Board:
         self.dislodged = {power: tuple(state["retreats"][power]) for power in POWERS}
         """The units that must retreat now. They are not among `units`."""
         self.centres = {power: tuple(state["centers"][power]) for power in POWERS}
-        self.territory = {power: tuple(place[:3] for place in state["influence"][power]) for power in POWERS}
+        self.territory = {power: tuple(state["influence"][power]) for power in POWERS}
         """The provinces that each power was the last to enter."""
         self.builds: dict[str, int] = {power: state["builds"][power]["count"] for power in POWERS}
         """The builds that a power has centres and room for now. Disbands count as negative."""
@@ -95,10 +95,12 @@ class Board:
 
     def last_orders(self, power: str) -> dict[str, tuple[str, ...]]:
         """The orders of `power` in the phase before, each with what befell it, such as "bounce" or "dislodged"."""
-        if not self._history:
-            return {}
-        record = self._history[-1]
-        return {order: tuple(record["results"].get(Order.parse(order).unit, ())) for order in record["orders"][power]}
+        return _results(self._history[-1:], power)
+
+    def recent_orders(self, power: str) -> dict[str, tuple[str, ...]]:
+        """As `last_orders`, but of the last movement phase and every phase since."""
+        moves = (at for at, record in enumerate(self._history) if record["name"][-1] == MOVEMENT)
+        return _results(self._history[max(moves, default=0) :], power)
 
     def last_dislodged(self, power: str) -> list[str]:
         """The units of `power` that the phase before dislodged, with those that had nowhere to go and are gone."""
@@ -134,12 +136,29 @@ class Board:
         return {"name": self.phase, "state": self._state, "orders": orders, "results": results, "messages": []}
 
 
+def _results(records: Sequence[Json], power: str) -> dict[str, tuple[str, ...]]:
+    return {
+        order: tuple(record["results"].get(Order.parse(order).unit, ()))
+        for record in records
+        for order in record["orders"][power]
+    }
+
+
 def _game_at(state: Json) -> Any:
     game = engine.Game()
     game.set_state(copy.deepcopy(state))
     # A state leaves this out, and without it a unit that fails to retreat is not reported as disbanded.
     game.dislodged = {unit: None for power in game.powers.values() for unit in power.retreats}
     return game
+
+
+def _state_of(game: Any) -> Json:
+    state = game.get_state() | {"timestamp": 0}
+    # After a retreat to a coast, the engine credits the coast, and leaves the province to its last holder.
+    coasts = {place[:3]: power for power, places in state["influence"].items() for place in places if "/" in place}
+    for power, places in state["influence"].items():
+        state["influence"][power] = list({place[:3] for place in places if coasts.get(place[:3], power) == power})
+    return _sorted(state)
 
 
 def _legal_orders(game: Any) -> dict[str, dict[str, tuple[str, ...]]]:

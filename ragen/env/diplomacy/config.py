@@ -7,7 +7,7 @@ from typing import Literal
 
 from ragen.env.checks import require, require_probability
 
-PHASE_NAME = re.compile(r"[SF]19\d\d[MR]|W19\d\dA")
+PHASE_NAME = re.compile(r"(?!.1900)([SF]19\d\d[MR]|W19\d\dA)")
 MAX_YEARS = 99
 """The engine calls a draw in the year 2000."""
 

@@ -64,7 +64,7 @@ class DiplomacyEnv(BaseMultiAgentEnv):
         return view(self.board, seat, self.last_year, previous, self.is_done(seat))
 
     def legend(self, seat: str) -> str:
-        return views.LEGEND
+        return views.LEGEND if self.config.observation == "json" else views.COMPACT_LEGEND
 
     def reply_form(self, seat: str) -> Form:
         return orders_form(self.board, seat, self.config.analysis_tokens)

@@ -13,6 +13,7 @@ _CLOSING = re.compile(r"</orders>", re.IGNORECASE)
 _END_OF_ANALYSIS = re.compile(r"</analysis>", re.IGNORECASE)
 _WORD = re.compile(r"[\w/]+|-")
 _BULLET = re.compile(r"[-*]|\d+[.)]")
+_UNPRINTABLE = re.compile(r"[^ -~]")
 MAX_LINES = 100
 """Lines past these are not read. No power has more than 34 units."""
 MAX_LINE_LENGTH = 80
@@ -77,7 +78,9 @@ def _lines(reply: str) -> list[str]:
     if not before:
         block = _END_OF_ANALYSIS.split(reply)[-1]
     lines = _CLOSING.split(block, maxsplit=1)[0].replace(";", "\n").splitlines()
-    return [" ".join(line.split())[:MAX_LINE_LENGTH] for line in lines if line.strip()][:MAX_LINES]
+    tidied = [" ".join(line.split())[:MAX_LINE_LENGTH] for line in lines if line.strip()]
+    # Rejected lines are shown again, so they must be safe to print and to tokenize.
+    return [_UNPRINTABLE.sub("?", line) for line in tidied[:MAX_LINES]]
 
 
 def _spelled_out(line: str) -> str:

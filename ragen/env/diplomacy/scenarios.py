@@ -6,6 +6,7 @@ import random
 from ragen.env.diplomacy.board import POWERS, Board
 from ragen.env.diplomacy.bots import random_orders
 from ragen.env.diplomacy.config import DiplomacyEnvConfig
+from ragen.env.diplomacy.saved import load_states
 from ragen.seeds import derive_seed
 
 _opening = functools.cache(Board.opening)
@@ -14,6 +15,11 @@ _opening = functools.cache(Board.opening)
 def starting_board(config: DiplomacyEnvConfig, seed: int) -> Board:
     if config.scenario == "warmup":
         return _warmed_up(seed, config.max_warmup_phases, config.no_warmup_probability)
+    if config.scenario == "saved":
+        states = load_states(str(config.data_path), config.start_phase)
+        board = Board.from_state(states[seed % len(states)])
+        # Some games keep the retreat and adjustment phases in which nobody had a choice.
+        return board if board.powers_to_order() else board.play({})
     return _opening()
 
 

@@ -1,10 +1,10 @@
 """What a power reads: the JSON observation, the compact one, and how to read them."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ragen.env.diplomacy.board import ADJUSTMENTS, CENTRES, CENTRES_TO_WIN, MOVEMENT, POWERS, Board
-from ragen.env.diplomacy.notation import MOVE, RETREAT, Order
+from ragen.env.diplomacy.notation import DISBAND, MOVE, RETREAT, Order
 from ragen.env.diplomacy.replies import Orders
 
 LEGEND = (
@@ -13,6 +13,7 @@ LEGEND = (
     "F NTH C A LON - NWY (convoy) with A LON - NWY VIA, A PAR R GAS (retreat), A PAR D (disband), "
     "A PAR B (build), WAIVE (no build)."
 )
+COMPACT_LEGEND = f"{LEGEND} Each rival's centres are counted in brackets. After each of your units: where it can go."
 SEASONS = {"S": "spring", "F": "autumn", "W": "winter"}
 MAX_REJECTED_SHOWN = 3
 
@@ -30,7 +31,7 @@ def json_view(board: Board, power: str, last_year: int, previous: Orders | None,
         "you": _holdings(board, power),
         "opponents": {other: _holdings(board, other) for other in others},
         "neutral_centres": _neutral(board),
-        "last_orders": {other: told for other in POWERS if (told := _told(board, other))},
+        "last_orders": {other: told for other in POWERS if (told := _told(board.recent_orders(other)))},
     }
     valid_moves = {} if is_over else board.legal_orders[power]
     return json.dumps({"meta": meta, "board_state": board_state, "valid_moves": valid_moves}, ensure_ascii=False)
@@ -44,8 +45,9 @@ def compact_view(board: Board, power: str, last_year: int, previous: Orders | No
             lines.append(f"{other.title()} ({len(board.centres[other])}): {_listed(board.units[other])}")
     if neutral := _neutral(board):
         lines.append(f"Neutral: {_listed(neutral, ' ')}")
-    if failed := [_with_notes(order, notes) for order, notes in board.last_orders(power).items() if notes]:
-        lines.append(f"Failed: {_listed(failed)}")
+    recent = board.recent_orders(power).items()
+    if failed := {order: notes for order, notes in recent if notes and Order.parse(order).kind != DISBAND}:
+        lines.append(f"Failed: {_listed(_told(failed))}")
     if rejected := _rejected(previous):
         lines.append(f"Rejected: {_listed(rejected)}")
     if is_over or board.kind != MOVEMENT:
@@ -58,7 +60,7 @@ def compact_view(board: Board, power: str, last_year: int, previous: Orders | No
 
 def others_orders(board: Board, power: str) -> str:
     """What the other powers ordered in the phase before `board`, and what befell their orders."""
-    told = [(other, _told(board, other)) for other in POWERS if other != power]
+    told = [(other, _told(board.last_orders(other))) for other in POWERS if other != power]
     return "\n".join(f"{other}: {_listed(orders)}" for other, orders in told if orders) or "No other orders."
 
 
@@ -94,12 +96,8 @@ def _neutral(board: Board) -> list[str]:
     return [centre for centre in CENTRES if not any(centre in owned for owned in board.centres.values())]
 
 
-def _told(board: Board, power: str) -> list[str]:
-    return [_with_notes(order, notes) for order, notes in board.last_orders(power).items()]
-
-
-def _with_notes(order: str, notes: tuple[str, ...]) -> str:
-    return f"{order} ({', '.join(notes)})" if notes else order
+def _told(results: Mapping[str, tuple[str, ...]]) -> list[str]:
+    return [f"{order} ({', '.join(notes)})" if notes else order for order, notes in results.items()]
 
 
 def _rejected(previous: Orders | None) -> tuple[str, ...]:
