@@ -4,6 +4,8 @@ defaults:
   - envs
   - api_models
   - data_export
+  - rewards
+  - league
   - _self_
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
@@ -118,6 +120,18 @@ agent_proxy:
   reward_normalization:
     grouping: state
     method: identity
+  best_of_n:
+    n: 1
+    gamma: 0.99
+    unplayed_future: group_mean
+  memory:
+    enable: false
+    top_k: 5
+    capacity: 1000
+    note_tokens: 32
+    note_chars: 400
+    encoder: sentence-transformers/all-MiniLM-L6-v2
+  api_players: {}
 
 es_manager:
   format_penalty: -0.1
@@ -148,6 +162,7 @@ ctx_manager:
     turn: |-
       Turn {turn}
       {state}
+      Your notes: {notes}
       {warning}
       Actions left: {actions_left}. Reply in at most {max_tokens} tokens, in exactly this form: {format}
     warning: Your last reply held no valid action.

@@ -156,6 +156,17 @@ custom_envs:
     max_tokens: 100
     env_config: {opponent: minimax}
 
+  TicTacToeDuel: &duel
+    env_type: tic_tac_toe_duel
+    max_actions_per_traj: 5
+    env_instruction: Play tic-tac-toe. Three of your marks in a row, a column or a diagonal win.
+    max_tokens: 100
+    opponents: ["bot:random"]
+
+  TicTacToeSelfPlay:
+    <<: *duel
+    opponents: [learner]
+
   CodeExec:
     env_type: code_exec
     max_actions_per_traj: 1

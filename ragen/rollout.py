@@ -12,6 +12,8 @@ import numpy.typing as npt
 Ids = npt.NDArray[np.int32]
 Outcome = Literal["success", "failure", "max_turn", "overflow", "error"]
 FinishReason = Literal["stop", "length"]
+LEARNER = "learner"
+"""The player that is trained or evaluated."""
 
 
 def as_ids(tokens: npt.ArrayLike) -> Ids:
@@ -157,11 +159,21 @@ class Turn:
     """What the form of the reply cost or earned: the format penalty, and the parsers' rewards."""
     feedback: str = ""
     """What the parsers had to say about the reply."""
+    notes: list[str] = field(default_factory=list)
+    """What the reply wrote to its agent's memory."""
     tool_calls: list[ToolCall] = field(default_factory=list)
     """A turn that calls tools has no actions, and the environment waits for the next."""
     info: dict[str, Any] = field(default_factory=dict)
     credited: float = 0.0
     """The reward that training pays at the end of this turn, once penalties, placement and normalisation are in."""
+    reward_parts: dict[str, float] = field(default_factory=dict)
+    """Named rewards, from the environment or from a model, that `rewards.weights` can mix into `reward`."""
+    followed: str = ""
+    """What came of the turn, as text: what VR-CLI asks the reply to make likelier."""
+    gold: list[str] = field(default_factory=list)
+    """What the environment's solver would have answered, where LaTRO needs it."""
+    candidates: list[Candidate] = field(default_factory=list)
+    """Under best-of-N, every reply that was sampled here. The first is the one that was played."""
 
     @property
     def num_sampled(self) -> int:
@@ -173,6 +185,30 @@ class Turn:
         if (written := self.reply.written) is None:
             return self.num_sampled
         return written.usage.completion_tokens if written.usage else None
+
+
+@dataclass(slots=True)
+class Seating:
+    """An episode's place in a game."""
+
+    game: int
+    seat: str
+    player: str
+    standing: float | None = None
+    """The seat's score for ranking. None unless the game was played to its end."""
+    saved_game: Any = None
+    """The whole game in the environment's own format, if it has one."""
+
+
+@dataclass(slots=True)
+class Candidate:
+    """A reply as it was tried on a fork of the environment. Its turn holds only what that one step gave."""
+
+    turn: Turn
+    move: tuple[str, ...]
+    """Its actions as the environment understood them."""
+    ends: bool
+    """Whether playing it would end the episode."""
 
 
 @dataclass(slots=True)
@@ -188,9 +224,15 @@ class Episode:
     error: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     custom_score: float | None = None
-    """What `custom_reward_function` gave."""
-    policy: str = "learner"
+    """In place of the turns' rewards: what `custom_reward_function` gave, or a best-of-N candidate's credit."""
+    policy: str = LEARNER
     """Who wrote the replies."""
+    seating: Seating | None = None
+    """Set in a game, which has one episode for each seat."""
+
+    @property
+    def is_opponent(self) -> bool:
+        return self.seating is not None and self.seating.player != LEARNER
 
     @property
     def num_sampled(self) -> int:
@@ -213,12 +255,14 @@ class Episode:
 
 @dataclass(slots=True)
 class Group:
-    """The episodes that share a start, and so a baseline."""
+    """The episodes that share a start and a seat, and so a baseline."""
 
     id: int
     tag: str
     seed: int
     episodes: list[Episode]
+    opponents: list[Episode] = field(default_factory=list)
+    """The other players' episodes of the same games, which are never trained on. Only one group lists each."""
 
     @property
     def valid_episodes(self) -> list[Episode]:

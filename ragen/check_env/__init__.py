@@ -16,6 +16,7 @@ CHECKS = {
     "rendering": behaviour.check_rendering,
     "junk": behaviour.check_junk,
     "threads": behaviour.check_threads,
+    "forks": behaviour.check_forks,
     "held out": behaviour.check_holdout,
     "solver": budget.check_solver,
     "context": budget.check_context,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ragen.check_env.subject import Finding, Subject, Trace
 from ragen.errors import describe_fault
-from ragen.llm_agent.env_calls import reset_env, takes_mode
+from ragen.llm_agent.env_calls import act, reset_env, takes_mode
 from ragen.llm_agent.time_limit import TimedOut
 
 NEVER_RIGHT = (
@@ -103,6 +103,23 @@ def check_threads(subject: Subject) -> Finding:
         uses_threads = subject.config.custom_envs[subject.tag].parallel_friendly
         return Finding("FAIL" if uses_threads else "note", f"not safe with parallel_friendly: true. With {difference}")
     return Finding("ok", "instances do not disturb each other, in turns or in 8 threads")
+
+
+def check_forks(subject: Subject) -> Finding:
+    with subject.instance() as env:
+        if not hasattr(env, "fork"):
+            return Finding("note", "with no fork(), best-of-N and warm_up make deep copies")
+        for script in subject.scripts:
+            state = subject.start(env, script.seed)
+            for action in script.actions:
+                before, forked = env.render(), env.fork()
+                act(forked, [action], budget=1)
+                if env.render() != before:
+                    return Finding("FAIL", f"a step on a fork changes the original, with seed {script.seed}")
+                subject.act(state, action)
+                if env.render() != forked.render():
+                    return Finding("FAIL", f"a fork plays on otherwise than its original, with seed {script.seed}")
+    return Finding("ok", "a fork plays on as its original does, and leaves it unchanged")
 
 
 def check_holdout(subject: Subject) -> Finding:

@@ -13,12 +13,14 @@ from ragen.errors import ConfigError
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from ragen.llm_agent.env_state import EnvState
 from ragen.llm_agent.es_manager import EnvStateManager
+from ragen.llm_agent.players import BOT
 from ragen.llm_agent.reply_format import ReplyFormat
 from ragen.llm_agent.scores import random_action, random_success
+from ragen.llm_agent.table import Seat
 from ragen.model.source import fetch
-from ragen.rollout import Episode, Reply
+from ragen.rollout import LEARNER, Episode, Reply
 from ragen.settings.schema import Config
-from ragen.settings.schema.agent import EnvMixConfig, SplitConfig
+from ragen.settings.schema.agent import EnvMixConfig, SplitConfig, TagConfig
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -56,7 +58,8 @@ class _ScriptedRun:
             self.episodes: list[Episode] = [group.episodes[0] for group in self._proxy.rollout(val=True)]
 
     async def generate(self, request: Request) -> Reply:
-        contexts, state = self._proxy.val_ctx_manager, self._proxy.val_es_manager.states[request.episode]
+        contexts, states = self._proxy.val_ctx_manager, self._proxy.val_es_manager.states
+        state = next(state for state in states if state.episode.id == request.episode)
         actions = self._policy(state)[: contexts.format_of(state.episode.tag).max_actions]
         reply = Reply(finish_reason="stop")
         for token in contexts.write_answer(actions, state.episode.tag):
@@ -73,6 +76,8 @@ class _ScriptedRun:
 
 
 def check_solver(subject: Subject) -> Finding:
+    if subject.is_game:
+        return _check_game_ends(subject)
     played = _solver_run(subject).episodes
     episodes = [episode for episode in played if episode.error or episode.turns[0].actions]
     if not episodes:
@@ -87,6 +92,19 @@ def check_solver(subject: Subject) -> Finding:
     actions, turns = max(e.metrics["num_actions"] for e in won), max(len(e.turns) for e in won)
     budget, max_turn = subject.config.custom_envs[subject.tag].max_actions_per_traj, subject.config.agent_proxy.max_turn
     return Finding("ok", f"{score}, in up to {actions:g} of {budget} actions and {turns} of {max_turn} turns")
+
+
+def _check_game_ends(subject: Subject) -> Finding:
+    """A game has opponents in place of a solver. What the budget must allow is its end."""
+    played = _solver_run(subject).episodes
+    if failed := next((episode for episode in played if episode.error), None):
+        return Finding("FAIL", f"on seed {failed.seed} it fails with {failed.error}")
+    if cut := next((episode for episode in played if episode.seating and episode.seating.standing is None), None):
+        keys = f"agent_proxy.max_turn and custom_envs.{subject.tag}.max_actions_per_traj"
+        return Finding("FAIL", f"on seed {cut.seed} a seat runs out of turns before the game ends. Raise {keys}")
+    return Finding(
+        "ok", f"{len(played)} random games reach their end, in up to {max(len(e.turns) for e in played)} turns"
+    )
 
 
 def _why_lost(episode: Episode, subject: Subject) -> str:
@@ -109,7 +127,7 @@ def _why_lost(episode: Episode, subject: Subject) -> str:
 def check_context(subject: Subject) -> Finding:
     config, rng = subject.config, random.Random(0)
     rollout, solved = config.actor_rollout_ref.rollout, _solver_run(subject)
-    wandered = _ScriptedRun(subject, lambda state: [random_action(state, rng)])
+    wandered = solved if subject.is_game else _ScriptedRun(subject, lambda state: [random_action(state, rng)])
     calls, limit = solved.calls + wandered.calls, rollout.max_model_len
     about = "" if solved.ruler.is_exact else f" (estimated: the tokenizer of {config.model_path} cannot be had)"
     if (longest := max(call.reply for call in solved.calls)) > rollout.response_length:
@@ -142,7 +160,12 @@ def check_random_policy(subject: Subject) -> Finding:
 
 @functools.lru_cache(1)
 def _solver_run(subject: Subject) -> _ScriptedRun:
-    return _ScriptedRun(subject, subject.solution)
+    return _ScriptedRun(subject, _random_move if subject.is_game else subject.solution)
+
+
+def _random_move(seat: EnvState) -> list[str]:
+    assert isinstance(seat, Seat)
+    return seat.bot_turn("random").actions
 
 
 @functools.lru_cache(1)
@@ -157,15 +180,23 @@ def _ruler(subject: Subject) -> _Ruler:
     return _Ruler(load_tokenizer(model.with_changes({"path": source}), model.custom_chat_template), is_exact=True)
 
 
+def _only_bots(entry: TagConfig) -> dict[str, object]:
+    """No model is loaded or called for a check."""
+    bots = [player for player in entry.opponents if player.startswith(BOT)]
+    seats = {seat: player if player == LEARNER else f"{BOT}random" for seat, player in entry.seats.items()}
+    return {"opponents": bots or [f"{BOT}random"], "seats": seats}
+
+
 def _for_tag(subject: Subject, tasks: int) -> Config:
     """The config with this tag alone, and no limit on the context, so that what it would need can be measured."""
     config, tag = subject.config, subject.tag
     split = SplitConfig(env_groups=tasks, group_size=1, env_configs=EnvMixConfig(tags=[tag], n_groups=None))
+    can_write = ReplyFormat(config, tag).can_write
     changes = {
         "es_manager": {"train": split, "val": split, "curriculum": {"stages": []}},
         "actor_rollout_ref": {"rollout": {"max_model_len": 10**9}},
         "agent_proxy": {"constrain_actions": False},
         "trainer": {"validation_steps": 1},
-        "custom_envs": {} if ReplyFormat(config, tag).can_write else {tag: {"parsers": []}},
+        "custom_envs": {tag: _only_bots(config.custom_envs[tag]) | ({} if can_write else {"parsers": []})},
     }
     return config.with_changes(changes)

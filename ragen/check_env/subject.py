@@ -6,8 +6,10 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
+from ragen.env.solo import alone
 from ragen.llm_agent.env_state import EnvState
 from ragen.llm_agent.es_manager import build_factory
+from ragen.llm_agent.players import game_tags
 from ragen.llm_agent.scores import random_action
 from ragen.llm_agent.time_limit import call_within
 from ragen.rollout import Context, Episode, Reply, Turn
@@ -34,13 +36,14 @@ class Subject:
     def __init__(self, config: Config, tag: str, tasks: int) -> None:
         self.timeout = find_tag(tag, config.custom_envs).timeout_s
         config = config.with_changes({"custom_envs": {tag: {"actors": 0}}})  # the checks look inside the instances
+        self.is_game = bool(game_tags(config, [tag]))
         self.config, self.tag, self.tasks = config, tag, tasks
         self._build = build_factory(tag, config)
         self._stepwise = config.with_changes({"agent_proxy": {"max_turn": MAX_STEPS, "end_on_no_action": False}})
 
     @contextlib.contextmanager
     def instance(self) -> Iterator[Any]:
-        env = self._build()
+        env = alone(self._build(), self.config.custom_envs[self.tag].opponents)
         try:
             yield env
         finally:

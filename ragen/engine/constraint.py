@@ -1,21 +1,26 @@
 """Constraints on replies, as automata over token ids."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
+from ragen.env.forms import FreeText, Lines, OneOf, Part, Repeat
 from ragen.rollout import Allowed, as_ids
 
 Tokens = Sequence[int]
+Encode = Callable[[str], Tokens]
 
 
 @dataclass(frozen=True, slots=True)
-class Thinking:
-    """Free text before the constrained part of a reply."""
+class FreeSpan:
+    """Free text before a state. That state's edges force the text that ends it, for when it runs out of room."""
 
     until: str
-    """The text that ends it."""
     then: int
-    """The state to go on from after that text. State 0 forces the text first, for thinking that runs out of room."""
+    """The state to go on from, once the model has written `until` itself."""
+    max_tokens: int | None
+    reserve: int
+    """The most tokens that the rest of the reply can need."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,47 +31,111 @@ class Constraint:
     choices: list[Allowed | None]
     """The tokens that leave each state with more than one edge."""
     longest: int
-    """The most tokens on any way through."""
-    thinking: Thinking | None = None
+    """The most tokens on any way through, free text aside."""
+    free: dict[int, FreeSpan]
 
 
-def action_constraint(
-    actions: Sequence[Sequence[Tokens]],
-    separator: Tokens,
-    closing: Tokens,
-    opening: Tokens = (),
-    thinking: tuple[str, Tokens] | None = None,
-) -> Constraint:
-    """`opening`, then one or more actions with `separator` between them, then `closing`.
+def compile_form(parts: Sequence[Part], encode: Encode, encode_option: Encode | None = None) -> Constraint:
+    """The automaton of a form's parts. Each string, option and line is encoded by itself.
 
-    `actions[n]` spells the choices for the n-th action. `thinking` gives the text that ends free thinking, and its ids.
-
-    >>> action_constraint([[[1, 2], [1, 3]]], separator=[8], closing=[9]).edges
-    [{1: 1}, {2: 2, 3: 4}, {9: 3}, {}, {9: 5}, {}]
+    >>> compile_form([OneOf(("ab", "ac")), "."], str.encode).edges
+    [{97: 1}, {98: 2, 99: 2}, {46: 3}, {}]
     """
-    edges: list[dict[int, int]] = [{}]
+    builder = _Builder(encode, encode_option or encode)
+    return builder.finish(builder.sequence(parts, then=0))
 
-    def walk(state: int, tokens: Tokens) -> int:
-        for token in tokens:
-            if token not in edges[state]:
-                edges[state][token] = len(edges)
-                edges.append({})
-            state = edges[state][token]
-        return state
 
-    end_text, end_ids = thinking or ("", ())
-    after_thinking = walk(0, end_ids)
-    root = walk(after_thinking, opening)
-    longest = len(end_ids) + len(opening) + len(closing) + len(separator) * (len(actions) - 1)
-    for count, choices in enumerate(actions, 1):
-        longest += max(map(len, choices))
-        ends = [walk(root, spelling) for spelling in choices]
-        for end in ends:
-            walk(end, closing)
-        if count < len(actions):  # every action leads to the same trie for the next, so the size stays linear
-            root = len(edges)
-            edges.append({})
-            for end in ends:
-                edges[walk(end, separator[:-1])].setdefault(separator[-1], root)
-    allowed = [Allowed(as_ids(sorted(edge))) if len(edge) > 1 else None for edge in edges]
-    return Constraint(edges, allowed, longest, Thinking(end_text, after_thinking) if thinking else None)
+class _Builder:
+    """Works from the end, which is state 0: each method returns a state from which its part leads to `then`."""
+
+    def __init__(self, encode: Encode, encode_option: Encode) -> None:
+        self._encode, self._encode_option = encode, encode_option
+        self._edges: list[dict[int, int]] = [{}]
+        self._longest = [0]
+        self._free: dict[int, FreeSpan] = {}
+        self._unions: dict[tuple[int, ...], int] = {}
+
+    def sequence(self, parts: Sequence[Part], then: int) -> int:
+        for part in reversed(parts):
+            then = self._part(part, then)
+        return then
+
+    def finish(self, start: int) -> Constraint:
+        """Keep the states that can be reached, and number them from the start."""
+        reached, numbers = [start], {start: 0}
+        for state in reached:
+            for following in self._edges[state].values():
+                if following not in numbers:
+                    numbers[following] = len(reached)
+                    reached.append(following)
+        edges = [{token: numbers[following] for token, following in self._edges[state].items()} for state in reached]
+        allowed = functools.cache(lambda tokens: Allowed(as_ids(tokens)))
+        choices = [allowed(tuple(sorted(edge))) if len(edge) > 1 else None for edge in edges]
+        free = {numbers[state]: replace(span, then=numbers[span.then]) for state, span in self._free.items()}
+        return Constraint(edges, choices, self._longest[start], free)
+
+    def _part(self, part: Part, then: int) -> int:
+        match part:
+            case FreeText():
+                state = self._chain(self._encode(part.until), then)
+                self._free[state] = FreeSpan(part.until, then, part.max_tokens, self._longest[state])
+                return state
+            case OneOf():
+                return self._one_of(part.options, then)
+            case Lines():
+                return self._lines(part, then)
+            case Repeat():
+                state = then
+                for _ in range(part.most - part.least):
+                    state = self._union([self.sequence(part.parts, state), then])
+                return self.sequence(part.parts * part.least, state)
+        return self._chain(self._encode(part), then)
+
+    def _one_of(self, options: Iterable[str], then: int) -> int:
+        return self._union([self._chain(self._encode_option(option), then) for option in options])
+
+    def _lines(self, lines: Lines, then: int) -> int:
+        @functools.cache
+        def rest(slot: int, count: int) -> int:
+            if count == 0:
+                return then
+            taken = self._one_of(lines.slots[slot], self._chain(self._encode("\n"), rest(slot + 1, count - 1)))
+            return self._union([taken, rest(slot + 1, count)]) if len(lines.slots) - slot > count else taken
+
+        return rest(0, lines.count)
+
+    def _chain(self, tokens: Tokens, then: int) -> int:
+        for token in reversed(tokens):
+            then = self._add({token: then})
+        return then
+
+    def _union(self, states: Iterable[int]) -> int:
+        """A state that accepts whatever any of `states` does."""
+        key = tuple(sorted(set(states)))
+        if len(key) == 1:
+            return key[0]
+        if key not in self._unions:
+            if not key or any(state in self._free for state in key):
+                raise ValueError("Each choice in a form needs options, which must differ before any free text begins.")
+            by_token: dict[int, list[int]] = {}
+            for state in key:
+                for token, following in self._edges[state].items():
+                    by_token.setdefault(token, []).append(following)
+            self._unions[key] = self._add({token: self._union(states) for token, states in by_token.items()})
+        return self._unions[key]
+
+    def _add(self, edges: dict[int, int]) -> int:
+        self._edges.append(edges)
+        self._longest.append(1 + max(self._longest[following] for following in edges.values()))
+        return len(self._edges) - 1
+
+
+def action_constraint(actions, separator, closing, opening=(), thinking=None):  # type: ignore  # noqa
+    def text(tokens):  # type: ignore  # noqa
+        return "".join(map(chr, tokens))
+
+    rest: tuple[Part, ...] = ()
+    for choices in reversed(actions[1:]):
+        rest = (Repeat((text(separator), OneOf(tuple(map(text, choices))), *rest), 1),)
+    parts = [*([FreeText(thinking[0])] if thinking else []), text(opening), OneOf(tuple(map(text, actions[0])))]
+    return compile_form([*parts, *rest, text(closing)], lambda t: thinking[1] if thinking and t == thinking[0] else list(map(ord, t)))  # noqa

@@ -4,6 +4,7 @@ import functools
 import random
 from typing import TYPE_CHECKING
 
+from ragen.engine.constraint import FreeSpan
 from ragen.engine.interface import Request
 from ragen.rollout import Allowed, Reply, as_ids
 
@@ -18,10 +19,11 @@ class StopStrings:
         self._decode = functools.partial(tokenizer.decode, clean_up_tokenization_spaces=False)
         self._text_of = functools.cache(lambda token: self._decode([token]))
 
-    def just_completed(self, tokens: list[int], text: str) -> bool:
+    def just_completed(self, tokens: list[int], text: str, start: int = 0) -> bool:
+        """The tokens before `start` do not count."""
         if text[-1].isascii() and not text[-1].isspace() and text[-1] not in self._text_of(tokens[-1]):
             return False  # the usual case, settled without decoding
-        return text in self._decode(tokens[-len(text.encode()) - 1 :])
+        return text in self._decode(tokens[max(start, len(tokens) - len(text.encode()) - 1) :])
 
 
 class Sequence:
@@ -31,8 +33,10 @@ class Sequence:
         self.random = random.Random(request.seed)
         self.done = False
         self._stop_strings = stop_strings
-        self._state: int | None = None  # in the constraint; None while the text is free
-        if request.constraint is not None and (request.constraint.thinking is None or self._out_of_thinking_room()):
+        self._state = 0  # in the constraint
+        self._span: FreeSpan | None = None  # the free text that is being written before that state
+        self._span_start = 0
+        if request.constraint is not None:
             self._enter(0)
 
     def allowed(self) -> Allowed | None:
@@ -40,18 +44,15 @@ class Sequence:
         constraint = self.request.constraint
         if constraint is None:
             return None
-        # An end token in the thinking would leave the reply without its answer.
-        return _all_but(self.request.sampling.stop_ids) if self._state is None else constraint.choices[self._state]
+        # An end token in free text would leave the reply without its answer.
+        return _all_but(self.request.sampling.stop_ids) if self._span else constraint.choices[self._state]
 
     def free_run(self) -> tuple[int, tuple[str, ...]]:
         """For how many tokens `allowed` holds at most, and the strings that end that sooner."""
-        constraint, sampling = self.request.constraint, self.request.sampling
-        left = sampling.max_tokens - len(self.reply.tokens)
-        if constraint is None:
-            return left, sampling.stop_strings
-        if self._state is None and constraint.thinking is not None:
-            return left - constraint.longest, (constraint.thinking.until,)
-        return 1, ()
+        sampling = self.request.sampling
+        if self.request.constraint is None:
+            return sampling.max_tokens - len(self.reply.tokens), sampling.stop_strings
+        return (self._room(self._span), (self._span.until,)) if self._span else (1, ())
 
     def append(self, token: int, logprob: float, allowed: Allowed | None) -> None:
         """Add a sampled token, and any tokens that it forces."""
@@ -62,29 +63,41 @@ class Sequence:
                 self._stop()
             elif len(self.reply.tokens) == sampling.max_tokens:
                 self.done = True
-        elif self._state is not None:
+        elif self._span is None:
             self._enter(constraint.edges[self._state][token])
-        elif constraint.thinking is not None and self._just_wrote(constraint.thinking.until):
-            self._enter(constraint.thinking.then)
-        elif self._out_of_thinking_room():
-            self._enter(0)
+        elif self._just_wrote(self._span.until):
+            self._enter(self._span.then)
+        elif self._room(self._span) <= 0:
+            self._enter(self._force(self._state))
 
     def _enter(self, state: int) -> None:
+        """Go on to the next choice or free text, or to the end."""
         assert self.request.constraint is not None
-        edges = self.request.constraint.edges
-        while len(edges[state]) == 1:
-            [(token, state)] = edges[state].items()
-            self.reply.append(token, sampled=False)
-        self._state = state
+        edges, free = self.request.constraint.edges, self.request.constraint.free
+        while True:
+            self._span_start, span = len(self.reply.tokens), free.get(state)
+            self._state, self._span = state, span if span and self._room(span) > 0 else None
+            if self._span or len(edges[state]) != 1:
+                break
+            state = self._force(state)
         if not edges[state]:
             self._stop()
 
-    def _out_of_thinking_room(self) -> bool:
+    def _force(self, state: int) -> int:
         assert self.request.constraint is not None
-        return len(self.reply.tokens) + self.request.constraint.longest >= self.request.sampling.max_tokens
+        [(token, following)] = self.request.constraint.edges[state].items()
+        self.reply.append(token, sampled=False)
+        return following
+
+    def _room(self, span: FreeSpan) -> int:
+        """How many more tokens the free text may take."""
+        end = self.request.sampling.max_tokens - span.reserve
+        if span.max_tokens is not None:
+            end = min(end, self._span_start + span.max_tokens)
+        return end - len(self.reply.tokens)
 
     def _just_wrote(self, text: str) -> bool:
-        return self._stop_strings.just_completed(self.reply.tokens, text)
+        return self._stop_strings.just_completed(self.reply.tokens, text, self._span_start)
 
     def _stop(self) -> None:
         self.reply.finish_reason = "stop"

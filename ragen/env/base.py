@@ -10,6 +10,9 @@ An environment needs `reset`, `step` and `render`. These optional methods are us
     fewest_actions()      no task is won in fewer, so a run whose budget is smaller warns
     seed_episode(seed)    called after `reset` with a seed that differs within a group, for private chance
     episode_metrics()     called when the episode ends: numbers about the whole of it, such as whether it was a draw
+    fork()                a copy that plays on without changing this one, for best-of-N. By default, a deep copy
+
+A step's `info` may also hold `rewards`, `followed` and `move`, as in `ragen.env.multi_agent`, the home of games.
 """
 
 import numbers

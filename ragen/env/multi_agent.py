@@ -8,10 +8,11 @@ These optional methods are used when present:
     episode_metrics(seat)   called when the seat's episode ends: numbers about the whole of it
     saved_game()            the game so far as JSON values, which a run keeps beside its episodes
 
-Two keys of a step's `info` have a meaning beside `success` and `action_is_valid`:
+Three keys of a step's `info` have a meaning beside `success` and `action_is_valid`:
 
     rewards                 named parts of the reward, which `rewards.weights` can mix
     followed                what came of the seat's last move, as text, for VR-CLI. By default, its next observation
+    move                    the action as it was understood, so that best-of-N can tell two wordings of one move
 """
 
 import copy
@@ -80,6 +81,11 @@ class BaseMultiAgentEnv(ABC):
 
     def close(self) -> None:  # noqa: B027 - most games hold nothing
         """Release what the game holds."""
+
+
+def bots_of(game: Any) -> Mapping[str, Bot]:
+    """Of a game or its class. Every game has `random`."""
+    return {"random": random_bot, **getattr(game, "bots", {})}
 
 
 def is_game(env: Any) -> bool:

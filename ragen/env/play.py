@@ -6,6 +6,7 @@ from typing import Any
 
 from ragen.env.base import Action, find_action
 from ragen.env.registry import env_factory, shipped_tags
+from ragen.env.solo import alone
 from ragen.errors import suggest
 from ragen.settings.tags import find_tag
 
@@ -15,7 +16,7 @@ MAX_ACTIONS_LISTED = 30
 def play(tag: str, seed: int | None = None, entries: Mapping[str, Mapping[str, Any]] | None = None) -> None:
     """Play `tag`, one action per line of standard input. `entries` is `custom_envs`, by default the shipped tags."""
     entry = find_tag(tag, shipped_tags() if entries is None else entries)
-    env = env_factory(entry["env_type"], entry.get("env_config"))()
+    env = alone(env_factory(entry["env_type"], entry.get("env_config"))(), entry.get("opponents", ()))
     game = _Game(env, entry.get("env_instruction") or "", entry.get("max_actions_per_traj"))
     try:
         game.start(secrets.randbelow(1_000_000) if seed is None else seed)

@@ -11,8 +11,8 @@ from typing import Any
 import pydantic
 import yaml
 
-from ragen.env.base import BaseEnv
 from ragen.env.lazy import LazyClasses
+from ragen.env.multi_agent import is_game
 from ragen.errors import ConfigError, suggest
 from ragen.plugins import check_callable, load_object
 from ragen.settings.paths import CONFIG_DIR
@@ -22,6 +22,8 @@ _BUILT_IN = {
     "bandit": "ragen.env.bandit:BanditEnv",
     "code_exec": "ragen.env.code_exec:CodeExecEnv",
     "countdown": "ragen.env.countdown:CountdownEnv",
+    "diplomacy": "ragen.env.diplomacy:DiplomacyEnv",
+    "diplomacy_press": "ragen.env.diplomacy.press:DiplomacyPressEnv",
     "frozen_lake": "ragen.env.frozen_lake:FrozenLakeEnv",
     "gsm8k": "ragen.env.gsm8k:GSM8KEnv",
     "gymnasium": "ragen.env.gymnasium:GymnasiumEnv",
@@ -32,6 +34,7 @@ _BUILT_IN = {
     "spatial": "ragen.env.spatial:SpatialEnv",
     "sudoku": "ragen.env.sudoku:SudokuEnv",
     "tic_tac_toe": "ragen.env.tic_tac_toe:TicTacToeEnv",
+    "tic_tac_toe_duel": "ragen.env.tic_tac_toe_duel:TicTacToeDuelEnv",
     "webshop": "ragen.env.webshop:WebShopEnv",
 }
 REGISTERED_ENVS = LazyClasses(_BUILT_IN)
@@ -54,32 +57,35 @@ def shipped_tags() -> dict[str, dict[str, Any]]:
     return yaml.safe_load((CONFIG_DIR / "envs.yaml").read_text(encoding="utf-8"))["custom_envs"]
 
 
-def make(tag: str, **env_config: Any) -> BaseEnv:
+def make(tag: str, **env_config: Any) -> Any:
     """Build a tag of `envs.yaml`, with `env_config` laid over its own: `make("SimpleSokoban", num_boxes=2)`."""
     entry = find_tag(tag, shipped_tags())
     return env_factory(entry["env_type"], {**(entry.get("env_config") or {}), **env_config})()
 
 
-def env_factory(env_type: str, env_config: Mapping[str, Any] | None) -> Callable[[], BaseEnv]:
+def env_factory(env_type: str, env_config: Mapping[str, Any] | None) -> Callable[[], Any]:
     """Check `env_config` once, and return a function that builds instances, each with its own config."""
-    if ":" in env_type:
-        env_class = load_object(env_type)
-        config_class = _declared_config_class(env_class)
-    elif env_type in REGISTERED_ENVS:
-        env_class = REGISTERED_ENVS[env_type]
-        config_class = REGISTERED_ENV_CONFIGS.get(env_type) or _declared_config_class(env_class)
-    else:
-        raise ConfigError(
-            f"Unknown env_type '{env_type}'. {suggest(env_type, REGISTERED_ENVS)} "
-            "For your own class, write path/to/file.py:Class or module:Class."
-        )
-    missing = [name for name in ("reset", "step", "render") if not _implements(env_class, name)]
+    env_class = class_of(env_type)
+    config_class = REGISTERED_ENV_CONFIGS.get(env_type) or _declared_config_class(env_class)
+    needed = ["reset", "step", "render", *(["active_seats", "standings"] if is_game(env_class) else [])]
+    missing = [name for name in needed if not _implements(env_class, name)]
     if missing:
         raise ConfigError(f"{env_type} is not an environment: give it these methods: {', '.join(missing)}.")
     check_callable(env_class, f"The constructor of {env_type}", "config")
     arguments = _checked_arguments(config_class, dict(env_config or {}))
     config_class(**copy.deepcopy(arguments))  # runs its range checks now, not when the first episode starts
     return lambda: env_class(config_class(**copy.deepcopy(arguments)))
+
+
+def class_of(env_type: str) -> Any:
+    if ":" in env_type:
+        return load_object(env_type)
+    if env_type not in REGISTERED_ENVS:
+        raise ConfigError(
+            f"Unknown env_type '{env_type}'. {suggest(env_type, REGISTERED_ENVS)} "
+            "For your own class, write path/to/file.py:Class or module:Class."
+        )
+    return REGISTERED_ENVS[env_type]
 
 
 def _implements(env_class: type, name: str) -> bool:

@@ -1,27 +1,27 @@
-"""The agent proxy: one coroutine per episode, passing turns between an engine and an environment."""
+"""The agent proxy: plays batches of episodes, passing turns between engines and environments."""
 
 import contextlib
 import functools
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
-from ragen.engine.interface import Engine, Request, RequestFailed
+from ragen.engine.api.engine import ApiEngine
+from ragen.engine.interface import Engine, Request
+from ragen.env.base import Mode
 from ragen.errors import RagenError
 from ragen.llm_agent.actors.pool import ActorPool
-from ragen.llm_agent.containment import contained
 from ragen.llm_agent.ctx_manager import ContextManager
-from ragen.llm_agent.env_state import EnvState
 from ragen.llm_agent.es_manager import Draw, EnvStateManager
-from ragen.llm_agent.event_loop import EventLoop, Result, all_or_none
+from ragen.llm_agent.event_loop import EventLoop, Result
 from ragen.llm_agent.pipeline import Pipeline
+from ragen.llm_agent.play import Play, Voice
+from ragen.llm_agent.players import Matchmaker, api_of_player
 from ragen.rollout import Episode, Group
 from ragen.seeds import derive_seed, seeded_globals
 from ragen.settings.schema import Config
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
-
-SAMPLE_REQUESTS = 4
 
 
 class LLMAgentProxy:
@@ -37,6 +37,8 @@ class LLMAgentProxy:
         self.val_ctx_manager = ContextManager(config, tokenizer, "val")
         self.sample_requests: dict[int, Request] = {}
         """A few recent requests of training that left the model a choice, to probe the engine with."""
+        self._apis: dict[str, ApiEngine] = {}
+        self._text_contexts = functools.cache(functools.partial(ContextManager, config, None))
         self._loop = EventLoop()
         self._pipeline: Pipeline | None = None
 
@@ -50,6 +52,15 @@ class LLMAgentProxy:
             return self._gather(self._pipeline.take())
         self.train_es_manager.avoid.update(self.val_es_manager.task_keys.values())
         return self._rollout(self.train_es_manager, stream=self.step)
+
+    def play_games(self, tag: str, count: int, matchmaker: Matchmaker, first_seed: int) -> list[list[Episode]]:
+        """The episodes of each of `count` games, sampled as in validation. Game g is group g, on task seed + g."""
+        mix = {"env_groups": count, "group_size": 1, "env_configs": {"tags": [tag], "n_groups": None}}
+        changes = {"es_manager": {"val": mix}, "trainer": {"validation_steps": 1}, "seed": {"val": first_seed}}
+        with contextlib.closing(EnvStateManager(self.config.with_changes(changes), "val", self.actors)) as envs:
+            envs.matchmaker = matchmaker
+            self.run(self._reset_and_play(envs, envs.draw(), f"games from {first_seed}"))
+            return [slot.episodes() for slot in envs.slots]
 
     def play_ahead(self, through: int) -> None:
         """Start the training batches up to that step in the background. `rollout` then returns them in order."""
@@ -70,6 +81,8 @@ class LLMAgentProxy:
 
     def close(self) -> None:
         with contextlib.closing(self.actors):
+            for api in self._apis.values():
+                self.run(api.close())
             self._loop.close()
             if self._pipeline is not None:
                 self._pipeline.close()
@@ -87,7 +100,7 @@ class LLMAgentProxy:
 
     def _gather(self, envs: EnvStateManager) -> list[Group]:
         episodes = envs.get_rollout_states()
-        check_usable(episodes, self.config)
+        check_usable([episode for episode in episodes if not episode.is_opponent], self.config)
         return self._contexts_of(envs).formulate_rollouts(episodes)
 
     def _contexts_of(self, envs: EnvStateManager) -> ContextManager:
@@ -98,40 +111,12 @@ class LLMAgentProxy:
         await self._play_all(envs, stream)
 
     async def _play_all(self, envs: EnvStateManager, stream: int | str) -> None:
-        live = len(envs.states)
+        await Play(envs, Voice(self.engine, self._contexts_of(envs)), self._api_voice, stream, self.sample_requests)()
 
-        async def play(state: EnvState) -> None:
-            nonlocal live
-            await self._play(state, envs, stream)
-            live -= 1
-            self.engine.leave()
-
-        self.engine.join(live)
-        try:
-            await all_or_none(map(play, envs.states))
-        finally:
-            for _ in range(live):  # those that failed, or were cancelled before they began
-                self.engine.leave()
-
-    async def _play(self, state: EnvState, envs: EnvStateManager, stream: int | str) -> None:
-        episode, contexts = state.episode, self._contexts_of(envs)
-        # A user's parser may fail or hang. Ours are not timed, which in the background takes a second thread.
-        timed = any(":" in parser.type for parser in self.config.parsers_of(episode.tag))
-        while episode.outcome is None:
-            seed = derive_seed(self.config.trainer.seed, stream, episode.id, len(episode.turns))
-            if (request := contexts.get_lm_inputs(state, seed)) is None:
-                await envs.end_async(state, "overflow")
-                break
-            try:
-                reply = await self.engine.generate(request)
-            except RequestFailed as failure:
-                await envs.end_async(state, failure.outcome, str(failure))
-                break
-            if envs.mode == "train" and any(reply.sampled):
-                self.sample_requests[episode.group % SAMPLE_REQUESTS] = request
-            read = functools.partial(contexts.get_env_inputs, request=request, reply=reply)
-            if turn := contained(state, read, timed):
-                await envs.step_async(state, turn)
+    def _api_voice(self, player: str, mode: Mode) -> Voice:
+        if player not in self._apis:
+            self._apis[player] = ApiEngine(api_of_player(self.config, player))
+        return Voice(self._apis[player], self._text_contexts(mode))
 
 
 def check_usable(episodes: list[Episode], config: Config) -> None:

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from ragen.algo.rewards import credit_rewards
-from ragen.engine.constraint import Constraint, action_constraint
 from ragen.engine.interface import Request, Sampling
 from ragen.env.base import Mode
-from ragen.errors import ConfigError
 from ragen.llm_agent.chat import Chat, Message, TextChat
+from ragen.llm_agent.constraints import Constraints
 from ragen.llm_agent.env_state import EnvState
+from ragen.llm_agent.memory import take_notes
 from ragen.llm_agent.parsers import END_THINK, THINK
+from ragen.llm_agent.players import has_own_weights
 from ragen.llm_agent.prompts import Prompts
 from ragen.llm_agent.reply_format import Parsed, ReplyFormat
 from ragen.llm_agent.tools.syntax import ToolSyntax
@@ -39,21 +40,20 @@ class ContextManager:
         self._prompts = Prompts(config, self.chat.plain, self.format_of)
         self._tool_syntax = functools.cache(self._build_tool_syntax)
         self._sampling = functools.cache(self._build_sampling)
-        self._constraint = functools.lru_cache(1024)(self._build_constraint)
+        self._constraints = Constraints(config, self.chat)
 
     def get_lm_inputs(self, state: EnvState, seed: int = 0) -> Request | None:
         """The request for the episode's next turn, or None if its context leaves no room for a reply."""
         episode, view = state.episode, state.views[-1]
-        form, tools, sampling = self.format_of(episode.tag), self._tool_syntax(episode.tag), self._sampling(episode.tag)
+        form, tools = self.format_of(episode.tag), self._tool_syntax(episode.tag)
+        sampling = self._sampling_for(state)
         if isinstance(self.chat, TextChat):  # only the server can tell whether there is room
             return Request(as_ids([]), sampling, seed, None, episode.id, episode.group, messages=self.messages(state))
         context = self.chat.prompt(self.messages(state), form.prefill, tools.for_template if tools else None)
         if len(context) + sampling.max_tokens > self.config.actor_rollout_ref.rollout.max_model_len:
             return None
-        constraint = None
-        if self.config.agent_proxy.constrain_actions and view.legal_actions:
-            constraint = self._constraint(form, view.legal_actions, min(form.max_actions, view.actions_left))
-        return Request(context, sampling, seed, constraint, episode.id, episode.group)
+        adapter = state.player if has_own_weights(state.player) else None
+        return Request(context, sampling, seed, self._constraints.of(form, view), episode.id, episode.group, adapter)
 
     def messages(self, state: EnvState) -> tuple[Message, ...]:
         """The conversation that the model is shown. What is hidden from the model is never hidden from training."""
@@ -80,23 +80,31 @@ class ContextManager:
         tag, turns = state.episode.tag, state.episode.turns
         form, tools = self.format_of(tag), self._tool_syntax(tag)
         context = Context.of(request.context, after=turns[-1].context if turns else None)
-        turn = Turn(context, reply, state.views[-1].observation, self._text_of(reply, tag))
-        if reply.written is not None:
+        turn = Turn(context, reply, state.views[-1].observation, self._text_of(reply, state))
+        if reply.written is not None and not state.episode.is_opponent:
             state.episode.policy = reply.written.model
+        answer, is_constrained = turn.text, request.constraint is not None
+        if self.config.agent_proxy.memory.enable:
+            answer, turn.notes = take_notes(answer, is_constrained)
         if tools and (left := state.tool_calls_left(state.replies[-1])):
             turn.tool_calls = tools.calls(turn.text)
             for call in turn.tool_calls[left:]:
                 call.fail("this call was not run, because it is past the limit")
         if not turn.tool_calls:
-            answer = turn.text if request.constraint is None else form.last_answer(turn.text)
+            answer = form.last_answer(answer) if is_constrained else answer
             turn.actions, turn.penalty, turn.feedback = form.parse(answer)
         return turn
 
     def formulate_rollouts(self, episodes: Iterable[Episode]) -> list[Group]:
         """Gather finished episodes into groups, and set the reward that training pays for each turn."""
-        by_group = itertools.groupby(sorted(episodes, key=lambda e: (e.group, e.id)), key=lambda e: e.group)
+        episodes = sorted(episodes, key=lambda e: (e.group, e.id))
+        by_group = itertools.groupby((e for e in episodes if not e.is_opponent), key=lambda e: e.group)
         members = [list(episodes) for _, episodes in by_group]
         groups = [Group(episodes[0].group, episodes[0].tag, episodes[0].seed, episodes) for episodes in members]
+        by_game = {e.seating.game: group for group in groups for e in group.episodes if e.seating}
+        for episode in episodes:
+            if episode.seating and episode.is_opponent:
+                by_game[episode.seating.game].opponents.append(episode)
         credit_rewards(groups, self.config.agent_proxy.reward_normalization, self.config.pays_each_turn)
         return groups
 
@@ -120,13 +128,13 @@ class ContextManager:
         """A reply without its end token: in later contexts the template writes that."""
         return reply.tokens[:-1] if reply.tokens and reply.tokens[-1] in self._end_ids else reply.tokens
 
-    def _text_of(self, reply: Reply, tag: str) -> str:
-        form = self.format_of(tag)
+    def _text_of(self, reply: Reply, state: EnvState) -> str:
+        form = self.format_of(state.episode.tag)
         if reply.written is None:
             return form.prefill + self.chat.decode(self.body(reply))
         options = self.config.actor_rollout_ref.rollout.api.options
         server_stops = options.get("stop") or options.get("stop_sequences") or ()
-        return self.chat.plain(as_local(reply, form.thinks, self._sampling(tag).stop_strings, server_stops))
+        return self.chat.plain(as_local(reply, form.thinks, self._sampling_for(state).stop_strings, server_stops))
 
     def _as_message(self, turn: Turn, tag: str, thinking: bool) -> Message:
         if not thinking and (turn.text.startswith(THINK) or END_THINK in turn.text):
@@ -141,11 +149,15 @@ class ContextManager:
         schemas = Toolbox(self.config, tag).schemas
         return ToolSyntax(self.chat, schemas, self.config.ctx_manager.prompts.tools) if schemas else None
 
-    def _build_sampling(self, tag: str) -> Sampling:
+    def _sampling_for(self, state: EnvState) -> Sampling:
+        own_form = state.views[-1].form
+        return self._sampling(state.episode.tag, (own_form.closing,) if own_form else ())
+
+    def _build_sampling(self, tag: str, closing: tuple[str, ...]) -> Sampling:
         rollout, tools = self.config.actor_rollout_ref.rollout, self._tool_syntax(tag)
         source = rollout if self._mode == "train" else rollout.val_kwargs
         greedy = self._mode == "val" and not rollout.val_kwargs.do_sample
-        stop_strings = self.format_of(tag).stop_strings + (tools.stop_strings if tools else ())
+        stop_strings = closing + self.format_of(tag).stop_strings + (tools.stop_strings if tools else ())
         return Sampling(
             max_tokens=rollout.response_length,
             temperature=0.0 if greedy else source.temperature,
@@ -154,28 +166,3 @@ class ContextManager:
             stop_ids=() if rollout.ignore_eos else tuple(sorted(self._end_ids)),
             stop_strings=() if rollout.ignore_eos else stop_strings,
         )
-
-    def _build_constraint(self, form: ReplyFormat, legal_actions: tuple[str, ...], count: int) -> Constraint:
-        def ids(text: str) -> list[int]:
-            return self.chat.encode(text).tolist()
-
-        for action in legal_actions:
-            if form.parse(form.last_answer(form.opening + action + form.closing)).actions != [action.strip()]:
-                raise ConfigError(
-                    f"The legal action {action!r} would not be read back as one action. Choose an "
-                    "agent_proxy.action_sep that it does not contain, and keep think and answer tags out of it."
-                )
-        first, later = ([ids(self.chat.plain(space + action)) for action in legal_actions] for space in ("", " "))
-        constraint = action_constraint(
-            [first, *[later] * (count - 1)],
-            separator=ids(f" {form.separator}"),
-            closing=ids(form.closing),
-            opening=ids(form.opening.removeprefix(form.prefill)),
-            thinking=(END_THINK, ids(END_THINK)) if form.thinks else None,
-        )
-        if constraint.longest > (room := self.config.actor_rollout_ref.rollout.response_length):
-            raise ConfigError(
-                f"The longest legal answer takes {constraint.longest} tokens. "
-                f"Raise actor_rollout_ref.rollout.response_length from {room} to at least that."
-            )
-        return constraint

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ragen.errors import ConfigError
-from ragen.llm_agent.env_state import is_number
+from ragen.llm_agent.env_calls import is_number
 from ragen.plugins import check_callable, load_object
 from ragen.rollout import Episode
 from ragen.settings.schema import Config

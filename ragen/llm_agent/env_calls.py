@@ -1,22 +1,27 @@
 """Everything that a rollout asks of an environment, as functions that run where it lives: here, or in a Ray actor."""
 
+import copy
 import functools
 import inspect
 import math
 import numbers
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from ragen.env.base import Action, BaseDiscreteActionEnv, BaseEnv, Mode, find_action
+from ragen.env.forms import Form
+from ragen.rollout import Turn
 
 
 class Sight(NamedTuple):
     observation: str
     legend: str
     legal_actions: tuple[str, ...]
+    form: Form | None = None
 
 
 @dataclass
@@ -29,10 +34,26 @@ class Acted:
     """One for each action that ran."""
     done: bool = False
     info: dict[str, Any] = field(default_factory=dict, compare=False)
+    reward_parts: dict[str, float] = field(default_factory=dict)
+    followed: str = ""
+    moves: list[str] = field(default_factory=list)
+    """The actions that ran, as the environment understood them."""
+
+    def add(self, action: Action, reward: float, done: bool, info: dict[str, Any]) -> None:
+        info = dict(info)
+        self.rewards.append(reward)
+        self.moves.append(str(info.pop("move", action)))
+        self.followed = str(info.pop("followed", None) or "")
+        if isinstance(info.get("rewards"), Mapping):
+            _add_parts(self.reward_parts, numbers_in(info.pop("rewards")))
+        self.done, self.info = done, self.info | info
+
+    def pay(self, turn: Turn) -> None:
+        turn.reward = sum(self.rewards, turn.reward)
+        _add_parts(turn.reward_parts, self.reward_parts)
 
 
-def start(env: Any, seed: int, mode: Mode, chance_seed: int) -> None:
-    reset_env(env, seed, mode)
+def seed_episode(env: Any, chance_seed: int) -> None:
     if hasattr(env, "seed_episode"):
         env.seed_episode(chance_seed)
 
@@ -50,26 +71,37 @@ def act(env: Any, texts: list[str], budget: int) -> Acted:
     actions = [action for text in texts if (action := _resolve(env, text)) is not None]
     acted = Acted(len(actions))
     for action in actions[:budget]:
-        reward, acted.done, info = _checked(env.step(action))
-        acted.rewards.append(reward)
-        acted.info |= info
+        acted.add(action, *check_step(env.step(action), "observation", "reward", "done", "info"))
         if acted.done:
             break
     return acted
 
 
-def look(env: Any) -> Sight:
-    observation = env.render()
+def try_actions(env: Any, texts: list[str], budget: int) -> Acted:
+    """What `act` would give. The environment stays as it is."""
+    return act(fork(env), texts, budget)
+
+
+def fork(env: Any) -> Any:
+    return env.fork() if hasattr(env, "fork") else copy.deepcopy(env)
+
+
+def render(env: Any, *seat: str) -> str:
+    observation = env.render(*seat)
     if not isinstance(observation, str):
         raise TypeError(f"render() returned {type(observation).__name__}, but observations must be text")
+    return observation
+
+
+def look(env: Any) -> Sight:
+    observation = render(env)
     legal = env.legal_actions() if hasattr(env, "legal_actions") else _action_lookup(env).values()
     legend = env.legend() if hasattr(env, "legend") else BaseEnv.legend(env) if hasattr(env, "config") else ""
     return Sight(observation, legend, tuple(map(str, legal or ())))
 
 
 def episode_metrics(env: Any) -> dict[str, float]:
-    metrics = env.episode_metrics() if hasattr(env, "episode_metrics") else {}
-    return {str(name): float(value) for name, value in metrics.items() if is_number(value)}
+    return numbers_in(env.episode_metrics() if hasattr(env, "episode_metrics") else {})
 
 
 def solution(env: Any) -> list[str]:
@@ -101,6 +133,27 @@ def is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, numbers.Real | np.bool_) and math.isfinite(value)
 
 
+def numbers_in(values: Mapping[Any, Any]) -> dict[str, float]:
+    return {str(name): float(value) for name, value in values.items() if is_number(value)}
+
+
+def check_step(result: Any, *names: str) -> tuple[float, bool, dict[str, Any]]:
+    """The reward, done and info that end a step's result, whose items have these `names`."""
+    if not isinstance(result, tuple | list) or len(result) != len(names):
+        raise TypeError(f"step() must return ({', '.join(names)}), but returned {result!r:.80}")
+    reward, done, info = result[-3:]
+    if not is_number(reward):
+        raise ValueError(f"step() returned the reward {reward!r:.80}, but it must be a finite number")
+    if not isinstance(info, dict):
+        raise TypeError(f"step() returned the info {info!r:.80}, but it must be a dict")
+    return float(reward), bool(done), info
+
+
+def _add_parts(total: dict[str, float], parts: Mapping[str, float]) -> None:
+    for name, value in parts.items():
+        total[name] = total.get(name, 0.0) + value
+
+
 @functools.cache
 def _has_mode_parameter(env_class: Any) -> bool:
     return "mode" in inspect.signature(env_class.reset).parameters
@@ -116,14 +169,3 @@ def _resolve(env: Any, text: str) -> Action | None:
         return env.action_id(text)
     names = _action_lookup(env)
     return find_action(names, text) if names else text
-
-
-def _checked(result: Any) -> tuple[float, bool, dict[str, Any]]:
-    if not isinstance(result, tuple | list) or len(result) != 4:
-        raise TypeError(f"step() must return (observation, reward, done, info), but returned {result!r:.80}")
-    _, reward, done, info = result
-    if not is_number(reward):
-        raise ValueError(f"step() returned the reward {reward!r:.80}, but it must be a finite number")
-    if not isinstance(info, dict):
-        raise TypeError(f"step() returned the info {info!r:.80}, but it must be a dict")
-    return float(reward), bool(done), info

@@ -1,14 +1,18 @@
 """One environment and its episode: runs a turn's actions, and records what the agent is shown next."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ragen.env.base import Mode
+from ragen.env.forms import Form
 from ragen.llm_agent import env_calls
 from ragen.llm_agent.actors.remote_env import RemoteEnv, Result
-from ragen.llm_agent.env_calls import is_number as is_number
-from ragen.rollout import Episode, Outcome, Turn
+from ragen.llm_agent.env_calls import Acted, Sight, numbers_in
+from ragen.llm_agent.memory import Notebook
+from ragen.llm_agent.warm_up import reach_start
+from ragen.rollout import LEARNER, Candidate, Episode, Outcome, Turn
 from ragen.settings.schema import Config
 from ragen.settings.schema.agent import TagConfig
 
@@ -21,60 +25,123 @@ class View(NamedTuple):
     legend: str
     legal_actions: tuple[str, ...]
     """Empty where the environment does not list them."""
+    form: Form | None
     actions_left: int
     last_reward: float
     warning: str
     """What was wrong with the last reply, if anything."""
+    notes: tuple[str, ...]
 
 
 @dataclass
-class EnvState:
+class Slot(ABC):
+    """One environment of a batch, and the agents that play in it."""
+
     env: Any
     episode: Episode
     config: Config = field(repr=False)
-    views: list[View] = field(default_factory=list)
-    """One for each answer so far, and one for the next."""
-    replies: list[list[Turn]] = field(default_factory=list)
-    """For each view, the turns made on seeing it: any that call tools, then the answer."""
-    actions_taken: int = 0
 
     @property
     def tag(self) -> TagConfig:
         return self.config.custom_envs[self.episode.tag]
 
-    def tool_calls_left(self, turns: list[Turn]) -> int:
-        """After `turns`, which were made on one view."""
-        return max(0, self.config.agent_proxy.max_tool_calls - sum(len(turn.tool_calls) for turn in turns))
+    @property
+    def slot(self) -> "Slot":
+        """The owner of the environment."""
+        return self
 
     def ask(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Run one of `env_calls` on the environment, wherever that lives."""
+        """Run one of `env_calls` or `game_calls` on the environment, wherever that lives."""
         env = self.env
         return env.apply(function, *arguments) if isinstance(env, RemoteEnv) else function(env, *arguments)
 
     def start(self, mode: Mode, chance_seed: int) -> None:
-        self.ask(env_calls.start, self.episode.seed, mode, chance_seed)
-        self._observe(last_reward=0.0, warning="")
+        self.reach_start(mode)
+        self.begin(chance_seed)
+
+    def reach_start(self, mode: Mode) -> None:
+        """Bring the environment to the state that the whole group starts from."""
+        self.ask(reach_start, self.episode.seed, mode, self.tag.warm_up if mode == "train" else ())
+
+    def episodes(self) -> list[Episode]:
+        return [self.episode]
+
+    @abstractmethod
+    def agents(self) -> list["EnvState"]: ...
+
+    @abstractmethod
+    def waiting(self) -> list["EnvState"]:
+        """The agents whose reply is due."""
+
+    @abstractmethod
+    def begin(self, chance_seed: int) -> None: ...
+
+    @abstractmethod
+    def end(self, outcome: Outcome, error: str | None = None) -> None: ...
+
+
+@dataclass
+class EnvState(Slot):
+    """An agent that has an environment to itself."""
+
+    views: list[View] = field(default_factory=list)
+    """One for each answer so far, and one for the next."""
+    replies: list[list[Turn]] = field(default_factory=list)
+    """For each view, the turns made on seeing it: any that call tools, then the answer."""
+    actions_taken: int = 0
+    _warning: str = ""
+
+    def __post_init__(self) -> None:
+        self._notebook = Notebook(self.config.agent_proxy.memory)
+        self._weights = self.config.reward_weights_of(self.episode.tag) if self.player == LEARNER else {}
+
+    @property
+    def player(self) -> str:
+        return LEARNER
+
+    def agents(self) -> list["EnvState"]:
+        return [self]
+
+    def waiting(self) -> list["EnvState"]:
+        return [self] if self.episode.outcome is None else []
+
+    def tool_calls_left(self, turns: list[Turn]) -> int:
+        """After `turns`, which were made on one view."""
+        return max(0, self.config.agent_proxy.max_tool_calls - sum(len(turn.tool_calls) for turn in turns))
+
+    def begin(self, chance_seed: int) -> None:
+        self.ask(env_calls.seed_episode, chance_seed)
+        self.observe()
+
+    def observe(self) -> None:
+        sight, last = self._look(), self._last_answer()
+        if last is not None:
+            last.followed = last.followed or sight.observation
+        left, notes = self.tag.max_actions_per_traj - self.actions_taken, self._notebook.recall(sight.observation)
+        self.views.append(View(len(self.views) + 1, *sight, left, last.reward if last else 0.0, self._warning, notes))
+        self.replies.append([])
 
     def play(self, turn: Turn) -> None:
-        """Run the turn's known actions in order, until the budget is spent or the environment is done."""
         self.episode.turns.append(turn)
         self.replies[-1].append(turn)
-        if turn.tool_calls:
-            return
-        acted = self.ask(env_calls.act, turn.actions, self.tag.max_actions_per_traj - self.actions_taken)
-        done, idle = acted.done, acted.known == 0
-        if idle or acted.known < len(turn.actions):
-            turn.penalty += self.config.es_manager.format_penalty
-        self.actions_taken += len(acted.rewards)
-        turn.reward = sum(acted.rewards, turn.reward)
-        turn.info |= acted.info
-        proxy = self.config.agent_proxy
-        if done or self.actions_taken == self.tag.max_actions_per_traj or (proxy.end_on_no_action and idle):
-            self.end("success" if done and turn.info.get("success") else "failure")
-        elif len(self.views) == proxy.max_turn:
-            self.end("max_turn")
-        else:
-            self._observe(turn.reward, self._warning(turn, idle))
+        for note in turn.notes:
+            self._notebook.write(note)
+        if not turn.tool_calls:
+            turn.gold = self.solution() if "latro" in self._weights else []
+            self._answer(turn)
+
+    def try_out(self, turn: Turn, others: Sequence[tuple["EnvState", Turn]] = ()) -> Candidate:
+        """What `turn` would give, beside the answers of any `others` that move at once. Nothing is played."""
+        acted, tried = self._try(turn, others), replace(turn, info={}, reward_parts={}, candidates=[])
+        self._score(tried, acted)
+        return Candidate(tried, tuple(acted.moves), acted.done)
+
+    def settle(self, turn: Turn, acted: Acted) -> None:
+        """Record what came of an answer."""
+        self._score(turn, acted)
+        prompts = self.config.ctx_manager.prompts
+        was_cut_off = not turn.actions and turn.reply.finish_reason == "length"
+        self._warning = prompts.cut_off if was_cut_off else turn.feedback or ("" if acted.known else prompts.warning)
 
     def end(self, outcome: Outcome, error: str | None = None) -> None:
         """Close the episode. Each numeric `info` key becomes a metric: its sum over the answers, per answer."""
@@ -84,27 +151,54 @@ class EnvState:
         episode.outcome, episode.error = outcome, error
         answers = [turn for turn in episode.turns if not turn.tool_calls]
         for turn in answers:
-            for key, value in turn.info.items():
-                if is_number(value):
-                    episode.metrics[str(key)] = episode.metrics.get(str(key), 0.0) + float(value) / len(answers)
+            for key, value in numbers_in(turn.info).items():
+                episode.metrics[key] = episode.metrics.get(key, 0.0) + value / len(answers)
         if outcome != "error":
-            episode.metrics |= self.ask(env_calls.episode_metrics)
+            episode.metrics |= self._own_metrics()
+            if answers and "vr_cli" in self._weights:
+                answers[-1].followed = answers[-1].followed or self._last_sight()
         if self.config.tools_of(episode.tag):
             calls = [call for turn in episode.turns for call in turn.tool_calls]
             episode.metrics |= {"tool_calls": float(len(calls)), "tool_failures": float(sum(c.failed for c in calls))}
+        if self.config.agent_proxy.memory.enable:
+            episode.metrics["notes"] = float(len(self._notebook))
         episode.metrics |= {"success": float(outcome == "success"), "num_actions": float(self.actions_taken)}
 
     def solution(self) -> list[str]:
         """The plan of `solve()`, as a model would write it. Empty where there is none."""
         return self.ask(env_calls.solution)
 
-    def _warning(self, turn: Turn, idle: bool) -> str:
-        prompts = self.config.ctx_manager.prompts
-        if not turn.actions and turn.reply.finish_reason == "length":
-            return prompts.cut_off
-        return turn.feedback or (prompts.warning if idle else "")
+    def _answer(self, turn: Turn) -> None:
+        """Run the turn's known actions in order, until the budget is spent or the environment is done."""
+        acted = self.ask(env_calls.act, turn.actions, self.tag.max_actions_per_traj - self.actions_taken)
+        self.actions_taken += len(acted.rewards)
+        self.settle(turn, acted)
+        proxy, is_spent = self.config.agent_proxy, self.actions_taken == self.tag.max_actions_per_traj
+        if acted.done or is_spent or (proxy.end_on_no_action and not acted.known):
+            self.end("success" if acted.done and turn.info.get("success") else "failure")
+        elif len(self.views) == proxy.max_turn:
+            self.end("max_turn")
+        else:
+            self.observe()
 
-    def _observe(self, last_reward: float, warning: str) -> None:
-        sight, left = self.ask(env_calls.look), self.tag.max_actions_per_traj - self.actions_taken
-        self.views.append(View(len(self.views) + 1, *sight, left, last_reward, warning))
-        self.replies.append([])
+    def _score(self, turn: Turn, acted: Acted) -> None:
+        if acted.known < max(1, len(turn.actions)):
+            turn.penalty += self.config.es_manager.format_penalty
+        acted.pay(turn)
+        turn.info |= acted.info
+        turn.followed = acted.followed
+
+    def _last_answer(self) -> Turn | None:
+        return next((turn for turn in reversed(self.episode.turns) if not turn.tool_calls), None)
+
+    def _try(self, turn: Turn, others: Sequence[tuple["EnvState", Turn]]) -> Acted:
+        return self.ask(env_calls.try_actions, turn.actions, self.tag.max_actions_per_traj - self.actions_taken)
+
+    def _look(self) -> Sight:
+        return self.ask(env_calls.look)
+
+    def _last_sight(self) -> str:
+        return self.ask(env_calls.render)
+
+    def _own_metrics(self) -> dict[str, float]:
+        return self.ask(env_calls.episode_metrics)

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, Self
 
@@ -11,12 +12,17 @@ from ragen.env.base import Mode
 from ragen.env.holdout import candidate_seeds, split_of
 from ragen.env.registry import env_factory
 from ragen.errors import ConfigError
-from ragen.llm_agent import env_calls
+from ragen.llm_agent import env_calls, game_calls
 from ragen.llm_agent.actors.pool import ActorPool, check_launcher
+from ragen.llm_agent.best_of_n import choose_best
 from ragen.llm_agent.containment import contained, discard_env, with_env
 from ragen.llm_agent.curriculum import Curriculum
 from ragen.llm_agent.custom_reward import load_reward_function
-from ragen.llm_agent.env_state import EnvState
+from ragen.llm_agent.env_state import EnvState, Slot
+from ragen.llm_agent.memory import load_encoder
+from ragen.llm_agent.players import Fixture, Lineup, Matchmaker, game_tags, tags_lineup
+from ragen.llm_agent.table import Seat, Table
+from ragen.llm_agent.time_limit import Result
 from ragen.llm_agent.tools.toolbox import Toolbox
 from ragen.rollout import Episode, Outcome, Turn
 from ragen.seeds import derive_seed
@@ -45,14 +51,25 @@ class EnvStateManager:
         """By group, the content of the current batch's tasks, where their environment names it."""
         self.avoid: set[str] = set()
         """Tasks that are never drawn."""
-        self.states: list[EnvState] = []
+        self.matchmaker: Matchmaker = functools.partial(tags_lineup, config)
+        self.slots: list[Slot] = []
+        self._lineups: dict[int, Lineup] = {}  # by group
+        self._at_start: set[int] = set()  # the groups whose environments are forks of one start
         names = config.es_manager.train_tags() if mode == "train" else self.group_tags
         tags = {tag: config.custom_envs[tag] for tag in names}
         self._reward_function = load_reward_function(config)
         self._factories = {tag: build_factory(tag, config) for tag in tags}
+        self._games = game_tags(config, names)
         self._toolboxes = {tag: Toolbox(config, tag) for tag in tags}
         self._threads = {tag: ThreadPoolExecutor(c.max_workers, tag) for tag, c in tags.items() if c.parallel_friendly}
         self._actors, self._owns_actors = actors or ActorPool(config), actors is None
+        if config.agent_proxy.memory.enable:
+            load_encoder(config.agent_proxy.memory.encoder)  # now, or it would count against an episode's time limit
+
+    @property
+    def states(self) -> list[EnvState]:
+        """The agents of the current batch: one for each environment, or in a game, for each seat."""
+        return [state for slot in self.slots for state in slot.agents()]
 
     @property
     def group_tags(self) -> list[str]:
@@ -64,7 +81,7 @@ class EnvStateManager:
     def sibling(self) -> Self:
         """A manager for another batch at the same time. It shares the curriculum, the threads and the actors."""
         other = copy.copy(self)
-        other.states, other.task_keys = [], {}
+        other.slots, other.task_keys = [], {}
         return other
 
     def draw(self, seed: int | None = None, step: int = 0) -> Draw:
@@ -87,7 +104,7 @@ class EnvStateManager:
             await (asyncio.wrap_future(work) if work else asyncio.sleep(0))
 
     def step(self, state: EnvState, turn: Turn) -> None:
-        """Add `turn` to the episode, and run its tool calls or play its actions."""
+        """Add `turn` to the episode, and run its tool calls or play its actions. A game waits for its other seats."""
         with_env(state, lambda state: state.play(turn))
         if turn.tool_calls:  # each has a time limit of its own
             contained(state, lambda state: self._toolboxes[state.episode.tag].run(turn.tool_calls), timed=False)
@@ -98,16 +115,25 @@ class EnvStateManager:
         await _call_in(executor, self.step, state, turn)
 
     async def end_async(self, state: EnvState, outcome: Outcome, error: str | None = None) -> None:
-        """End an episode that cannot have another turn."""
-        await _call_in(self._executor(state), with_env, state, lambda state: state.end(outcome, error))
+        """End an episode that cannot have another turn, and with it its game."""
+        await self._ask_async(state, lambda: state.slot.end(outcome, error))
+
+    async def bot_turn_async(self, seat: Seat, name: str) -> Turn | None:
+        return await self._ask_async(seat, lambda: seat.bot_turn(name))
+
+    async def choose_async(self, agents: Sequence[EnvState], sampled: Sequence[Sequence[Turn]]) -> list[Turn] | None:
+        if all(len(turns) == 1 for turns in sampled):
+            return [turns[0] for turns in sampled]
+        return await self._ask_async(agents[0], lambda: choose_best(agents, sampled))
 
     def get_rollout_states(self) -> list[Episode]:
         """The episodes of the current batch. Those that have ended get their custom score here."""
         for state in self.states:
             episode = state.episode
-            if self._reward_function and episode.outcome not in (None, "error") and episode.custom_score is None:
+            is_due = episode.outcome not in (None, "error") and episode.custom_score is None
+            if self._reward_function and is_due and not episode.is_opponent:
                 contained(state, self._score)
-        return [state.episode for state in self.states]
+        return [episode for slot in self.slots for episode in slot.episodes()]
 
     def close(self) -> None:
         for threads in self._threads.values():
@@ -118,9 +144,15 @@ class EnvStateManager:
 
     def close_envs(self) -> None:
         """The next batch builds new ones."""
-        for state in self.states:
-            discard_env(state)
-        self.states = []
+        for slot in self.slots:
+            discard_env(slot)
+        self.slots = []
+
+    async def _ask_async(self, state: EnvState, action: Callable[[], Result]) -> Result | None:
+        """None if it fails, which has then ended the episode."""
+        if state.slot.episode.outcome is not None:
+            return None
+        return await _call_in(self._executor(state), with_env, state, lambda _: action())
 
     def _score(self, state: EnvState) -> None:
         assert self._reward_function is not None
@@ -140,24 +172,27 @@ class EnvStateManager:
         # A stream that outgrows its stride goes on far above every other, so replicates never meet.
         return [start + place + max(0, place // REPLICATE_STRIDE) * 2**53 for place in places]
 
-    def _executor(self, state: EnvState) -> Executor | None:
+    def _executor(self, state: Slot) -> Executor | None:
         """Where the environment is called from, unless that is the caller's thread."""
         return state.env.actor.queue if state.tag.actors else self._threads.get(state.episode.tag)
 
     def _resetting(self, draw: Draw) -> Iterator[Future[None] | None]:
         """Yields after each piece of work that it has done itself, and the work of threads to be waited for."""
-        if any(state.episode.tag != draw[state.episode.group][0] for state in self.states):
+        if any(slot.episode.tag != draw[slot.episode.group][0] for slot in self.slots):
             self.close_envs()
-        idle = {state.episode.id: state.env for state in self.states}
-        self.states, self.task_keys = [], {}
+        idle = {slot.episode.id: slot.env for slot in self.slots}
+        self.slots, self.task_keys, self._lineups, self._at_start = [], {}, {}, set()
         for group, (tag, task_seed) in enumerate(draw):
+            kind = Table if tag in self._games else EnvState
             for number in range(group * self.group_size, (group + 1) * self.group_size):
-                self.states.append(EnvState(idle.get(number), Episode(number, tag, task_seed, group), self.config))
-        yield from self._for_each(self.states[:: self.group_size], self._choose_task)
-        yield from self._for_each(self.states, self._start)
+                self.slots.append(kind(idle.get(number), Episode(number, tag, task_seed, group), self.config))
+        leaders = self.slots[:: self.group_size]
+        yield from self._for_each(leaders, self._choose_task)
+        yield from self._for_each([slot for slot in leaders if self._forks(slot)], self._fork_start)
+        yield from self._for_each(self.slots, self._start)
 
-    def _for_each(self, states: list[EnvState], action: Callable[[EnvState], None]) -> Iterator[Future[None] | None]:
-        def build_and_act(state: EnvState) -> None:
+    def _for_each(self, states: list[Slot], action: Callable[[Slot], None]) -> Iterator[Future[None] | None]:
+        def build_and_act(state: Slot) -> None:
             state.env = state.env if state.env is not None else self._factories[state.episode.tag]()
             action(state)
 
@@ -174,7 +209,7 @@ class EnvStateManager:
             yield None
         yield from threaded
 
-    def _choose_task(self, leader: EnvState) -> None:
+    def _choose_task(self, leader: Slot) -> None:
         """Give the leader's group the first seed whose task is on this manager's side of the split.
 
         A retired task is taken only when every candidate is retired.
@@ -193,12 +228,35 @@ class EnvStateManager:
                 f"{episode.tag} has no task left for '{self.mode}' once validation is held out. "
                 "Give it more distinct tasks, or remove its task_key() to share them between the two."
             )
-        for state in self.states[episode.id : episode.id + self.group_size]:
-            state.episode.seed, self.task_keys[episode.group] = chosen
+        for slot in self.slots[episode.id : episode.id + self.group_size]:
+            slot.episode.seed, self.task_keys[episode.group] = chosen
 
-    def _start(self, state: EnvState) -> None:
-        episode = state.episode
-        state.start(self.mode, derive_seed("chance", episode.seed, episode.id % self.group_size) % 2**32)
+    def _forks(self, leader: Slot) -> bool:
+        """Elsewhere each environment makes its own way to the group's start, which comes to the same."""
+        return hasattr(leader.env, "fork") and (isinstance(leader, Table) or any(leader.tag.warm_up))
+
+    def _fork_start(self, leader: Slot) -> None:
+        leader.reach_start(self.mode)
+        for slot in self.slots[leader.episode.id + 1 : leader.episode.id + self.group_size]:
+            discard_env(slot)
+            slot.env = leader.env.fork()
+        self._at_start.add(leader.episode.group)
+
+    def _start(self, slot: Slot) -> None:
+        episode = slot.episode
+        if episode.group not in self._at_start:
+            slot.reach_start(self.mode)
+        if isinstance(slot, Table):
+            slot.seat_players(self._lineup(slot), len(self.slots), len(self.slots) // self.group_size)
+        slot.begin(derive_seed("chance", episode.seed, episode.id % self.group_size) % 2**32)
+
+    def _lineup(self, table: Table) -> Lineup:
+        """The same for a whole group, even if the league changes while its games start."""
+        game, seats = table.episode, table.ask(game_calls.seats)
+        if game.group not in self._lineups:
+            chosen = self.matchmaker(Fixture(game.tag, seats, game.group, game.seed))
+            self._lineups.setdefault(game.group, {seat: chosen[seat] for seat in seats})
+        return self._lineups[game.group]
 
 
 def build_factory(tag: str, config: Config) -> Callable[[], Any]:
@@ -217,8 +275,5 @@ def build_factory(tag: str, config: Config) -> Callable[[], Any]:
         return named()(env_factory(entry.env_type, entry.env_config))
 
 
-async def _call_in(executor: Executor | None, function: Callable[..., object], *arguments: Any) -> None:
-    if executor:
-        await asyncio.wrap_future(executor.submit(function, *arguments))
-    else:
-        function(*arguments)
+async def _call_in(executor: Executor | None, function: Callable[..., Result], *arguments: Any) -> Result:
+    return await asyncio.wrap_future(executor.submit(function, *arguments)) if executor else function(*arguments)

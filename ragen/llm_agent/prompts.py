@@ -38,12 +38,13 @@ class Prompts:
             "max_actions_per_turn": per_turn,
             "separator": form.separator if per_turn > 1 else "",
             "max_tokens": entry.max_tokens,
-            "format": form.example("your actions" if per_turn > 1 else "your action"),
+            "format": form.example(view.form.example if view.form else "your action" + "s" * (per_turn > 1)),
             "turn": view.turn,
             "state": self._plain(view.observation),
             "warning": self._plain(view.warning),
             "actions_left": view.actions_left,
             "reward": round(view.last_reward, 4),
+            "notes": self._plain(" | ".join(view.notes)),
         }
 
 

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from ragen.env.multi_agent import is_game
+from ragen.env.registry import class_of
 from ragen.errors import ConfigError
-from ragen.llm_agent.env_state import is_number
-from ragen.llm_agent.parsers import END_THINK, PARSERS, THINK, Parser, Reading, Standard
+from ragen.llm_agent.env_calls import is_number
+from ragen.llm_agent.memory import END_MEMORY, MEMORY
+from ragen.llm_agent.parsers import END_THINK, PARSERS, THINK, Parser, Reading, Standard, ThinkPrefix
 from ragen.plugins import build_part, check_callable
 from ragen.settings.schema import Config
 from ragen.settings.schema.agent import ParserConfig
@@ -28,9 +31,17 @@ class ReplyFormat:
     def __init__(self, config: Config, tag: str | None = None) -> None:
         """With no tag, the form that `agent_proxy` alone sets."""
         proxy, chain = config.agent_proxy, config.parsers_of(tag)
-        self._chain = [_link(entry) for entry in chain]
-        self._chain = self._chain or [_Link(Standard(proxy.enable_think), ParserConfig(type="standard"))]
-        self.separator = proxy.action_sep if tag is None or config.custom_envs[tag].split_actions else None
+        env_class = None if tag is None else class_of(config.custom_envs[tag].env_type)
+        self.is_games_own = is_game(env_class) and hasattr(env_class, "reply_form")
+        """The game gives the form of each answer, and reads it whole."""
+        if self.is_games_own:
+            self._chain = [_Link(ThinkPrefix(), ParserConfig(type="think"))] if proxy.enable_think else []
+        else:
+            standard = _Link(Standard(proxy.enable_think), ParserConfig(type="standard"))
+            self._chain = [_link(entry) for entry in chain] or [standard]
+        splits = tag is None or (config.custom_envs[tag].split_actions and not is_game(env_class))
+        self.separator = proxy.action_sep if splits else None
+        self._takes_notes = proxy.memory.enable
         self.max_actions = proxy.max_actions_per_turn if self.separator else 1
 
         ours = [link.parser for link in self._chain if isinstance(link.parser, Parser)]
@@ -41,8 +52,9 @@ class ReplyFormat:
         """False with a user's parser, whose form only the user knows, and where nothing marks the answer."""
         outermost = next((parser for parser in ours if parser.closing), None)
         self.stop_strings = (outermost.closing,) if outermost and outermost.ends_reply and self.can_write else ()
-        # Opening the answer for the model would leave it no way to call a tool, or to reason as a chain allows.
-        self.prefill = THINK if self.thinks else "" if chain or config.tools_of(tag) else self.opening
+        # Opening the answer for the model would leave it no way to call a tool, take a note, or reason first.
+        needs_room = chain or config.tools_of(tag) or self._takes_notes
+        self.prefill = THINK if self.thinks else "" if needs_room else self.opening
 
     def example(self, answer: str) -> str:
         """A reply in this form, for the prompt."""
@@ -52,7 +64,8 @@ class ReplyFormat:
             elif isinstance(parser, Parser):
                 thinking = f"{THINK}your reasoning{END_THINK}" if parser.thinks else ""
                 answer = thinking + parser.opening + answer + parser.closing
-        return answer
+        thinking, end, answer = answer.rpartition(END_THINK)
+        return thinking + end + f"{MEMORY}a note for your later turns{END_MEMORY}" * self._takes_notes + answer
 
     def parse(self, text: str) -> Parsed:
         """Pass the text along the chain, adding up the rewards, until a parser fails."""
@@ -69,6 +82,8 @@ class ReplyFormat:
 
     def last_answer(self, text: str) -> str:
         """A constrained reply without its free thinking, which may itself hold something like an answer."""
+        if self.is_games_own:
+            return text
         return (THINK + END_THINK if self.thinks else "") + text[text.rindex(self.opening) :]
 
     def pieces(self, actions: Sequence[str]) -> list[str]:
@@ -79,7 +94,7 @@ class ReplyFormat:
         return [*pieces, self.closing]
 
     def require_writing(self, purpose: str) -> None:
-        if not self.can_write:
+        if not (self.can_write or self.is_games_own):
             raise ConfigError(f"{purpose} writes answers, so it needs the parsers xml or boxed, and none of your own.")
 
 

@@ -5,9 +5,12 @@ import random
 from collections.abc import Sequence
 from statistics import fmean, variance
 
-from ragen.llm_agent.env_state import EnvState
+from ragen.llm_agent.containment import with_env
+from ragen.llm_agent.env_state import EnvState, Slot
 from ragen.llm_agent.es_manager import EnvStateManager
-from ragen.rollout import Context, Group, Reply, Turn
+from ragen.llm_agent.players import BOT
+from ragen.llm_agent.table import RESULTS, Seat
+from ragen.rollout import LEARNER, Context, Episode, Group, Reply, Turn
 from ragen.seeds import derive_seed
 
 RANDOM_EPISODES = 2048
@@ -30,6 +33,7 @@ def rollout_metrics(groups: Sequence[Group]) -> dict[str, float]:
                 metrics[f"{tag}/non-zero/{name}"] = fmean(value for value in values if value)
         metrics[f"{tag}/episode_reward"] = fmean(episode.reward for episode in episodes)
         metrics[f"{tag}/overflow"] = fmean(episode.outcome == "overflow" for episode in episodes)
+        metrics |= {f"{tag}/{name}": value for name, value in _results_by_seat(episodes).items()}
         size = len(tagged[0].episodes)
         for k in sorted({size, *(2**power for power in range(size.bit_length()))}):
             metrics[f"{tag}/pass@{k}"] = fmean(pass_at_k(len(g.valid_episodes), _wins(g), k) for g in tagged)
@@ -79,26 +83,22 @@ def success_interval(groups: Sequence[Group]) -> tuple[float, float]:
 def random_success(envs: EnvStateManager) -> dict[str, float]:
     """By tag, the success of random legal actions on the validation tasks, with a model's turns and actions.
 
-    A tag whose environment can neither list nor sample its actions is left out.
+    A tag is left out if its environment can neither list nor sample its actions, or if it seats other models.
     """
-    per_turn = envs.config.agent_proxy.max_actions_per_turn
     rounds = min(MAX_RANDOM_ROUNDS, math.ceil(RANDOM_EPISODES / (len(envs.group_tags) * envs.group_size)))
     wins: dict[str, list[bool]] = {}
     actions_taken = 0
     for number in range(rounds):
         rng = random.Random(derive_seed("random policy", number))
-        for state in envs.reset():
-            episode = state.episode
-            if episode.outcome is not None or not (
-                hasattr(state.env, "sample_action") or state.views[-1].legal_actions
-            ):
-                continue
-            while episode.outcome is None:
-                actions = [random_action(state, rng) for _ in range(per_turn)]
-                envs.step(state, Turn(Context.of([]), Reply(), actions=actions))
-            if episode.outcome != "error":
-                wins.setdefault(episode.tag, []).append(episode.outcome == "success")
-        if not wins or any(state.episode.outcome == "error" for state in envs.states):
+        envs.reset()
+        needs_model = {slot.episode.tag for slot in envs.slots if not all(map(_can_play_at_random, slot.waiting()))}
+        needs_model |= {state.episode.tag for state in envs.states if not _is_learner_or_bot(state)}
+        for slot in (slot for slot in envs.slots if slot.episode.tag not in needs_model):
+            _play_at_random(slot, envs, rng)
+            for episode in slot.episodes():
+                if episode.outcome != "error" and not episode.is_opponent:
+                    wins.setdefault(episode.tag, []).append(episode.outcome == "success")
+        if not wins or any(slot.episode.outcome == "error" for slot in envs.slots):
             break  # each further round would wait for the same hung environment
         if (actions_taken := actions_taken + sum(state.actions_taken for state in envs.states)) > MAX_RANDOM_ACTIONS:
             break
@@ -110,6 +110,37 @@ def random_action(state: EnvState, rng: random.Random) -> str:
     if hasattr(state.env, "sample_action"):
         return str(state.env.sample_action(rng))
     return rng.choice(state.views[-1].legal_actions or ("",))
+
+
+def _is_learner_or_bot(state: EnvState) -> bool:
+    return state.player == LEARNER or state.player.startswith(BOT)
+
+
+def _can_play_at_random(state: EnvState) -> bool:
+    view = state.views[-1]
+    return bool(hasattr(state.env, "sample_action") or view.legal_actions or view.form or state.player != LEARNER)
+
+
+def _play_at_random(slot: Slot, envs: EnvStateManager, rng: random.Random) -> None:
+    while waiting := slot.waiting():
+        if isinstance(state := waiting[0], Seat):
+            bot = "random" if state.player == LEARNER else state.player.removeprefix(BOT)
+            with_env(state, lambda seat: seat.play(seat.bot_turn(bot)))  # noqa: B023 - it is called at once
+        else:
+            actions = [random_action(state, rng) for _ in range(envs.config.agent_proxy.max_actions_per_turn)]
+            envs.step(state, Turn(Context.of([]), Reply(), actions=actions))
+
+
+def _results_by_seat(episodes: Sequence[Episode]) -> dict[str, float]:
+    by_seat: dict[str, list[Episode]] = {}
+    for episode in episodes:
+        if episode.seating is not None:
+            by_seat.setdefault(episode.seating.seat, []).append(episode)
+    return {
+        f"seat/{seat}/{result}": fmean(episode.metrics.get(result, 0.0) for episode in seated)
+        for seat, seated in by_seat.items()
+        for result in RESULTS
+    }
 
 
 def _wins(group: Group) -> int:

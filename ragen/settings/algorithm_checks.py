@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ragen.errors import ConfigError
+from ragen.rollout import LEARNER
 from ragen.settings.schema import Config
 from ragen.settings.schema.algorithm import CREDIT_NAMES
 
@@ -44,11 +45,22 @@ def _check_credit(config: Config) -> None:
         raise ConfigError("Of the built-in credit functions, gae has a critic and no other does. Drop critic.enable.")
     if config.grpo_advantage_length_weight and algorithm.adv_estimator != "grpo":
         raise ConfigError("grpo_advantage_length_weight needs algorithm.adv_estimator=grpo.")
-    if config.es_manager.train.group_size == 1 and algorithm.adv_estimator in set(CREDIT_NAMES) - set(_NEED_NO_GROUP):
+    if _compared(config) == 1 and algorithm.adv_estimator in set(CREDIT_NAMES) - set(_NEED_NO_GROUP):
         raise ConfigError(
             f"algorithm.adv_estimator={algorithm.adv_estimator} compares the episodes of a group, so it needs "
             "es_manager.train.group_size of 2 or more."
         )
+
+
+def _compared(config: Config) -> int:
+    """How many episodes share a baseline. Under best-of-N, they are the candidates of one decision."""
+    best_of = config.agent_proxy.best_of_n.n
+    return best_of if best_of > 1 else config.es_manager.train.group_size
+
+
+def seats_learner_twice(config: Config) -> bool:
+    entries = (config.custom_envs[tag] for tag in config.es_manager.train_tags())
+    return any(LEARNER in entry.opponents or [*entry.seats.values()].count(LEARNER) > 1 for entry in entries)
 
 
 def _check_kl(config: Config) -> None:
@@ -80,11 +92,12 @@ def _check_filter(config: Config) -> None:
 def _warnings(config: Config) -> Iterator[str]:
     algorithm, train, roles = config.algorithm, config.es_manager.train, config.actor_rollout_ref
     kept = config.groups_kept * train.group_size
+    has_more = config.agent_proxy.best_of_n.n > 1 or config.league.enable or seats_learner_twice(config)
     mini_batch = max(roles.actor.ppo_mini_batch_size, config.critic.ppo_mini_batch_size * config.uses_critic)
-    if mini_batch > kept:
+    if mini_batch > kept and not has_more:
         yield f"ppo_mini_batch_size is reduced from {mini_batch} to the {kept} episodes a step keeps."
     if (
-        train.group_size == 1
+        _compared(config) == 1
         and roles.rollout.filter_rule()[1] < 1
         and "variance" in roles.rollout.rollout_filter_metric
     ):

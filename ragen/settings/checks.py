@@ -14,7 +14,7 @@ from ragen.settings.tags import find_tag
 
 PROMPT_FIELDS = (
     *("instruction", "legend", "actions", "max_actions", "max_actions_per_turn", "separator", "max_tokens", "format"),
-    *("turn", "state", "warning", "actions_left", "reward"),
+    *("turn", "state", "warning", "actions_left", "reward", "notes"),
 )
 
 

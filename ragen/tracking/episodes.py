@@ -13,19 +13,19 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from ragen.errors import DataError
-from ragen.rollout import Context, Episode, Group, Reply, ToolCall, Turn, Written
+from ragen.rollout import Context, Episode, Group, Reply, Seating, ToolCall, Turn, Written
 from ragen.tracking.whole_files import write_whole
 
 
 def write_episodes(path: Path, groups: Sequence[Group], kept: Collection[int] | None = None) -> None:
     """One line for each episode. `kept` holds the ids of the episodes that were trained on; None outside training."""
-    lines = [to_json(_record(episode, kept)) + "\n" for group in groups for episode in group.episodes]
+    lines = [to_json(_record(episode, kept)) + "\n" for episode in _everyone(groups)]
     write_whole(path, "".join(lines).encode())
 
 
 def write_tokens(path: Path, groups: Sequence[Group], advantages: Mapping[int, Sequence[float]]) -> None:
     """The turns' tokens, in the order of the lines. `advantages` has one value per sampled token, by episode id."""
-    episodes = [episode for group in groups for episode in group.episodes]
+    episodes = _everyone(groups)
     turns = [turn for episode in episodes for turn in episode.turns]
     sampled = np.array([flag for turn in turns for flag in turn.reply.sampled], dtype=bool)
     per_token = np.full(len(sampled), np.nan, dtype=np.float32)
@@ -44,6 +44,19 @@ def write_tokens(path: Path, groups: Sequence[Group], advantages: Mapping[int, S
         "advantages": per_token,
     }
     write_whole(path, save(arrays))
+
+
+def write_games(path: Path, groups: Sequence[Group]) -> None:
+    """One line for each game that its environment can save, in the order of their numbers. With none, no file."""
+    seatings = (episode.seating for episode in _everyone(groups) if episode.seating)
+    games = {seating.game: seating.saved_game for seating in seatings if seating.saved_game is not None}
+    if games:
+        numbered = (saved | {"game": n} if isinstance(saved, dict) else saved for n, saved in sorted(games.items()))
+        write_whole(path, "".join(to_json(saved) + "\n" for saved in numbered).encode())
+
+
+def _everyone(groups: Sequence[Group]) -> list[Episode]:
+    return [episode for group in groups for episode in (*group.episodes, *group.opponents)]
 
 
 def read_episodes(path: Path) -> list[Episode]:
@@ -81,7 +94,8 @@ def _episode(record: dict[str, Any], turns: list[Turn]) -> Episode:
     fields = {name: record[name] for name in ("id", "tag", "seed", "group", "outcome", "error", "metrics", "policy")}
     if turns:
         turns[-1].penalty = record["penalty"]
-    return Episode(**fields, turns=turns, custom_score=record["score"])
+    seating = record["seat"] and Seating(record["game"], record["seat"], record["player"], record["standing"])
+    return Episode(**fields, turns=turns, custom_score=record["score"], seating=seating)
 
 
 def to_json(value: Any) -> str:
@@ -110,8 +124,7 @@ def _record(episode: Episode, kept: Collection[int] | None) -> dict[str, Any]:
         "tag": episode.tag,
         "seed": episode.seed,
         "group": episode.group,
-        "game": episode.id,  # with one seat, each episode is a game of its own
-        "seat": None,
+        **_seating(episode),
         "policy": episode.policy,
         "reward": episode.reward,
         "penalty": episode.penalty,
@@ -131,10 +144,27 @@ def _record(episode: Episode, kept: Collection[int] | None) -> dict[str, Any]:
                 "finish_reason": turn.reply.finish_reason,
                 "policy_version": turn.reply.policy_version,
                 **_from_api(turn.reply.written),
+                **_extras(turn),
             }
             for turn in episode.turns
         ],
     }
+
+
+def _seating(episode: Episode) -> dict[str, Any]:
+    if (seating := episode.seating) is None:
+        return {"game": episode.id, "seat": None}  # with one seat, each episode is a game of its own
+    return {"game": seating.game, "seat": seating.seat, "player": seating.player, "standing": seating.standing}
+
+
+def _extras(turn: Turn) -> dict[str, Any]:
+    """What only some runs have."""
+    candidates = [
+        {"reply": tried.text, "actions": tried.actions, "reward": tried.reward, "credit": tried.credited}
+        for tried in (candidate.turn for candidate in turn.candidates)
+    ]
+    extras = {"notes": turn.notes, "reward_parts": turn.reward_parts, "candidates": candidates}
+    return {name: value for name, value in extras.items() if value}
 
 
 def _from_api(written: Written | None) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from ragen.rollout import Group
 from ragen.settings.resuming import differences
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in, step_of
-from ragen.tracking.episodes import to_json, write_episodes, write_tokens
+from ragen.tracking.episodes import to_json, write_episodes, write_games, write_tokens
 from ragen.tracking.manifest import as_stored, read_config, read_manifest, write_manifest
 from ragen.tracking.whole_files import flush, remove_folder, remove_leftovers, whole_folder, write_whole
 
@@ -69,12 +69,12 @@ class RunFolder:
         """Record this start, and drop what was logged after the last checkpoint: those steps are done again."""
         own = checkpoints_in(self.path)
         step = step_of(own[-1]) if own else -1
-        for folder in (self.path, self.path / "episodes"):
+        for folder in (self.path, self.path / "episodes", self.path / "games"):
             remove_leftovers(folder)
         if self._metrics.exists():
             kept = (to_json(line) + "\n" for line in self.read_metrics() if line["step"] <= step)
             write_whole(self._metrics, "".join(kept).encode())
-        for file in self.path.glob("episodes/*"):
+        for file in (*self.path.glob("episodes/*"), *self.path.glob("games/*")):
             if (match := re.fullmatch(r"(?:train|val)_step_(\d+)", file.stem)) and int(match[1]) > step:
                 file.unlink()
         write_manifest(self.path, self.config, resumed_at=step if own else None)
@@ -104,6 +104,7 @@ class RunFolder:
             file = self.path / "episodes" / f"{mode}_step_{step}.jsonl"
             write_tokens(file.with_suffix(".safetensors"), groups, advantages or {})
             write_episodes(file, groups, kept=advantages)
+            write_games(self.path / "games" / file.name, groups)
         if extra := trainer.rollout_data_dir if mode == "train" else trainer.validation_data_dir:
             write_episodes(Path(extra).expanduser() / f"{step}.jsonl", groups, kept=advantages)
 

@@ -9,7 +9,7 @@ from ragen.llm_agent.scores import by_tag
 from ragen.settings.schema import Config
 from ragen.settings.schema.run import OutputConfig
 from ragen.tracking.console import api_summary, evaluation_table
-from ragen.tracking.episodes import to_json, write_episodes, write_tokens
+from ragen.tracking.episodes import to_json, write_episodes, write_games, write_tokens
 from ragen.tracking.whole_files import naming_a_full_disk, write_whole
 from ragen.trainer.session import open_session
 from ragen.workers.hardware import Hardware
@@ -30,6 +30,7 @@ def run_evaluation(config: Config, hardware: Hardware) -> dict[str, float]:
     file = _output_file(config.output)
     with naming_a_full_disk(file.parent, "Free some space, or set output.dir."):
         write_episodes(file, groups)
+        write_games(file.with_suffix(".games.jsonl"), groups)
         if session.api is None:
             write_tokens(file.with_suffix(".safetensors"), groups, {})
         write_whole(file.with_suffix(".metrics.json"), to_json(metrics).encode())

@@ -8,8 +8,10 @@ import torch
 
 from ragen.algo.batch import Batch, sampler_logprobs, sum_by
 from ragen.algo.credit import Credit
+from ragen.algo.decisions import Decisions
 from ragen.algo.kl import KlController, estimate_kl
 from ragen.algo.objective import actor_loss, assign_credit, critic_loss
+from ragen.algo.rewards import credit_rewards
 from ragen.rollout import Group, Turn
 from ragen.settings.schema import Config
 from ragen.trainer.metrics import Metrics
@@ -29,6 +31,14 @@ class Learning:
         self.kl = KlController(config.algorithm.kl_ctrl)
 
     def learn(self, groups: Sequence[Group], step: int, metrics: Metrics) -> Advantages:
+        proxy = self.config.agent_proxy
+        if proxy.best_of_n.n == 1:
+            return self._learn(groups, step, metrics)
+        decisions = Decisions(groups, proxy.best_of_n)
+        credit_rewards(decisions.groups, proxy.reward_normalization, per_turn=False)
+        return decisions.by_played_episode(self._learn(decisions.groups, step, metrics))
+
+    def _learn(self, groups: Sequence[Group], step: int, metrics: Metrics) -> Advantages:
         config = self.config
         kept, statistics = filter_groups(groups, config, self._entropies)
         metrics.update(statistics)

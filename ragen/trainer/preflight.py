@@ -3,6 +3,7 @@
 import logging
 
 from ragen.engine.api.checks import check_api
+from ragen.env.multi_agent import is_game
 from ragen.errors import ConfigError, RagenError, describe_fault
 from ragen.llm_agent.custom_reward import load_reward_function
 from ragen.llm_agent.es_manager import build_factory
@@ -16,6 +17,7 @@ from ragen.tracking.console import show_logs
 from ragen.tracking.run_folder import RunFolder
 from ragen.tracking.start_model import with_kept_model
 from ragen.trainer.demonstrations import SOLVER, check_demonstrations
+from ragen.trainer.game_checks import check_forks, check_memory, check_seating
 from ragen.workers.hardware import Hardware, choose_hardware
 from ragen.workers.samplers.choice import check_engine, with_engine
 
@@ -35,6 +37,7 @@ def preflight(config: Config, training: bool) -> Hardware:
         warnings += _try_environment(tag, config, trained_on=tag in train_tags)
         _try_agent(tag, config, trained_on=tag in train_tags)
     load_reward_function(config)
+    check_memory(config)
     if training:
         run = RunFolder(config)
         run.check()
@@ -73,11 +76,15 @@ def _try_environment(tag: str, config: Config, trained_on: bool) -> list[str]:
         raise
     except Exception as error:
         raise ConfigError(f"Building custom_envs.{tag} failed with {describe_fault(error)}") from error
+    check_seating(env, tag, config)
+    if trained_on:
+        check_forks(env, tag, config)
     lists_actions = hasattr(env, "legal_actions") or hasattr(getattr(env, "config", None), "action_lookup")
+    lists_actions |= hasattr(env, "reply_form")
     needed = env.fewest_actions() if hasattr(env, "fewest_actions") else 1
     if hasattr(env, "close"):
         env.close()
-    if trained_on and config.sft.source == SOLVER and not hasattr(env, "solve"):
+    if trained_on and config.sft.source == SOLVER and (is_game(env) or not hasattr(env, "solve")):
         raise ConfigError(f"sft.source={SOLVER} needs a solve() method, which {tag} lacks. Add one, or imitate a file.")
     warnings, proxy = [], config.agent_proxy
     allowed = min(config.custom_envs[tag].max_actions_per_traj, proxy.max_turn * proxy.max_actions_per_turn)

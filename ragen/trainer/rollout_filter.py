@@ -66,7 +66,7 @@ def _choose(merit: list[float], config: Config) -> list[int]:
     ranked = sorted(eligible, key=merit.__getitem__, reverse=largest)
     scores = np.array([merit[index] for index in ranked])
     strategy, value = rollout.filter_rule()
-    count = config.groups_kept
+    count = config.groups_kept_of(max(len(merit), config.es_manager.train.env_groups))  # a task may give several
     if ranked and strategy == "min_p":
         near_best = scores >= scores[0] * value if largest else scores <= scores[0] / value
         count = int((near_best | (scores == scores[0])).sum())

@@ -2,13 +2,14 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ragen.engine.api.endpoints import api_of
 from ragen.engine.api.engine import ApiEngine
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
+from ragen.llm_agent.players import has_own_weights, players_of, weights_of
 from ragen.llm_agent.scores import by_tag, random_success, rollout_metrics, success_interval
 from ragen.rollout import Group
 from ragen.seeds import seeded_globals
@@ -34,6 +35,11 @@ class Session:
     def workers(self) -> "WorkerGroup":
         assert self._workers is not None, "an API model has no workers, and preflight refuses to train one"
         return self._workers
+
+    def add_players(self, players: Iterable[str]) -> None:
+        """Tell the workers of those that are `base` or name a model."""
+        for player in filter(has_own_weights, players):
+            self.workers.add_player(player, weights_of(player))
 
     def rollout(self, val: bool = False) -> list[Group]:
         """Play a batch, then free the engine's cache: training needs its memory, and no batch depends on another."""
@@ -80,7 +86,10 @@ def _with_workers(config: Config, hardware: Hardware, training: bool) -> Iterato
         with contextlib.closing(LLMAgentProxy(config, workers.engine, tokenizer)) as proxy:
             baseline = _random_baseline(proxy)
             workers.wait_until_loaded()
-            yield Session(workers, proxy, baseline)
+            session = Session(workers, proxy, baseline)
+            tags = [*config.es_manager.val.group_tags(), *(config.es_manager.train_tags() if training else ())]
+            session.add_players(players_of(config, tags))
+            yield session
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ class ScriptedEngine:
 
     async def generate(self, request):
         self.requests.append(request)
-        tokens = self.script(self.manager.states[request.episode])
+        tokens = self.script(next(state for state in self.manager.states if state.episode.id == request.episode))
         reply = Reply(finish_reason="stop")
         for token in self.tokenizer.encode(tokens, add_special_tokens=False) if isinstance(tokens, str) else tokens:
             reply.append(token, -1.0)

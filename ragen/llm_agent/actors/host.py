@@ -41,8 +41,9 @@ class EnvHost:
 
     def apply(self, number: int, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         result = function(self._envs[number], *arguments)
-        if isinstance(result, Acted):
-            result.info = {key: _ValueOrText(value) for key, value in result.info.items()}
+        for acted in result.values() if isinstance(result, dict) else [result]:  # a game has one for each seat
+            if isinstance(acted, Acted):
+                acted.info = {key: _ValueOrText(value) for key, value in acted.info.items()}
         return result
 
     def close(self, number: int) -> None:

@@ -7,15 +7,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ragen.errors import RagenError
-from ragen.llm_agent import env_calls
+from ragen.llm_agent import env_calls, game_calls
 from ragen.llm_agent.actors.actor import Actor, ActorDied
 from ragen.llm_agent.actors.host import EnvFault
 from ragen.llm_agent.time_limit import TimedOut
+from ragen.llm_agent.warm_up import reach_start
 
 Result = TypeVar("Result")
 
-_RESETS = env_calls.start, env_calls.name_task
-_REPLAYED = env_calls.start, env_calls.act, env_calls.look
+_RESETS = reach_start, env_calls.name_task
+_REPLAYED = reach_start, env_calls.seed_episode, env_calls.act, env_calls.look, game_calls.act, game_calls.look
 _numbers = itertools.count()
 
 

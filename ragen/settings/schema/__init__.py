@@ -11,7 +11,9 @@ from ragen.settings.schema.agent import (
 from ragen.settings.schema.algorithm import AlgorithmConfig, CollapseConfig, RewardFunctionConfig, SftConfig
 from ragen.settings.schema.data_export import ProcessConfig, ServeConfig
 from ragen.settings.schema.kinds import Count, Section, Text
+from ragen.settings.schema.league import LeagueConfig
 from ragen.settings.schema.models import ActorRolloutRefConfig, CriticConfig, LoraConfig
+from ragen.settings.schema.rewards import RewardsConfig
 from ragen.settings.schema.run import OutputConfig, SeedConfig, SystemConfig, TrainerConfig
 
 
@@ -34,6 +36,8 @@ class Config(Section):
     algorithm: AlgorithmConfig
     sft: SftConfig
     collapse_detection: CollapseConfig
+    rewards: RewardsConfig
+    league: LeagueConfig
     trainer: TrainerConfig
     agent_proxy: AgentProxyConfig
     es_manager: EsManagerConfig
@@ -51,6 +55,11 @@ class Config(Section):
     def tools_of(self, tag: str | None) -> list[ToolConfig]:
         own = None if tag is None else self.custom_envs[tag].tools
         return self.agent_proxy.tools if own is None else own
+
+    def reward_weights_of(self, tag: str) -> dict[str, float]:
+        """The parts of the tag's reward that count."""
+        own = self.custom_envs[tag].reward_weights
+        return {name: weight for name, weight in (self.rewards.weights if own is None else own).items() if weight}
 
     def loads_model(self, training: bool) -> bool:
         """False where replies come from someone else's server, and nothing is trained."""
@@ -76,8 +85,10 @@ class Config(Section):
 
     @property
     def groups_kept(self) -> int:
-        """The most groups that can pass the rollout filter. The small term keeps 0.29 x 100 from becoming 28."""
-        rollout, groups = self.actor_rollout_ref.rollout, self.es_manager.train.env_groups
-        strategy, value = rollout.filter_rule()
+        return self.groups_kept_of(self.es_manager.train.env_groups)
+
+    def groups_kept_of(self, groups: int) -> int:
+        """The most of `groups` that can pass the rollout filter. The small term keeps 0.29 x 100 from becoming 28."""
+        strategy, value = self.actor_rollout_ref.rollout.filter_rule()
         wanted = {"top_k": value * groups + 1e-9, "top_k_abs": value}.get(strategy, groups)
         return min(max(1, int(wanted)), groups)

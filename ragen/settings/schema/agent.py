@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, model_validator
 
+from ragen.settings.schema.api import ServerConfig
 from ragen.settings.schema.kinds import (
     Count,
     Fraction,
@@ -48,6 +49,30 @@ class ToolConfig(PartConfig):
     description: Text | None = None
 
 
+class BestOfNConfig(Section):
+    n: Count
+    """Replies to sample at each decision of training. The [best](multi-agent.md#best-of-n) is played."""
+    gamma: Fraction
+    """Discounts later turns' rewards in a candidate's credit."""
+    unplayed_future: Literal["group_mean", "zero"]
+    """What is credited for the future of a move that was not played: that of the group's other episodes, or none."""
+
+
+class MemoryConfig(Section):
+    enable: bool
+    """Keep the `<memory>` [notes](multi-agent.md#memory) of replies, and fill `{notes}` with the most relevant."""
+    top_k: Count
+    """Notes shown in a turn."""
+    capacity: Count
+    """Notes kept for an episode. The oldest go first."""
+    note_tokens: Count
+    """The length of a note under `constrain_actions`."""
+    note_chars: Count
+    """A longer note is cut."""
+    encoder: Text
+    """The sentence encoder that judges relevance: a folder, or a name on the Hugging Face hub."""
+
+
 class AgentProxyConfig(Section):
     max_turn: Count
     """Answers in an episode. Replies that call tools do not count."""
@@ -80,6 +105,10 @@ class AgentProxyConfig(Section):
     use_turn_scores: bool
     """Pay each turn's reward at the end of that turn, not of the episode."""
     reward_normalization: RewardNormalizationConfig
+    best_of_n: BestOfNConfig
+    memory: MemoryConfig
+    api_players: dict[str, ServerConfig]
+    """What `api:NAME` can name in a game: each a `model`, and any other key of a pool's [server](api-models.md)."""
 
 
 class EnvMixConfig(Section):
@@ -184,5 +213,13 @@ class TagConfig(Section):
     """Host these environments in this many [Ray actors](environments.md#in-ray-actors). 0 keeps them in the driver."""
     timeout_s: Positive | None = 60
     """An episode ends as `error` if its reset, a turn or its custom reward takes longer. Null waits for ever."""
+    seats: dict[str, Text] = Field(default={})
+    """In a game, the [player](multi-agent.md#players) of any seat. If none is `learner`, it takes the rest in turn."""
+    opponents: list[Text] = Field(default=["bot:random"], min_length=1)
+    """In a game, the players that the remaining seats are drawn from, unless a league fills them."""
+    warm_up: list[Natural] = Field(default=[0, 0], min_length=2, max_length=2)
+    """The fewest and the most random steps that lead to a training group's [shared start](multi-agent.md#forking)."""
+    reward_weights: dict[str, float] | None = None
+    """Replaces `rewards.weights` for this tag."""
     env_config: dict[str, Any] | None = None
     """Arguments of the environment's config."""

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ragen.errors import ConfigError
 from ragen.llm_agent.scores import rollout_metrics
+from ragen.llm_agent.players import players_of
 from ragen.rollout import Group
+from ragen.settings.algorithm_checks import seats_learner_twice
 from ragen.settings.checks import check_evaluation
 from ragen.settings.schema import Config
 from ragen.tracking.console import api_summary
@@ -34,21 +36,23 @@ class Batches:
         self._session = session
         self._with_tokens = with_tokens
         self.contexts = session.proxy.train_ctx_manager
+        session.add_players(players_of(session.proxy.config, session.proxy.config.es_manager.train.group_tags()))
 
     def play(self, number: int) -> list[Played]:
         """The number alone decides the tasks and the sampling seeds, so a batch can be played again."""
         proxy = self._session.proxy
-        first = number * proxy.config.es_manager.train.env_groups
+        tasks = proxy.config.es_manager.train.env_groups
+        first = number * tasks
         proxy.step, proxy.train_es_manager.tasks_drawn = number, first
         groups = self._session.rollout()
         states = {state.episode.id: state for state in proxy.train_es_manager.states}
         return [
             Played(
-                first + index,
+                first + group.id % tasks,
                 group,
                 [transcripts_of(states[e.id], self.contexts, self._with_tokens) for e in group.played_episodes],
             )
-            for index, group in enumerate(groups)
+            for group in sorted(groups, key=lambda group: group.id % tasks)  # a seat's number is past its game's
         ]
 
 
@@ -62,6 +66,11 @@ def check_tasks(config: Config) -> Hardware:
         raise ConfigError(str(error).replace("es_manager.val", "es_manager.train")) from None
     tags = list(dict.fromkeys([*config.es_manager.val.group_tags(), *train.group_tags()]))
     hardware = preflight(_validating_on(config, len(tags), tags, None), training=False)
+    if config.league.enable or seats_learner_twice(config):
+        raise ConfigError(
+            "Each task gives one group here, so a game seats the learner once, against its tag's opponents. "
+            "Set league.enable=false, and name other opponents than learner: base is the same model."
+        )
     if config.es_manager.curriculum.stages:
         log.warning(
             "A curriculum follows training, so its stages are skipped for %s.", ", ".join(train.env_configs.tags)

@@ -45,6 +45,6 @@ def check_same_tokenizer(episodes: Sequence[Episode], contexts: "ContextManager"
 
 
 def _is_good(episode: Episode, min_score: float | None) -> bool:
-    if episode.outcome == "error" or not episode.num_sampled:
+    if episode.outcome == "error" or episode.is_opponent or not episode.num_sampled:
         return False
     return episode.outcome == "success" if min_score is None else episode.score >= min_score

@@ -1,0 +1,3 @@
+# Defaults for leagues, which choose the opponents of training games.
+league:
+  enable: false

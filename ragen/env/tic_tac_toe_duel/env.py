@@ -1,0 +1,76 @@
+"""Tic-tac-toe for two seats."""
+
+import copy
+import random
+from collections.abc import Mapping
+from typing import ClassVar, Self
+
+from ragen.env.multi_agent import BaseMultiAgentEnv, Bot, SeatStep, random_bot
+from ragen.env.tic_tac_toe.board import Board, parse_cell
+from ragen.env.tic_tac_toe.minimax import optimal_moves
+from ragen.env.tic_tac_toe_duel.config import TicTacToeDuelEnvConfig
+
+_OTHER = {"X": "O", "O": "X"}
+
+
+def minimax_bot(game: "TicTacToeDuelEnv", seat: str, rng: random.Random) -> str:
+    return rng.choice(optimal_moves(game.board))
+
+
+class TicTacToeDuelEnv(BaseMultiAgentEnv):
+    """X opens. Naming no free cell loses the game."""
+
+    config: TicTacToeDuelEnvConfig
+    seats = ("X", "O")
+    bots: ClassVar[Mapping[str, Bot]] = {"random": random_bot, "minimax": minimax_bot}
+
+    def __init__(self, config: TicTacToeDuelEnvConfig | None = None) -> None:
+        super().__init__(config or TicTacToeDuelEnvConfig())
+        self.reset()
+
+    def reset(self, seed: int | None = None) -> None:
+        self.board = Board()
+        self._winner: str | None = None
+
+    def active_seats(self) -> list[str]:
+        return [self.board.to_move] if self._winner is None and self.board.moves() else []
+
+    def render(self, seat: str) -> str:
+        return f"You are {seat}.\n{self.board}"
+
+    def legend(self, seat: str) -> str:
+        return "A move is one free cell, shown as a dot. Write its row letter, then its column digit."
+
+    def legal_actions(self, seat: str) -> list[str]:
+        return self.board.moves() if seat in self.active_seats() else []
+
+    def step(self, actions: Mapping[str, str]) -> dict[str, SeatStep]:
+        if not self.active_seats():
+            return {}
+        mover = self.board.to_move
+        cell = parse_cell(actions.get(mover))
+        if cell is not None and cell in self.board.moves():
+            self.board, is_valid = self.board.play(cell), True
+            self._winner = self.board.winner
+        else:
+            self._winner, is_valid = _OTHER[mover], False
+        steps = {seat: self._result(seat) for seat in self.seats}
+        steps[mover].info.update(action_is_valid=is_valid, move=cell or "")
+        return steps
+
+    def standings(self) -> dict[str, float]:
+        return {seat: 0.5 if self._winner is None else float(seat == self._winner) for seat in self.seats}
+
+    def fork(self) -> Self:
+        return copy.copy(self)  # a board never changes
+
+    def _result(self, seat: str) -> SeatStep:
+        config, over = self.config, not self.active_seats()
+        reward = {None: config.draw_reward, seat: config.win_reward}.get(self._winner, config.loss_reward)
+        return SeatStep(reward if over else 0.0, over, {"success": self._winner == seat})
+
+
+if __name__ == "__main__":
+    from ragen.env.play import play
+
+    play("TicTacToeDuel")

@@ -1,0 +1,101 @@
+"""What can be found wrong with games, their players, forks and memory before a model loads."""
+
+from typing import Any
+
+from ragen.engine.api.endpoints import endpoints_of
+from ragen.env.extras import import_extra
+from ragen.env.multi_agent import bots_of, is_game
+from ragen.errors import ConfigError, describe_fault, suggest
+from ragen.llm_agent.env_calls import fork
+from ragen.llm_agent.players import API, BASE, BOT, api_of_player, has_own_weights, weights_of
+from ragen.model.source import fetch
+from ragen.rollout import LEARNER
+from ragen.settings.schema import Config
+from ragen.settings.schema.agent import TagConfig
+
+
+def check_seating(env: Any, tag: str, config: Config) -> None:
+    entry, key = config.custom_envs[tag], f"custom_envs.{tag}"
+    if not is_game(env):
+        if entry.seats or entry.opponents != TagConfig(env_type=entry.env_type).opponents:
+            raise ConfigError(f"{key} has one seat, so its seats and opponents have no effect. Drop them.")
+        return
+    seats = getattr(env, "seats", None)
+    if not (isinstance(seats, tuple | list) and seats and all(isinstance(seat, str) for seat in seats)):
+        raise ConfigError(f'{entry.env_type} needs the names of its seats, as in: seats = ("first", "second")')
+    for seat in entry.seats:
+        if seat not in seats:
+            raise ConfigError(f"{key}.seats names '{seat}', which is no seat of this game. {suggest(seat, seats)}")
+    if len(entry.seats) == len(seats) and LEARNER not in entry.seats.values():
+        raise ConfigError(f"{key}.seats fills every seat, and none with {LEARNER}. Give it one, or leave one open.")
+    if hasattr(env, "reply_form") and config.parsers_of(tag):
+        raise ConfigError(f"{tag} reads whole replies itself, so parsers have no effect. Set {key}.parsers=[].")
+    for player in (*entry.seats.values(), *entry.opponents):
+        check_player(player, env, key, config)
+
+
+def check_player(player: str, game: Any, key: str, config: Config) -> None:
+    """`key` is the setting or the argument that names `player`."""
+    if player.startswith(BOT):
+        if (name := player.removeprefix(BOT)) not in (bots := bots_of(game)):
+            raise ConfigError(f"{key} names {player}, but the game has no such bot. {suggest(name, bots)}")
+        if name == "random" and not hasattr(game, "legal_actions") and not hasattr(game, "reply_form"):
+            _check_own_random_bot(game, key)
+    elif player.startswith(API):
+        name = player.removeprefix(API)
+        if name not in config.agent_proxy.api_players or not config.agent_proxy.api_players[name].model:
+            raise ConfigError(f"{key} names {player}. Set agent_proxy.api_players.{name}.model to say which it is.")
+        endpoints_of(api_of_player(config, player))
+    elif has_own_weights(player):
+        if config.actor_rollout_ref.rollout.name == "api":
+            raise ConfigError(f"{key} names {player}, but beside an API model no weights are loaded. Use bot: or api:.")
+        if player in bots_of(game):
+            raise ConfigError(f"{key} names '{player}'. For the bot, write {BOT}{player}.")
+        if source := weights_of(player):
+            try:
+                fetch(source)
+            except ConfigError as error:
+                kinds = f"{LEARNER}, {BASE}, {BOT}NAME, {API}NAME or a model"
+                raise ConfigError(f"{key} names '{player}', but a player is {kinds}. {error}") from None
+
+
+def check_forks(env: Any, tag: str, config: Config) -> None:
+    """Only training forks."""
+    entry, best_of = config.custom_envs[tag], config.agent_proxy.best_of_n.n
+    if entry.warm_up[0] > entry.warm_up[1]:
+        raise ConfigError(f"custom_envs.{tag}.warm_up is {entry.warm_up}. Give the fewest steps, then the most.")
+    if any(entry.warm_up):
+        has_lookup = hasattr(getattr(env, "config", None), "action_lookup")
+        if not (has_lookup or any(hasattr(env, name) for name in ("legal_actions", "sample_action", "active_seats"))):
+            raise ConfigError(f"custom_envs.{tag}.warm_up plays at random, so {tag} needs legal_actions(). Drop it.")
+    if best_of > 1 and (config.tools_of(tag) or config.custom_reward_function.path):
+        raise ConfigError(
+            "agent_proxy.best_of_n scores each answer by the step that it makes, so it goes with neither tools nor "
+            "custom_reward_function. Drop one."
+        )
+    if best_of > 1 or any(entry.warm_up):
+        try:
+            fork(env)
+        except Exception as error:
+            raise ConfigError(
+                f"Best-of-N and warm_up play on copies, but copying {tag} fails with {describe_fault(error)}. "
+                "Give the environment a fork() method."
+            ) from None
+
+
+def check_memory(config: Config) -> None:
+    memory, prompts = config.agent_proxy.memory, config.ctx_manager.prompts
+    if not memory.enable:
+        return
+    if "{notes}" not in prompts.system + prompts.task + prompts.feedback + prompts.turn:
+        raise ConfigError("No prompt shows what agent_proxy.memory recalls. Add {notes} to ctx_manager.prompts.turn.")
+    import_extra("faiss", "memory")
+    fetch(memory.encoder)
+
+
+def _check_own_random_bot(game: Any, key: str) -> None:
+    if bots_of(game)["random"] is bots_of(None)["random"]:
+        raise ConfigError(
+            f"{key} has {BOT}random, which needs legal_actions(seat) or reply_form(seat). Add one to the game, "
+            f"or name other opponents, such as [{LEARNER}] for self-play."
+        )
