@@ -10,11 +10,11 @@ CENTRE_WEIGHT = 100
 NEUTRAL_SIZE = 5
 """A neutral centre is worth as much as one of a power with this many units."""
 PROXIMITY_WEIGHTS = (1000, 30, 10, 6, 5, 4, 3, 2, 1)
-"""In hundredths, for the centres' values after 0 to 8 rounds of spreading."""
+"""For the centres' values after 0 to 8 rounds of spreading. Were they small beside UNIT_WEIGHT, units would huddle."""
 SPREAD_DIVISOR = 5
 """About the number of a place's neighbours, so that a round of spreading keeps the values' scale."""
 UNIT_WEIGHT = 1000
-NOISE = 0.1
+NOISE = 0.2
 """Each value is off by up to this share, which breaks deadlocks that would otherwise repeat for ever."""
 
 Values = dict[str, float]
@@ -38,7 +38,7 @@ def place_values(board: Board, power: str) -> Values:
         rival = max(at_hand[other][province(unit)] for other in POWERS if other != power)
         values[unit] = float(UNIT_WEIGHT * (at_hand[power][province(unit)] - rival))
     for weight in PROXIMITY_WEIGHTS:
-        values = {unit: values[unit] + spread[unit] * weight / 100 for unit in UNITS}
+        values = {unit: values[unit] + spread[unit] * weight for unit in UNITS}
         spread = {unit: sum((spread[step] for step in steps(unit)), spread[unit]) / SPREAD_DIVISOR for unit in UNITS}
     return values
 

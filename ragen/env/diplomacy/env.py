@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 from ragen.env.diplomacy import scenarios, scores, views
-from ragen.env.diplomacy.board import COMPLETED, POWERS, Board
+from ragen.env.diplomacy.board import POWERS, Board
 from ragen.env.diplomacy.bots import STRATEGIES, Strategy
 from ragen.env.diplomacy.config import DiplomacyEnvConfig
 from ragen.env.diplomacy.replies import Orders, orders_form, read_orders, write_orders
@@ -50,7 +50,7 @@ class DiplomacyEnv(BaseMultiAgentEnv):
 
     @property
     def is_over(self) -> bool:
-        return self.board.phase == COMPLETED or self.board.year > self.last_year
+        return self.board.year > self.last_year or not self.board.powers_to_order()
 
     def is_done(self, seat: str) -> bool:
         return self.is_over or not self.board.is_alive(seat)

@@ -61,6 +61,8 @@ def read_orders(board: Board, power: str, reply: str) -> Orders:
     illegal, duplicates, ordered = [], [], set()
     for line in _lines(reply):
         order = _spelled_out(line)
+        if order not in legal and f"{order} VIA" in legal:  # only a convoy gets there, so that is what is meant
+            order += " VIA"
         if order not in legal:
             illegal.append(line)
         elif len(accepted) == due or (place := province(Order.parse(order).unit)) in ordered:
