@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_PRIVATE = "analysis|think|thinking|memory|goals|diary"
+_PRIVATE_NAMES = ("analysis", "think", "thinking", "memory", "goals", "diary")
+_HARMLESS = (*_PRIVATE_NAMES, "/message", "/negotiation")
+_PRIVATE = "|".join(_PRIVATE_NAMES)
 _TAG = re.compile(rf"<(?P<name>/?(?:{_PRIVATE}|negotiation|message))\b(?P<attributes>[^<>]*)>?", re.IGNORECASE)
 _PRIVATE_OPENING = re.compile(rf"<({_PRIVATE})\b", re.IGNORECASE)
 _ANY_TAG = re.compile(r"<[\s/]*[A-Za-z]")
 _ATTRIBUTE = re.compile(r"""(?<!\S)(to|type|order|avoid)\s*=\s*["']([^"']*)["']""", re.IGNORECASE)
-_UNREADABLE = "unreadable"
 MAX_BLOCKS = 200
 """Far more than a reply needs. It keeps the time for any text linear."""
 
@@ -50,8 +51,9 @@ def read_reply(reply: str) -> Reply:
             pending.append(Draft(_read_attributes(attributes), _ANY_TAG.split(body, maxsplit=1)[0]))
         elif name == "/negotiation" and pending is not None:
             drafts, pending = pending, None
-        elif name == _UNREADABLE or (name.startswith("/") and name not in ("/negotiation", "/message")):
-            drafts = pending = None  # all that came before may be private, as when the prompt opens <think>
+        elif name not in _HARMLESS:
+            # After a tag that is out of place, all before it may be private: the prompt may have opened <think>.
+            drafts = pending = None
     return Reply(drafts, notes["goals"], notes["diary"])
 
 
@@ -59,7 +61,7 @@ def _blocks(reply: str) -> Iterator[tuple[str, str, str]]:
     """The name, attributes and body of each tag that is not in another's body.
 
     As in the form, a body is free text that only its own closing tag ends. `<negotiation>` has tags, not a body.
-    An unclosed block, or one too many, is `_UNREADABLE` and comes last.
+    An unclosed block, or one too many, comes last, with no name.
     """
     position = 0
     for _ in range(MAX_BLOCKS):
@@ -75,7 +77,7 @@ def _blocks(reply: str) -> Iterator[tuple[str, str, str]]:
             if name == "message":
                 position = max(position, _end_of_private_blocks(reply, tag.end(), end))
         yield name, tag["attributes"], body
-    yield _UNREADABLE, "", ""
+    yield "", "", ""
 
 
 def _end_of_private_blocks(reply: str, start: int, end: int) -> int:
