@@ -167,6 +167,22 @@ custom_envs:
     <<: *duel
     opponents: [learner]
 
+  Diplomacy:
+    env_type: diplomacy
+    max_actions_per_traj: 60
+    env_instruction: You lead one of the seven powers in Diplomacy. Gain supply centres; 18 win the game.
+    max_tokens: 400
+    opponents: ["bot:dumbbot"]
+
+  DiplomacyPress:
+    env_type: diplomacy_press
+    max_actions_per_traj: 60
+    env_instruction: >-
+      You lead one of the seven powers in Diplomacy, and negotiate before each move. Gain supply centres; 18 win.
+    max_tokens: 400
+    opponents: ["bot:dumbbot"]
+    reward_weights: {vr_cli: 0.3, outcome: 0.5, negotiation: 0.2}
+
   CodeExec:
     env_type: code_exec
     max_actions_per_traj: 1
