@@ -109,7 +109,7 @@ def _by_power(state: Json, key: str, known: Collection[str], what: str, where: s
         for name in names:
             if not (isinstance(name, str) and name in known):
                 raise DataError(f"{where}: {power}'s '{key}' has {reprlib.repr(name)}. Write {what}.")
-    return lists
+    return {power: lists[power] for power in POWERS}
 
 
 def _retreats(state: Json, units: dict[str, list[str]], where: str) -> dict[str, dict[str, list[str]]]:

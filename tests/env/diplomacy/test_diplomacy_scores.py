@@ -39,7 +39,7 @@ def test_going_back_and_forth_pays_once():
 
 def test_a_dislodgement_is_paid_once_and_a_retreat_can_win_a_centre(retreating):
     before, _, after = retreating.played[0]
-    # France dislodged a unit, BUR is new and abroad, and PAR is no longer next to A BUR. F MAO still borders BRE and SPA.
+    # France dislodged a unit, BUR is new and abroad, and no enemy borders PAR any more.
     assert scores.board_score_change(before, after, "FRANCE") == approx(0.5 + 0.2 + 0.1 + 0.3)
     assert scores.board_score_change(before, after, "GERMANY") == approx(-0.5)
 
