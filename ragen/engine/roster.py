@@ -1,5 +1,6 @@
 """Which player each name stands for. Only the driver knows, so adding or removing one waits for no worker."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 
 from ragen.engine.interface import Engine, Request
@@ -45,3 +46,25 @@ class Roster:
             hint = f"Did you mean '{match}'?" if match else "Add it with add_player."
             raise ConfigError(f"There is no player named '{name}'. {hint}")
         return player
+
+
+class WithFallback:
+    """An engine that leaves to `fallback` the players that it does not hold. Neither may wait for all episodes."""
+
+    def __init__(self, engine: Engine, holds: Callable[[Player], bool], fallback: Engine) -> None:
+        self._engine = engine
+        self._holds = holds
+        self._fallback = fallback
+        self.has_fallen_back = False
+
+    def join(self, episodes: int) -> None:
+        """An episode may ask either engine, so neither can count on it."""
+
+    def leave(self) -> None:
+        pass
+
+    async def generate(self, request: Request) -> Reply:
+        if (player := player_of(request)) is None or self._holds(player):
+            return await self._engine.generate(request)
+        self.has_fallen_back = True
+        return await self._fallback.generate(request)

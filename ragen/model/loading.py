@@ -50,14 +50,11 @@ def load_model(model: ModelConfig, seed: int = 0, complete: bool = False) -> Pre
         with seeded_torch(seed):
             if base := Origin(model).base():
                 return merge_adapter(load_model(base.model, base.seed), fetch(model.path))
-            options["config"] = _model_config(
-                model.model_copy(deep=True)
-            )  # a config fills in the dicts that it is given
+            options["config"] = _model_config(model)
             if is_random(model.path):
                 return AutoModelForCausalLM.from_config(**options)
-            loaded, report = AutoModelForCausalLM.from_pretrained(
-                fetch(model.path), output_loading_info=True, **options
-            )
+            folder = fetch(model.path)
+            loaded, report = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True, **options)
         if complete and report["missing_keys"]:
             raise ValueError(f"it has no weights for {min(report['missing_keys'])}.")
         return loaded
@@ -68,6 +65,7 @@ def load_model(model: ModelConfig, seed: int = 0, complete: bool = False) -> Pre
 
 
 def _model_config(model: ModelConfig) -> PreTrainedConfig:
+    model = model.model_copy(deep=True)  # a config fills in the dicts that it is given
     if not is_random(model.path):
         config = AutoConfig.from_pretrained(fetch(model.path), trust_remote_code=model.trust_remote_code)
         _check_fields(model, config)

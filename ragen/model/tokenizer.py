@@ -27,8 +27,9 @@ def load_tokenizer(model: ModelConfig, chat_template: str | None = None) -> PreT
             if is_random(source)
             else AutoTokenizer.from_pretrained(source, trust_remote_code=model.trust_remote_code)
         )
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"Cannot load the tokenizer of {model.path}: {str(error).splitlines()[0]}") from None
+    except Exception as error:  # the tokenizers library raises no narrower type for a damaged file
+        said = str(error).partition("\n")[0]
+        raise ConfigError(f"Cannot load the tokenizer of {model.path}: {said}") from None
     if chat_template is not None:
         tokenizer.chat_template = chat_template if "{" in chat_template else _read_template(chat_template)
     return tokenizer

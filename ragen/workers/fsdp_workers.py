@@ -98,8 +98,7 @@ class Worker:
         if loads_as_it_is(source):
             return _portable(source.path)
         if self.rank.index == 0:
-            load_model(source, self._start.seed).save_pretrained(folder)
-            self.tokenizer.save_pretrained(folder)
+            self._write_start_model(folder)
         return str(folder)
 
     def export_actor(self, folder: Path) -> None:
@@ -157,17 +156,19 @@ class Worker:
     def _save_actor(self, folder: Path, final_name: Path) -> None:
         """Write the actor, or its adapter, with its tokenizer in Hugging Face's format."""
         model, source = self.networks["actor"].model, self.config.actor_rollout_ref.model
-        base = _portable(source.path)
+        base = str(final_name / OWN_BASE) if is_random(source.path) else _portable(source.path)
         if source.lora_rank:
-            write_adapter(
-                model, self.rank, folder, self._start, str(final_name / OWN_BASE) if is_random(base) else base
-            )
+            write_adapter(model, self.rank, folder, self._start, base)
         else:
             write_model(model, self.rank, folder)
         if self.rank.index == 0:
             self.tokenizer.save_pretrained(folder)
-            if source.lora_rank and is_random(base):
-                load_model(source, self._start.seed).save_pretrained(folder / OWN_BASE)
+            if source.lora_rank and is_random(source.path):
+                self._write_start_model(folder / OWN_BASE)
+
+    def _write_start_model(self, folder: Path) -> None:
+        load_model(self._start.model, self._start.seed).save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
 
     def _prepare_training(self, actor: Policy) -> None:
         config, roles = self.config, self.config.actor_rollout_ref
@@ -203,10 +204,8 @@ class Worker:
             sampler = (copy.deepcopy(sampler) if training else sampler).for_inference(*placement)
         frozen = sampler if self._start.model.lora_rank or not training else None
         guests = GuestLoader(self._start, frozen, rollout.max_model_len, *placement)
-        limits = Limits(
-            self._cache_bytes(sampler), rollout.max_num_batched_tokens, rollout.max_num_seqs, rollout.max_loras
-        )
-        return DecoderPool(sampler, guests.load, self.tokenizer, limits)
+        limits = self._cache_bytes(sampler), rollout.max_num_batched_tokens, rollout.max_num_seqs, rollout.max_loras
+        return DecoderPool(sampler, guests.load, self.tokenizer, Limits(*limits))
 
     def _cache_bytes(self, sampler: Policy | None) -> float:
         """With no `sampler`, the engine's share of a GPU is vLLM's."""

@@ -19,11 +19,11 @@ from ragen.model.players import PlayerFinder
 from ragen.rollout import Turn
 from ragen.settings.schema import Config
 from ragen.workers.cluster import Cluster
-from ragen.workers.hardware import Hardware
+from ragen.workers.hardware import Hardware, check_room_for_players
 from ragen.workers.launcher import InlineLauncher, Launcher
 from ragen.workers.messages import Role
 from ragen.workers.ray_launcher import RayLauncher
-from ragen.workers.samplers.built_in import BuiltInSampler
+from ragen.workers.samplers.built_in import BuiltInSampler, engine_in_workers
 from ragen.workers.samplers.choice import with_engine
 from ragen.workers.samplers.interface import Sampler
 from ragen.workers.samplers.vllm_servers import ServerSampler
@@ -107,6 +107,7 @@ class WorkerGroup:
         It is a LoRA adapter's folder, a whole model's folder or hub name, or None for the model that the run started
         from. A folder must stay as it is while the player is in use.
         """
+        check_room_for_players(self.config, self.hardware, self._training)
         self.engine.players[name] = self._finder.find(source)
 
     def remove_player(self, name: str) -> None:
@@ -133,15 +134,16 @@ class WorkerGroup:
         self.sampler.publish(policy_version)
 
     def _build_sampler(self, training: bool, cluster: Cluster | None) -> Sampler:
-        match self.config.actor_rollout_ref.rollout.name:
-            case "vllm":
-                from ragen.workers.samplers.vllm_replicas import ReplicaSampler  # it imports Ray
+        name = self.config.actor_rollout_ref.rollout.name
+        if name not in ("vllm", "vllm_server"):
+            return BuiltInSampler(self.config, self.hardware, self._launcher, self._call_all)
+        in_workers = engine_in_workers(self._launcher, self.hardware.ranks, deterministic=False)
+        if name == "vllm_server":
+            return ServerSampler(self.config, self._call_all, in_workers, training)
+        from ragen.workers.samplers.vllm_replicas import ReplicaSampler  # it imports Ray
 
-                assert cluster is not None
-                return ReplicaSampler(self.config, cluster, self._call_all, training)
-            case "vllm_server":
-                return ServerSampler(self.config, self._call_all, training)
-        return BuiltInSampler(self.config, self.hardware, self._launcher, self._call_all)
+        assert cluster is not None
+        return ReplicaSampler(self.config, cluster, self._call_all, in_workers, training)
 
     def _call_all(self, method: str, *arguments: Any) -> list[Any]:
         return _gather([self._launcher.submit(rank, method, *arguments) for rank in self._ranks])

@@ -119,6 +119,15 @@ def count_cores() -> int:
     return min(limits)
 
 
+def check_room_for_players(config: Config, hardware: Hardware, training: bool) -> None:
+    """Where a server's model is evaluated, the workers are on CPUs, and nothing has yet asked if it fits there."""
+    if not config.loads_model(training) and config.trainer.device == "auto" and _billions_if_large(config):
+        raise ConfigError(
+            f"Outside training a vLLM server takes no other players, and {config.actor_rollout_ref.model.path} is too "
+            f"large for {hardware}. Set actor_rollout_ref.rollout.name=vllm, or trainer.device=cpu to go ahead anyway."
+        )
+
+
 def _billions_if_large(config: Config) -> float | None:
     size = billions_of_parameters(config.actor_rollout_ref.model.path)
     return size if size is not None and size >= CPU_LIMIT_BILLIONS else None

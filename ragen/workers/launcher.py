@@ -11,7 +11,10 @@ from ragen.workers.meeting import meeting_in_file
 
 _SMALLER_MODEL = "holding its models. Raise trainer.n_gpus_per_node, set lora.rank, or choose a smaller model."
 _TO_SAVE_MEMORY = {
-    "generate": "while sampling. Lower actor_rollout_ref.rollout.kv_cache_gb, max_num_seqs or max_num_batched_tokens.",
+    "generate": (
+        "while sampling. Lower actor_rollout_ref.rollout.kv_cache_gb, max_num_seqs or max_num_batched_tokens; "
+        "with other players, also max_loras."
+    ),
     "score": "while scoring. Lower micro_token_budget.",
     "update": "in an update. Lower micro_token_budget, or turn on the model's enable_gradient_checkpointing.",
 }

@@ -9,6 +9,7 @@ from ragen.settings.schema.models import CPU_CACHE_GB, ModelConfig
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes of slot that vLLM has. An adapter fits any that is large enough."""
+_DEFAULT_RANK = 16
 FIXED = ("model", "tokenizer", "logprobs_mode", "max_logprobs", "generation_config", "weight_transfer_config")
 """Training is wrong, or cannot start, with other values of these."""
 ENVIRONMENT = {
@@ -47,6 +48,11 @@ def engine_arguments(config: Config, dtype: str, on_gpu: bool, training: bool) -
         slot = next(rank for rank in LORA_RANKS if rank >= model.lora_rank)
         arguments |= {"enable_lora": True, "max_lora_rank": slot, "max_loras": rollout.max_loras}
     return arguments | rollout.engine_kwargs
+
+
+def largest_rank(arguments: dict[str, Any]) -> int:
+    """Of the adapters that a vLLM with these arguments takes; 0 if it takes none."""
+    return int(arguments.get("max_lora_rank", _DEFAULT_RANK)) if arguments.get("enable_lora") else 0
 
 
 def loads_as_it_is(model: ModelConfig) -> bool:

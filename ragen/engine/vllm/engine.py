@@ -5,17 +5,14 @@ with its allowed ids, and forced tokens simply join the next prompt. So vLLM nee
 trainer knows each allowed set because it made it.
 """
 
-import contextlib
-import secrets
-import threading
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING
 
 from ragen.engine import sequence
 from ragen.engine.interface import Request, Sampling
-from ragen.engine.vllm.spans import Adapter, Drawn, Span, lists_support, span_parameters
-from ragen.errors import ConfigError, suggest
+from ragen.engine.roster import player_of
+from ragen.engine.vllm.spans import Drawn, Span, lists_support, span_parameters
+from ragen.engine.vllm.weights import LiveWeights, Weights
 from ragen.rollout import Allowed, Reply, as_ids
 from ragen.seeds import derive_seed
 
@@ -25,29 +22,11 @@ if TYPE_CHECKING:
 Sample = Callable[[Span], Awaitable[list[Drawn]]]
 
 
-class Weights(NamedTuple):
-    """What a reply is sampled from."""
-
-    version: int
-    cache_salt: str
-    adapter: Adapter | None
-
-    @classmethod
-    def new(cls, version: int = 0, adapter: Adapter | None = None) -> "Weights":
-        """With a salt that no other weights have had, so that no cache outlives its weights."""
-        return cls(version, secrets.token_hex(8), adapter)
-
-
 class VllmEngine:
-    def __init__(self, replicas: Sequence[Sample], tokenizer: "PreTrainedTokenizerBase") -> None:
-        self.policy = Weights.new()
-        """A reply keeps the weights that it began with, even if this changes meanwhile."""
-        self.others: dict[str, Weights] = {}
-        """What `Request.adapter` can name."""
+    def __init__(self, replicas: Sequence[Sample], weights: LiveWeights, tokenizer: "PreTrainedTokenizerBase") -> None:
         self._replicas = replicas
+        self._weights = weights
         self._stop_strings = sequence.StopStrings(tokenizer)
-        self._replies_with: Counter[Adapter | None] = Counter()
-        self._lock = threading.Lock()  # adapters are retired from another thread
 
     def join(self, episodes: int) -> None:
         """vLLM batches whatever has arrived."""
@@ -55,13 +34,9 @@ class VllmEngine:
     def leave(self) -> None:
         pass
 
-    def is_using(self, adapter: Adapter) -> bool:
-        with self._lock:
-            return adapter in self._replies_with or adapter in [w.adapter for w in (self.policy, *self.others.values())]
-
     async def generate(self, request: Request) -> Reply:
         sample = self._replicas[request.group % len(self._replicas)]
-        with self._holding(request.adapter) as weights:
+        with self._weights.holding(player_of(request)) as weights:
             reply = sequence.Sequence(request, self._stop_strings, weights.version)
             while not reply.done:
                 allowed, length = reply.allowed(), len(reply.reply.tokens)
@@ -70,19 +45,6 @@ class VllmEngine:
                         break  # the rule has changed, so the rest was drawn under the wrong one
                     reply.append(drawn.token, *_as_sampled(drawn, request.sampling, allowed))
             return reply.reply
-
-    @contextlib.contextmanager
-    def _holding(self, name: str | None) -> Iterator[Weights]:
-        if name is not None and name not in self.others:
-            raise ConfigError(f"No adapter named '{name}' is loaded. {suggest(name, self.others)}")
-        with self._lock:
-            weights = self.policy if name is None else self.others[name]
-            self._replies_with[weights.adapter] += 1
-        try:
-            yield weights
-        finally:
-            with self._lock:
-                self._replies_with -= Counter([weights.adapter])
 
 
 def _next_span(reply: sequence.Sequence, weights: Weights) -> Span:

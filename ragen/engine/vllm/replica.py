@@ -77,7 +77,11 @@ class Replica:
             await self._llm.collective_rpc(vllm_cpu.REPACK)
 
     async def load_adapter(self, adapter: Adapter) -> None:
-        await self._llm.add_lora(_lora_request(adapter))
+        try:
+            await self._llm.add_lora(_lora_request(adapter))
+        except Exception as error:
+            kind = WorkerDied if self._llm.errored else ConfigError
+            raise kind(f"vLLM cannot load the adapter in {adapter.path}: {self._explain(error)}") from None
 
     async def unload_adapter(self, adapter: Adapter) -> None:
         await self._llm.remove_lora(adapter.number)

@@ -22,7 +22,9 @@ KEY_VARIABLE = "VLLM_API_KEY"
 _SAME_PATH = "see actor_rollout_ref.rollout.weights_dir under the same path."
 _TO_MEND = {
     "/collective_rpc": f"It must serve the model that is trained, and {_SAME_PATH}",
-    "/v1/load_lora_adapter": f"It needs --enable-lora and a large enough --max-lora-rank, and must {_SAME_PATH}",
+    "/v1/load_lora_adapter": (
+        f"It needs --enable-lora and a large enough --max-lora-rank, and must {_SAME_PATH} So too a player's folder."
+    ),
 }
 
 

@@ -167,7 +167,7 @@ class RolloutConfig(Section):
     free_cache_engine: bool
     """Where vLLM shares the workers' GPUs, it sleeps during each update, and leaves them its memory."""
     max_loras: Count
-    """Adapters that vLLM keeps live at once."""
+    """[Other players](engines.md#other-players) that a worker keeps loaded, and adapters in one batch of vLLM."""
     engine_kwargs: dict[str, Any]
     """Further arguments of vLLM's engine."""
     server_urls: list[Text]

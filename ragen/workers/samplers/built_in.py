@@ -15,14 +15,12 @@ from ragen.workers.samplers.interface import CallAll
 
 class BuiltInSampler:
     def __init__(self, config: Config, hardware: Hardware, launcher: Launcher, call_all: CallAll) -> None:
-        self._launcher = launcher
         self._call_all = call_all
         self._overlaps = config.trainer.max_lag > 0
         deterministic = config.trainer.deterministic
         if deterministic is None:
             deterministic = hardware.device == "cpu" and not self._overlaps
-        decoders = [functools.partial(self._decode, rank) for rank in range(hardware.ranks)]
-        self.engine = Gate(BatchingEngine(decoders, deterministic))
+        self.engine = Gate(engine_in_workers(launcher, hardware.ranks, deterministic))
 
     def check(self) -> None:
         """It has no settings but the schema's."""
@@ -44,5 +42,9 @@ class BuiltInSampler:
     def close(self) -> None:
         """The decoders end with their workers."""
 
-    async def _decode(self, rank: int, requests: dict[int, Request], drain: bool) -> dict[int, Reply]:
-        return await asyncio.wrap_future(self._launcher.submit(rank, "generate", requests, drain))
+
+def engine_in_workers(launcher: Launcher, ranks: int, deterministic: bool) -> BatchingEngine:
+    async def decode(rank: int, requests: dict[int, Request], drain: bool) -> dict[int, Reply]:
+        return await asyncio.wrap_future(launcher.submit(rank, "generate", requests, drain))
+
+    return BatchingEngine([functools.partial(decode, rank) for rank in range(ranks)], deterministic)

@@ -11,10 +11,14 @@ from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
 from ragen.engine.gate import Gate
-from ragen.engine.vllm.engine import Sample, VllmEngine, Weights
+from ragen.engine.interface import Engine
+from ragen.engine.roster import WithFallback
+from ragen.engine.vllm.engine import Sample, VllmEngine
 from ragen.engine.vllm.spans import Adapter
+from ragen.engine.vllm.weights import LiveWeights
 from ragen.errors import ConfigError
-from ragen.model.source import ADAPTER_FILE
+from ragen.model.origin import start_of
+from ragen.model.players import Player
 from ragen.settings.schema import Config
 from ragen.workers.samplers.interface import CallAll
 from ragen.workers.weight_transfer import Transfer
@@ -37,22 +41,26 @@ M = TypeVar("M", bound=Member)
 
 
 class VllmSampler(Generic[M]):
-    """What replicas in Ray and running servers share."""
+    """What replicas in Ray and running servers share. The players that vLLM cannot hold go to `in_workers`."""
 
-    def __init__(self, config: Config, members: Sequence[M], call_all: CallAll, training: bool) -> None:
+    def __init__(
+        self, config: Config, members: Sequence[M], call_all: CallAll, in_workers: Engine, training: bool
+    ) -> None:
         from ragen.model.tokenizer import load_tokenizer  # slow to import, so it waits until the workers are loading
 
-        model = config.actor_rollout_ref.model
+        model, rollout = config.actor_rollout_ref.model, config.actor_rollout_ref.rollout
         self.config, self.members, self.call_all, self.training = config, members, call_all, training
         self.transfer: Transfer | None = None
         """None sends weights as files."""
+        self.largest_rank: int | None = model.lora_rank if training and model.lora_rank else None
+        """Of the adapters that vLLM is known to take. None where it may not have the start model's weights."""
         self._run = secrets.token_hex(4)  # a server may have known other runs
         # The suffix has a killed run's files removed when it starts again.
         self.folder = _weights_dir(config, training) / f".vllm-{self._run}.partial"
         self._numbers = itertools.count(1)
-        self._adapters: list[Adapter] = []
-        self._vllm = VllmEngine([member.sample for member in members], load_tokenizer(model))
-        self.engine = Gate(self._vllm)
+        self._weights = LiveWeights(self._load_adapter, self._unload_adapter, rollout.max_loras)
+        self._gate = Gate(VllmEngine([member.sample for member in members], self._weights, load_tokenizer(model)))
+        self.engine = WithFallback(self._gate, self._holds, in_workers)
 
     def publish(self, version: int) -> None:
         if self.config.actor_rollout_ref.model.lora_rank:
@@ -61,29 +69,18 @@ class VllmSampler(Generic[M]):
         files = self.folder / f"v{version}"
         if self.transfer is None:
             self.call_all("export_actor", files)  # before the gate closes, so that rollouts go on meanwhile
-        with self.engine.closed():
+        with self._gate.closed():
             if self.transfer is None:
                 self.on_all(lambda member: member.load_weights(str(files)))
             else:
                 self._send_weights()
-            self._vllm.policy = Weights.new(version)
+            self._weights.publish(version)
         shutil.rmtree(files, ignore_errors=True)
 
-    def add_adapter(self, name: str, folder: Path) -> None:
-        if not (self.training and self.config.actor_rollout_ref.model.lora_rank):
-            raise ConfigError("Further adapters need a run that trains one, whose base model stays put. Set lora.rank.")
-        if not (folder / ADAPTER_FILE).is_file():
-            raise ConfigError(f"{folder} is not a LoRA adapter: it has no {ADAPTER_FILE}.")
-        adapter = self._new_adapter(name)
-        # vLLM reads an adapter again after it has given its slot to another, and a checkpoint may be gone by then.
-        Path(adapter.path).mkdir(parents=True)
-        for file in folder.glob("adapter_*"):
-            shutil.copy(file, adapter.path)
-        self._vllm.others[name] = self._load(adapter, version=0)
-        self._retire_adapters()
-
     def free_cache(self) -> None:
-        """vLLM's cache has a fixed size, and makes way by itself."""
+        """vLLM's cache has a fixed size, and makes way by itself. Those in the workers do not."""
+        if self.engine.has_fallen_back and not self.config.trainer.max_lag:
+            self.call_all("free_cache")
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
@@ -109,27 +106,31 @@ class VllmSampler(Generic[M]):
     def _send_weights(self) -> None:
         self.call_all("send_weights", self.transfer)
 
+    def _holds(self, player: Player) -> bool:
+        if self.largest_rank is None or player.origin != start_of(self.config):
+            return False
+        return player.adapter is None or (player.lora_rank is not None and player.lora_rank <= self.largest_rank)
+
     def _publish_adapter(self, version: int) -> None:
         """Nothing waits: replies that have begun end with the adapter that they began with."""
-        adapter = self._new_adapter(f"v{version}")
-        self.call_all("export_actor", Path(adapter.path))
-        self._vllm.policy = self._load(adapter, version)
-        self._retire_adapters()
+        files = self.folder / f"adapter-{next(self._numbers)}"
+        self.call_all("export_actor", files)
+        self._weights.publish(version, self._load_adapter(str(files)))
 
-    def _new_adapter(self, label: str) -> Adapter:
+    def _load_adapter(self, folder: str) -> Adapter:
         number = next(self._numbers)
-        return Adapter(f"ragen-{self._run}-{number}-{label}", number, str(self.folder / f"adapter-{number}"))
+        adapter = Adapter(f"ragen-{self._run}-{number}", number, folder)
+        try:
+            self.on_all(lambda member: member.load_adapter(adapter))
+        except ConfigError:
+            self._unload_adapter(adapter)  # from those that took it
+            raise
+        return adapter
 
-    def _load(self, adapter: Adapter, version: int) -> Weights:
-        self._adapters.append(adapter)
-        self.on_all(lambda member: member.load_adapter(adapter))
-        return Weights.new(version, adapter)
-
-    def _retire_adapters(self, everything: bool = False) -> None:
-        for adapter in [adapter for adapter in self._adapters if everything or not self._vllm.is_using(adapter)]:
-            self._adapters.remove(adapter)
-            for member in self.members:
-                member.unload_adapter(adapter)
+    def _unload_adapter(self, adapter: Adapter) -> None:
+        for member in self.members:
+            member.unload_adapter(adapter)
+        if Path(adapter.path).parent == self.folder:  # a player's files are not ours
             shutil.rmtree(adapter.path, ignore_errors=True)
 
 

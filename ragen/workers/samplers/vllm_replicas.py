@@ -6,13 +6,13 @@ import logging
 import os
 from collections.abc import Callable
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any
 
 import ray
 from ray.exceptions import RayTaskError
 
-from ragen.engine.vllm.arguments import engine_arguments, sleeps
+from ragen.engine.interface import Engine
+from ragen.engine.vllm.arguments import engine_arguments, largest_rank, sleeps
 from ragen.engine.vllm.replica import Replica
 from ragen.engine.vllm.spans import Adapter, Drawn, Span
 from ragen.errors import RagenError, WorkerDied
@@ -31,7 +31,7 @@ _WEIGHTS, _CACHE = "weights", "kv_cache"
 
 
 class ReplicaSampler(VllmSampler["ReplicaHandle"]):
-    def __init__(self, config: Config, cluster: Cluster, call_all: CallAll, training: bool) -> None:
+    def __init__(self, config: Config, cluster: Cluster, call_all: CallAll, in_workers: Engine, training: bool) -> None:
         rollout, self._hardware = config.actor_rollout_ref.rollout, cluster.hardware
         self._on_gpu = self._hardware.device == "cuda"
         self._size = rollout.tensor_model_parallel_size
@@ -45,7 +45,7 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
         self._watchdog = Watchdog(config.trainer.worker_timeout_s)
         cluster.loss.add_done_callback(lambda loss: self._watchdog.give_up(loss.result()))
         replicas = [ReplicaHandle(number, place, self._watchdog, self._wake) for number, place in enumerate(places)]
-        super().__init__(config, replicas, call_all, training)
+        super().__init__(config, replicas, call_all, in_workers, training)
 
     def check(self) -> None:
         """Only vLLM knows its arguments, and it must not be imported before its GPUs are known."""
@@ -54,6 +54,10 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
         """Only now, because vLLM sizes its cache by what is free, and takes any change meanwhile for its own use."""
         rollout = self.config.actor_rollout_ref.rollout
         arguments = engine_arguments(self.config, self._hardware.dtype, self._on_gpu, self.training)
+        if not self.training:  # the policy has no adapter then, and on a CPU cannot share a batch with any
+            self.largest_rank = largest_rank(arguments) if self._on_gpu else 0
+        elif self.config.actor_rollout_ref.model.lora_rank:
+            self.largest_rank = largest_rank(arguments)
         if self._on_gpu and rollout.weight_transfer != "files" and self._can_send_directly():
             receivers = tuple(Receiver(replica.actor, self._size) for replica in self.members)
             self.transfer = Transfer("ipc" if self._shares_gpus else "nccl", receivers)
@@ -69,10 +73,6 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
         self._wake(_WEIGHTS)  # the cache stays away until the next rollout, and leaves room for the transfer
         super().publish(version)
 
-    def add_adapter(self, name: str, folder: Path) -> None:
-        self._wake(_WEIGHTS)
-        super().add_adapter(name, folder)
-
     def make_room(self) -> None:
         if self._sleeps and _WEIGHTS not in self._asleep:
             self.on_all(lambda replica: replica.call("sleep"))
@@ -81,6 +81,10 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
     def close(self) -> None:
         super().close()
         self._watchdog.close()
+
+    def _load_adapter(self, folder: str) -> Adapter:
+        self._wake(_WEIGHTS)
+        return super()._load_adapter(folder)
 
     def _wake(self, only: str | None = None) -> None:
         if parts := [part for part in self._asleep if only in (None, part)]:

@@ -5,7 +5,7 @@ import os
 import socket
 from urllib.parse import urlsplit
 
-from ragen.engine.vllm.engine import Weights
+from ragen.engine.interface import Engine
 from ragen.engine.vllm.server import Server
 from ragen.engine.vllm.server_checks import check_server
 from ragen.errors import ConfigError
@@ -16,10 +16,10 @@ from ragen.workers.weight_transfer import Receiver, Transfer
 
 
 class ServerSampler(VllmSampler[Server]):
-    def __init__(self, config: Config, call_all: CallAll, training: bool) -> None:
+    def __init__(self, config: Config, call_all: CallAll, in_workers: Engine, training: bool) -> None:
         rollout = config.actor_rollout_ref.rollout
         servers = [Server(url, rollout.max_num_seqs, config.trainer.worker_timeout_s) for url in rollout.server_urls]
-        super().__init__(config, servers, call_all, training)
+        super().__init__(config, servers, call_all, in_workers, training)
 
     def check(self) -> None:
         self.on_all(lambda server: server.connect(self.config.actor_rollout_ref.rollout.server_wait_s))
@@ -41,15 +41,16 @@ class ServerSampler(VllmSampler[Server]):
             self.on_all(Server.clear_cache)
 
     def free_cache(self) -> None:
+        super().free_cache()
         if not self.training:  # someone else may change the weights, so no batch reuses an earlier one's prefixes
-            self._vllm.policy = Weights.new()
+            self._weights.publish(0)
 
     def make_room(self) -> None:
         """The servers have GPUs of their own."""
 
     def close(self) -> None:
         try:
-            self._retire_adapters(everything=True)
+            self._weights.close()
         finally:
             super().close()
 

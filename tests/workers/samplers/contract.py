@@ -9,12 +9,15 @@ from collections import Counter
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
 from ragen.algo.losses import Targets
 from ragen.algo.objective import imitation_loss
 from ragen.engine.constraint import action_constraint
 from ragen.engine.interface import Request, Sampling
+from ragen.errors import ConfigError
 from ragen.model.loading import load_model
+from ragen.model.origin import start_of
 from ragen.model.tokenizer import byte_tokenizer
 from ragen.rollout import Context, Turn, as_ids
 from ragen.tracking.run_folder import RunFolder
@@ -22,6 +25,7 @@ from ragen.trainer.drift import DriftWatch
 from ragen.trainer.loop import TrainingLoop
 from ragen.trainer.preflight import preflight
 from ragen.trainer.session import open_session
+from tests.model.sources import saved_adapter, saved_whole, with_adapter
 from tests.support import model_config, plain_logprobs, small_config
 
 TOKENIZER = byte_tokenizer()
@@ -103,9 +107,61 @@ def saved_model(session, folder):
     return load_model(model_config().model_copy(update={"path": str(folder / "actor"), "override_config": {}}))
 
 
-class Updates:
+def assert_sampled_from(session, models, tolerance):
+    """Ask each named player, and the learner, in one batch."""
+    asked = requests(Sampling(8), size=2)
+    mixed = [dataclasses.replace(ask, adapter=name) for ask in asked for name in [None, *models]]
+    replies, count = generate(session, mixed), len(models) + 1
+    assert gaps(session, asked, replies[::count]).max() < tolerance
+    for place, (name, model) in enumerate(models.items(), 1):
+        own = replies[place::count]
+        expected = [plain_logprobs(model, ask.context, reply)[0] for ask, reply in zip(asked, own, strict=True)]
+        assert (claimed(own) - torch.cat(expected)).abs().max() < tolerance, name
+    return {name: gaps(session, asked, replies[place::count]).max() for place, name in enumerate(models, 1)}
+
+
+def learn(session):
+    asked = requests(Sampling(8))
+    replies = generate(session, asked)
+    for _ in range(3):
+        nudge(session, asked, replies)
+    session.workers.publish_weights()
+
+
+class Players:
     tolerance = 1e-4
 
+    def test_each_kind_of_player_keeps_its_own_weights_while_the_learner_moves_on(self, session, tmp_path):
+        """They are more than `max_loras`. The wide adapter is too much for vLLM, as is a whole model."""
+        workers, start = session.workers, start_of(session.workers.config)
+        learn(session)
+        workers.export_actor(past := tmp_path / "past")
+        models = {
+            "past": with_adapter(start, past) if start.model.lora_rank else AutoModelForCausalLM.from_pretrained(past),
+            "stranger": saved_whole(tmp_path / "stranger"),
+            "first": saved_adapter(start, tmp_path / "first", seed=1),
+            "second": saved_adapter(start, tmp_path / "second", seed=2, target_modules=["q_proj", "v_proj"]),
+            "wide": saved_adapter(start, tmp_path / "wide", seed=3, r=32),
+        }
+        for name in models:
+            workers.add_player(name, str(tmp_path / name))
+        workers.add_player("base", None)
+        models["base"] = load_model(start.model, start.seed)
+        assert assert_sampled_from(session, models, self.tolerance)["past"] < self.tolerance
+        learn(session)
+        assert min(assert_sampled_from(session, models, self.tolerance).values()) > max(0.2, self.tolerance)
+
+    def test_a_name_can_be_given_to_other_weights_and_taken_away(self, session, tmp_path):
+        for seed in (1, 2):
+            model = saved_adapter(start_of(session.workers.config), tmp_path, seed)
+            session.workers.add_player("rival", str(tmp_path))
+            assert_sampled_from(session, {"rival": model}, self.tolerance)
+        session.workers.remove_player("rival")
+        with pytest.raises(ConfigError, match="no player named 'rival'"):
+            assert_sampled_from(session, {"rival": model}, self.tolerance)
+
+
+class Updates(Players):
     def test_training_steps_sample_from_each_update(self, session):
         config, version = session.workers.config, session.workers.policy_version
         run = RunFolder(config)

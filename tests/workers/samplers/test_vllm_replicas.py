@@ -1,24 +1,16 @@
 import asyncio
-import dataclasses
 
 import psutil
 import pytest
 import torch
 
 from ragen.engine.interface import Sampling
-from ragen.errors import ConfigError, WorkerDied
-from tests.support import is_alive, plain_logprobs
-from tests.workers.samplers.contract import (
-    Contract,
-    Updates,
-    claimed,
-    gaps,
-    generate,
-    nudge,
-    opened,
-    requests,
-    saved_model,
-)
+from ragen.errors import WorkerDied
+from ragen.model.loading import load_model
+from ragen.model.origin import start_of
+from tests.model.sources import saved_adapter
+from tests.support import is_alive
+from tests.workers.samplers.contract import Contract, Updates, assert_sampled_from, generate, opened, requests
 
 pytestmark = pytest.mark.vllm
 
@@ -59,20 +51,15 @@ class TestLora(Updates):
         with opened(tmp_path_factory.mktemp("run"), *IN_RAY, *lora) as own:
             yield own
 
-    def test_an_earlier_adapter_stays_live_beside_the_policy(self, session, tmp_path):
-        asked, earlier = requests(Sampling(8)), saved_model(session, tmp_path)
-        session.workers.sampler.add_adapter("earlier", tmp_path / "actor")
-        for _ in range(3):
-            nudge(session, asked, generate(session, asked))
-            session.workers.publish_weights()
-        replies = generate(session, [*asked, *(dataclasses.replace(ask, adapter="earlier") for ask in asked)])
-        own, others = replies[: len(asked)], replies[len(asked) :]
-        expected = [plain_logprobs(earlier, ask.context, reply)[0] for ask, reply in zip(asked, others, strict=True)]
-        torch.testing.assert_close(claimed(others), torch.cat(expected), atol=self.tolerance, rtol=0)
-        assert gaps(session, asked, own).max() < self.tolerance < gaps(session, asked, others).max()
-        assert len(list(session.workers.sampler.folder.glob("adapter-*"))) == 2
-        with pytest.raises(ConfigError, match=r"No adapter named 'earler'.*Did you mean 'earlier'"):
-            generate(session, [dataclasses.replace(asked[0], adapter="earler")])
+    def test_adapters_and_the_base_model_stay_out_of_the_workers(self, session, tmp_path):
+        workers, start = session.workers, start_of(session.workers.config)
+        workers.sampler.engine.has_fallen_back = False
+        workers.add_player("base", None)
+        models = {"base": load_model(start.model, start.seed), "adapter": saved_adapter(start, tmp_path, seed=1)}
+        workers.add_player("adapter", str(tmp_path))
+        assert_sampled_from(session, models, self.tolerance)
+        assert not workers.sampler.engine.has_fallen_back
+        assert len(list(workers.sampler.folder.glob("adapter-*"))) == 2  # the first and the latest
 
     def test_a_reply_keeps_its_version_through_a_swap(self, session):
         workers, [request] = session.workers, requests(Sampling(8), groups=1, size=1)

@@ -18,7 +18,7 @@ from ragen.engine.vllm.server import Server
 from ragen.errors import ConfigError, WorkerDied
 from ragen.model.loading import load_model
 from tests.support import SMALL_RUN, small_config
-from tests.workers.samplers.contract import SETTINGS, TOKENIZER, Contract, Updates, generate, opened, requests
+from tests.workers.samplers.contract import SETTINGS, TOKENIZER, Contract, Updates, generate, learn, opened, requests
 
 pytestmark = pytest.mark.vllm
 
@@ -82,7 +82,8 @@ class TestLora(Updates):
         lora = ["lora.rank=4", "lora.alpha=16", f"model_path={server.model}"]
         with opened(tmp_path_factory.mktemp("run"), *using(server), *lora) as own:
             yield own
-            assert len(models_of(server)) == 2
+            learn(own)
+            assert len(models_of(server)) == 5  # its own, the learner's first and latest adapters, and two players'
         assert len(models_of(server)) == 1
 
 
