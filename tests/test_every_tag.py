@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 import ragen
 from ragen.check_env import check_env
 from ragen.env import make
-from ragen.env.registry import shipped_tags
+from ragen.env.multi_agent import is_game
+from ragen.env.registry import class_of, shipped_tags
 from ragen.llm_agent.scores import rollout_metrics
 from ragen.settings.presets import preset_of
 from tests.llm_agent.scripted import play
@@ -24,9 +25,17 @@ LUCKY = {"frozen_lake": 0.75, "sokoban": 0.9}
 
 
 PRESETS = sorted({preset_of(tag, TAGS) for tag in TAGS})
+GAMES = [tag for tag in TAGS if is_game(class_of(TAGS[tag]["env_type"]))]
+each_game = pytest.mark.parametrize("tag", GAMES)
 each_tag = pytest.mark.parametrize(
-    "tag", [pytest.param(tag, marks=[pytest.mark.large] * (TAGS[tag]["env_type"] in SANDBOXED)) for tag in TAGS]
+    "tag",
+    [
+        pytest.param(tag, marks=[pytest.mark.large] * (TAGS[tag]["env_type"] in SANDBOXED))
+        for tag in TAGS
+        if tag not in GAMES
+    ],
 )
+"""With one seat."""
 
 
 def mix(split, tags, groups, size):
@@ -63,7 +72,7 @@ def test_a_solver_wins_through_the_proxy_within_the_presets_budget(tag):
 @pytest.mark.parametrize("tag", TAGS)
 def test_check_env_passes(tag):
     findings = dict(check_env(ragen.load_config(preset_of(tag, TAGS), [f"model_path={SMOLLM}"]), tag, tasks=2))
-    assert len(findings) == 9 and {name: f.text for name, f in findings.items() if f.status == "FAIL"} == {}
+    assert len(findings) == 10 and {name: f.text for name, f in findings.items() if f.status == "FAIL"} == {}
     assert findings["context"].status == "ok" and "estimated" not in findings["context"].text
 
 
@@ -97,6 +106,9 @@ def test_each_preset_takes_a_training_step_on_all_its_tags(tmp_path, preset):
         ),
         *(mix("train", tags, max(2, len(tags)), 2), mix("val", tags[:1], 1, 1)),
     ]
+    if tags[0].startswith("Diplomacy"):  # a byte is a token here, and a game has seven seats
+        overrides += ["actor_rollout_ref.rollout.response_length=400", "league.matches.every=0"]
+        overrides += [f"custom_envs.{tags[0]}.env_config={{observation: compact, analysis_tokens: 4}}"]
     [line] = read_lines(ragen.train(preset, overrides).run_dir / "metrics.jsonl")
     assert line["train/errors"] == 0 and line["actor/grad_norm"] > 0 and line["rollout/logprob_gap_max"] < 1e-3
     assert all(line[f"train/{tag}/overflow"] == 0 for tag in tags)
@@ -130,6 +142,16 @@ def test_arbitrary_text_never_raises_or_earns_a_success(tag, data, seed):
         assert "action_is_valid" in info and (could_be_right or not info["success"])
         if done:
             break
+
+
+@each_game
+@given(data=st.data())
+def test_arbitrary_text_never_raises_in_a_game(tag, data):
+    game = make(tag)
+    for _ in range(2):
+        for step in game.step({seat: data.draw(ODD_TEXT) for seat in game.active_seats()}).values():
+            assert math.isfinite(step.reward)
+        assert all(len(game.render(seat)) < 20_000 for seat in game.seats)
 
 
 @each_tag

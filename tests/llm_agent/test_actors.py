@@ -17,6 +17,7 @@ from ragen.llm_agent.scores import random_success
 from ragen.trainer.demonstrations.solver import Solver
 from ragen.workers.cluster import Cluster
 from ragen.workers.hardware import choose_hardware
+from tests.llm_agent.games import game_config
 from tests.llm_agent.scripted import TOKENIZER, ScriptedEngine, counter_config, play
 from tests.llm_agent.simulators import Simulator
 from tests.support import ROOT, is_alive
@@ -47,6 +48,20 @@ def story(episode):
 
 def pids(episodes):
     return {int(turn.info["pid"]) for episode in episodes for turn in episode.turns if turn.info}
+
+
+@large
+def test_actors_play_the_same_games_with_bots_warm_up_and_best_of_n(cluster):
+    def games(actors):
+        settings = f"custom_envs.Game={{actors: {actors}, warm_up: [1, 3], opponents: ['bot:minimax']}}"
+        best_of = "agent_proxy.best_of_n.n=2"
+        config = game_config(settings, best_of, "trainer.launcher=ray", env="tic_tac_toe_duel", groups=2, size=2)
+        groups, _ = play(lambda seat: f"{seat.views[-1].legal_actions[0]}</answer>", config)
+        episodes = [episode for group in groups for episode in (*group.episodes, *group.opponents)]
+        return [(e.seating, [(turn.actions, turn.reward, len(turn.candidates)) for turn in e.turns]) for e in episodes]
+
+    here = games(actors=0)
+    assert games(actors=2) == here and all(seating.standing is not None for seating, _ in here)
 
 
 @large
