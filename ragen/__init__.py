@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ragen.api import evaluate, export, process, serve, train
+    from ragen.api import evaluate, export, league_table, process, serve, tournament, train
     from ragen.settings.loading import load_config
 
-__all__ = ["evaluate", "export", "load_config", "process", "serve", "train"]
+__all__ = ["evaluate", "export", "league_table", "load_config", "process", "serve", "tournament", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Training, evaluation and data export from a script or a notebook. The commands call these too.
+"""Training, evaluation, leagues and data export from a script or a notebook. The commands call these too.
 
 Each imports what it needs once its config has loaded, so that `--help` and a mistyped key are answered at once.
 """
@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ragen.errors import ConfigError
 from ragen.settings.loading import explained, load_config
 from ragen.settings.schema import Config
 from ragen.settings.stored import register_checkpoint_config
 
 if TYPE_CHECKING:
+    from ragen.league.registry import Registry
     from ragen.trainer.agent_trainer import TrainResult
     from ragen.trainer.data_export.process import ProcessResult
     from ragen.trainer.data_export.serve import ServeResult
@@ -44,6 +46,38 @@ def process(config_name: str = "eval", overrides: Sequence[str] = ()) -> "Proces
 def serve(config_name: str = "eval", overrides: Sequence[str] = ()) -> "ServeResult":
     """Do what `ragen serve` does: send scored groups to an Atropos hub. `config_name` is as for `evaluate`."""
     return serve_config(load_config(config_name, overrides))
+
+
+def league_table(run: str | Path) -> "Registry":
+    """Do what `ragen league RUN` does: read the members of a run's league, with their ratings and results."""
+    from ragen.trainer.league_folder import LeagueFolder
+
+    return LeagueFolder(Path(run).expanduser()).read()
+
+
+def tournament(
+    games: int,
+    run: str | Path | None = None,
+    *,
+    tag: str | None = None,
+    players: Sequence[str] | None = None,
+    config_name: str | None = None,
+    overrides: Sequence[str] = (),
+) -> "Registry":
+    """Do what `ragen league --tournament GAMES` does: play `games` between each pair, and rate those alone."""
+    from ragen.env.registry import shipped_tags
+    from ragen.settings.presets import preset_of
+    from ragen.trainer.tournament import play_tournament, tournament_of_run
+
+    if isinstance(players, str):
+        raise ConfigError('Give the players as a list of strings, such as ["bot:random", "base"].')
+    if run is not None:
+        if config_name is not None:
+            raise ConfigError("A run brings its own config. Drop --config-name, and change keys with key=value.")
+        return tournament_of_run(Path(run).expanduser(), games, players, tag, overrides)
+    if tag is None or players is None:
+        raise ConfigError("A tournament needs a run folder, or else --tag and --players.")
+    return play_tournament(load_config(config_name or preset_of(tag, shipped_tags()), overrides), tag, players, games)
 
 
 def train_config(config: Config) -> "TrainResult":

@@ -18,6 +18,7 @@ from omegaconf import DictConfig
 from ragen.api import evaluate_config, export, process_config, serve_config, train_config
 from ragen.env_commands import check_env_main, envs_main, play_main
 from ragen.errors import Interrupted, RagenError, suggest
+from ragen.league_command import league_main
 from ragen.patches.joined_ray import exiting_safely
 from ragen.settings.loading import add_or_override, explained, locate
 from ragen.settings.paths import CONFIG_DIR
@@ -37,6 +38,7 @@ usage: ragen COMMAND ...
   ragen export CHECKPOINT FOLDER                      write a whole model, with a LoRA adapter merged in
   ragen process [CHECKPOINT] [key=value ...]          write scored groups to a file, for fine-tuning or Atropos
   ragen serve [CHECKPOINT] [key=value ...]            send scored groups to an Atropos hub
+  ragen league [RUN] [--tournament GAMES] ...         print a run's league, or play a tournament
   ragen envs                                          list the tags of environments
   ragen play TAG [--seed N]                           play an environment by hand
   ragen check-env TAG [--config-name NAME]            test an environment, and show what a random policy scores
@@ -46,7 +48,7 @@ Start with `ragen train --config-name tiny`. `ragen COMMAND --help` lists a comm
 
 def main() -> None:
     commands = {"train": train_main, "eval": eval_main, "export": export_main}
-    commands |= {"process": process_main, "serve": serve_main}
+    commands |= {"process": process_main, "serve": serve_main, "league": league_main}
     commands |= {"envs": envs_main, "play": play_main, "check-env": check_env_main}
     name, *arguments = sys.argv[1:] or ["--help"]
     with _short_errors():

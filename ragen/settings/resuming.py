@@ -15,7 +15,7 @@ MAY_DIFFER = (
     *("trainer.nnodes", "trainer.ray_address", "trainer.max_lag", "process.*", "serve.*", "*.rollout.api.*"),
     *("*.rollout.name", "*.rollout.tensor_model_parallel_size", "*.rollout.replicas", "*.rollout.enforce_eager"),
     *("*.rollout.free_cache_engine", "*.rollout.max_loras", "*.rollout.engine_kwargs.*", "*.rollout.server_*"),
-    *("*.rollout.weight_transfer", "*.rollout.weights_dir"),
+    *("*.rollout.weight_transfer", "*.rollout.weights_dir", "league.matches.*"),
 )
 """Keys that change how long, where and how fast a run goes and what it records, but not what it learns."""
 
@@ -25,11 +25,18 @@ _UNSET = "unset"
 def differences(stored: Mapping[str, Any], current: Mapping[str, Any], tags: Collection[str]) -> list[str]:
     """Each change that would make `current` another run than `stored`. Of `custom_envs`, only `tags` count."""
     before, now = dict(_flat(stored)), dict(_flat(current))
+    if not (before.get("league.enable") and now.get("league.enable")):  # then its other keys had no effect
+        before, now = _without_league(before), _without_league(now)
     return [
         f"{key} was {before.get(key, _UNSET)}, and is now {now.get(key, _UNSET)}"
         for key in now | before
         if before.get(key, _UNSET) != now.get(key, _UNSET) and _matters(key, tags)
     ]
+
+
+def _without_league(values: dict[str, Any]) -> dict[str, Any]:
+    others = {key: value for key, value in values.items() if not key.startswith("league.")}
+    return others | {"league.enable": values.get("league.enable", False)}
 
 
 def _matters(key: str, tags: Collection[str]) -> bool:

@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 _STEP_COLUMNS = {
     "reward": ("train/episode_score", "6.3f"),
     "success": ("train/success", ".3f"),
+    "elo": ("league/elo", "4.0f"),
     "sft_loss": ("actor/sft_loss", ".3f"),
     "entropy": ("actor/entropy", ".3f"),
     "grad": ("actor/grad_norm", "7.3f"),
@@ -70,6 +71,8 @@ class StepReporter:
             self._started = time.monotonic()
         if cells := list(_validation_cells(metrics)):
             log.info("  ".join([self._label("val ", step), *cells]))
+        if cells := list(_match_cells(metrics)):
+            log.info("  ".join([self._label("vs  ", step), *cells]))
 
     def _label(self, kind: str, step: int) -> str:
         return f"{kind} {step:>{len(str(self._total))}}/{self._total}"
@@ -124,6 +127,14 @@ def _validation_cells(metrics: Mapping[str, float]) -> Iterator[str]:
             )
             interval = f"{metrics[key]:.2f} to {metrics[prefix + 'success_high']:.2f}"
             yield f"{prefix[len('val-env/') : -1]} success {metrics[prefix + 'success']:.3f} ({interval}{chance})"
+
+
+def _match_cells(metrics: Mapping[str, float]) -> Iterator[str]:
+    for key, games in metrics.items():
+        if key.startswith("matches/") and key.endswith("/games") and games:
+            prefix = key.removesuffix("games")
+            win, draw, loss = (metrics[prefix + result] for result in ("win", "draw", "loss"))
+            yield f"{prefix[len('matches/') : -1]} won {win:.2f} drew {draw:.2f} lost {loss:.2f}"
 
 
 def _clock(seconds: float) -> str:

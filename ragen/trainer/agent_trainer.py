@@ -15,6 +15,7 @@ from ragen.tracking.manifest import read_json
 from ragen.tracking.run_folder import STATE_FILE, RunFolder
 from ragen.tracking.start_model import keep_start_model
 from ragen.tracking.whole_files import naming_a_full_disk
+from ragen.trainer.league_checks import check_league
 from ragen.trainer.loop import TrainingLoop
 from ragen.trainer.preflight import preflight
 from ragen.trainer.session import open_session
@@ -44,6 +45,7 @@ class RayAgentTrainer:
         """`hardware` is the result of `preflight`, where the caller has run it already."""
         self.config = validate(config)
         self.hardware = hardware or preflight(self.config, training=True)
+        check_league(self.config)
         self.run = RunFolder(self.config)
 
     def fit(self) -> TrainResult:

@@ -13,6 +13,7 @@ from ragen.settings.schema import Config
 from ragen.tracking.console import report_steps
 from ragen.tracking.run_folder import RunFolder
 from ragen.trainer.imitation import Imitation
+from ragen.trainer.league_play import LeaguePlay
 from ragen.trainer.metrics import Metrics
 from ragen.trainer.reinforcement import Reinforcement
 from ragen.trainer.session import Session
@@ -27,6 +28,8 @@ class TrainingLoop:
         self._session = session
         self._folder = folder
         self._method = Imitation(config, session) if config.sft.source else Reinforcement(config, session)
+        has_league = config.league.enable and not config.trainer.val_only
+        self._league = LeaguePlay(config, session) if has_league else None
         self._stop = StopRequest()
         self._state: Mapping[str, Any] = {"step": 0, "seconds": 0.0}
         """As of the last whole step. Every random number derives from the seed and the step, so none is in it."""
@@ -35,6 +38,8 @@ class TrainingLoop:
     def restore(self, checkpoint: Path, state: Mapping[str, Any]) -> None:
         self._session.workers.restore(checkpoint, state["policy_version"])
         self._method.restore(state)
+        if self._league:
+            self._league.restore(state, checkpoint)
         self._state, self._saved_step = state, state["step"]
 
     def run(self) -> None:
@@ -42,6 +47,8 @@ class TrainingLoop:
         first = done if config.val_only or (config.val_before_train and done == 0) else done + 1
         last = done if config.val_only else config.total_training_steps
         started = time.perf_counter() - self._state["seconds"]
+        if self._league:
+            self._league.begin()
         with self._stop.listening(), report_steps(last) as console:
             try:
                 for step in range(first, last + 1):
@@ -62,10 +69,12 @@ class TrainingLoop:
 
     def _step(self, step: int, metrics: Metrics) -> None:
         self._train(step, metrics)
+        if self._league:
+            self._league.finish_step(self._is_last(step), metrics)
         if self._is_due(step, self._config.test_freq):
             self._validate(step, metrics)
         position = {"step": step, "policy_version": self._session.workers.policy_version, "seconds": metrics.elapsed()}
-        self._state = position | self._method.state()
+        self._state = position | self._method.state() | (self._league.state() if self._league else {})
         if not self._is_due(step, self._config.save_freq):
             self._log(step, metrics)
             return
@@ -74,6 +83,8 @@ class TrainingLoop:
                 self._session.workers.save(folder, self._folder.checkpoint(step))
             self._log(step, metrics)  # before the checkpoint counts, or a kill just after it would lose this line
         self._saved_step = step
+        if self._league:
+            self._league.free_disk()  # of what only the checkpoints that have now gone needed
 
     def _train(self, step: int, metrics: Metrics) -> None:
         workers = self._session.workers
@@ -81,6 +92,8 @@ class TrainingLoop:
         with metrics.timed("step"):
             with metrics.timed("gen"), self._stop.interruptible():
                 groups = self._method.collect(step)
+            if self._league:
+                self._league.rate(groups, step, metrics)
             # With lag, environments draw from the shared generators meanwhile, and must not be set back.
             seeded = seeded_globals(derive_seed("learn", self._config.seed, step))
             with contextlib.nullcontext() if self._config.max_lag else seeded:
@@ -108,5 +121,7 @@ class TrainingLoop:
             log.warning("Stopped after step %d. To go on, run this again with trainer.experiment_name=%s", step, name)
 
     def _is_due(self, step: int, frequency: int) -> bool:
-        is_last = step == self._config.total_training_steps or self._method.is_exhausted
-        return frequency > 0 and (step % frequency == 0 or is_last)
+        return frequency > 0 and (step % frequency == 0 or self._is_last(step))
+
+    def _is_last(self, step: int) -> bool:
+        return step == self._config.total_training_steps or self._method.is_exhausted

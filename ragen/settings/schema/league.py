@@ -22,7 +22,7 @@ class RatingsConfig(Section):
     learner_drift: Annotated[float, Field(gt=0, le=25)]
     """How far one step may move the learner's mu, as a standard deviation. One point of mu is about 30 of Elo."""
     checkpoint_sigma: Annotated[float, Field(gt=0, le=25)]
-    """The sigma that a checkpoint starts with. Its mu and Elo are the learner's."""
+    """The sigma that a checkpoint starts with, or the learner's if that is larger. Its mu and Elo are the learner's."""
 
 
 class MatchesConfig(Section):

@@ -1,0 +1,1 @@
+"""Leagues: who has played whom, how strong each is, and who plays next. No model is loaded here."""

@@ -1,0 +1,140 @@
+"""The registry: a league's members, their ratings and their results, as one JSON object."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field, model_validator
+
+from ragen.errors import DataError
+from ragen.league import elo
+from ragen.league.games import Scores, duels
+from ragen.league.skill import Skill
+from ragen.rollout import LEARNER
+from ragen.settings.schema.kinds import Natural, NonNegative
+
+FORMAT_VERSION = 1
+RECENT_GAMES = 100
+Kind = Literal["learner", "bot", "api", "base", "model", "checkpoint", "inherited"]
+FolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Results(_Record):
+    wins: Natural = 0
+    draws: Natural = 0
+    losses: Natural = 0
+
+    def add(self, result: float) -> None:
+        self.wins += result == 1
+        self.draws += result == 0.5
+        self.losses += result == 0
+
+
+class Member(_Record):
+    kind: Kind
+    elo: float
+    mu: float
+    sigma: NonNegative
+    games: Natural = 0
+    step: Natural | None = None
+    """The updates that made a checkpoint."""
+    parent: str | None = None
+    """The checkpoint that was admitted before it."""
+    path: FolderName | None = None
+    """The folder of its weights, beside the registry. A checkpoint with none is retired."""
+
+    @classmethod
+    def unrated(cls, kind: Kind, **details: Any) -> Self:
+        return cls(kind=kind, elo=elo.START, **Skill()._asdict(), **details)
+
+    @property
+    def skill(self) -> Skill:
+        return Skill(self.mu, self.sigma)
+
+    @property
+    def rating(self) -> float:
+        return self.skill.rating
+
+    @property
+    def is_retired(self) -> bool:
+        return self.kind in ("checkpoint", "inherited") and self.path is None
+
+
+class Registry(_Record):
+    format_version: int = FORMAT_VERSION
+    tag: str
+    step: Natural = 0
+    members: dict[str, Member]
+    """In the order in which they joined."""
+    head_to_head: dict[str, dict[str, Results]] = {}
+    """For each player, how it fared against each other."""
+    recent_games: list[dict[str, float]] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def best(self) -> str | None:
+        """The member with the highest rating, but for the learner."""
+        return next((name for name in self.ranking() if name != LEARNER), None)
+
+    @model_validator(mode="after")
+    def _checkpoints_have_steps(self) -> Self:
+        for name, member in self.members.items():
+            if member.kind == "checkpoint" and member.step is None:
+                raise ValueError(f"the checkpoint {name} has no step")
+        return self
+
+    def ranking(self) -> list[str]:
+        return sorted(self.members, key=lambda name: -self.members[name].rating)
+
+    def paths(self) -> dict[str, str]:
+        """Of the members whose weights the league keeps."""
+        return {name: member.path for name, member in self.members.items() if member.path}
+
+    def results_of(self, player: str) -> Results:
+        """Against all others together."""
+        each = self.head_to_head.get(player, {}).values()
+        return Results(**{kind: sum(getattr(results, kind) for results in each) for kind in Results.model_fields})
+
+    def count(self, games: Iterable[Scores]) -> None:
+        for game in games:
+            for player in game:
+                self.members[player].games += 1
+            for player, other, result in duels(game):
+                self.head_to_head.setdefault(player, {}).setdefault(other, Results()).add(result)
+            self.recent_games.append(dict(game))
+        del self.recent_games[:-RECENT_GAMES]
+
+    def to_json(self) -> bytes:
+        return self.model_dump_json(indent=1).encode()
+
+
+def read_registry(file: Path) -> Registry:
+    try:
+        content = json.loads(file.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise _damaged(file, str(error)) from None
+    return registry_from(content, file)
+
+
+def registry_from(content: Any, file: Path) -> Registry:
+    """`content` is what `file` holds of a registry."""
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if type(version) is not int or version < 1:
+        raise _damaged(file, "it has no format_version")
+    if version > FORMAT_VERSION:
+        raise DataError(f"The league in {file} has format {version}, which is from a newer RAGEN. Upgrade to open it.")
+    try:
+        return Registry.model_validate({key: value for key, value in content.items() if key != "best"})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise _damaged(file, f"{'.'.join(map(str, problem['loc'])) or 'members'}: {problem['msg']}") from None
+
+
+def _damaged(file: Path, cause: str) -> DataError:
+    rebuilt = ", or train the run further, which writes it anew" if file.name == "registry.json" else ""
+    return DataError(f"The league in {file} is damaged ({cause}). Restore the file{rebuilt}.")

@@ -1,0 +1,19 @@
+import pytest
+
+from ragen import load_config
+from ragen.league.membership import enrol
+from ragen.league.registry import Registry
+from ragen.league.standings import set_anchor
+
+
+@pytest.fixture(scope="session")
+def config():
+    return load_config("tiny")
+
+
+@pytest.fixture
+def registry():
+    registry = Registry(tag="TicTacToeDuel", members={})
+    enrol(registry, ["learner", "bot:random"])
+    set_anchor(registry, ["bot:random"])
+    return registry
