@@ -33,6 +33,8 @@ class Targets:
     """The trainer's, from before this batch's first optimiser step."""
     ref_logprobs: Tensor = NOTHING
     old_values: Tensor = NOTHING
+    taught: Tensor = NOTHING
+    """True at the tokens of a supervised lesson, which no policy loss sees."""
 
     def select(self, tokens: Tensor) -> "Targets":
         return self._map(lambda tensor: tensor[tokens])

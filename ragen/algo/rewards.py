@@ -1,13 +1,26 @@
-"""Decides the reward that training pays for each turn: normalisation, then placement."""
+"""Decides the reward that training pays for each turn: the mix of its parts, normalisation, then placement."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ragen.rollout import Episode, Group
 from ragen.settings.schema.agent import RewardNormalizationConfig
+from ragen.settings.schema.rewards import ENV
 
 EPSILON = 1e-6
+
+
+def mix_rewards(episodes: Sequence[Episode], weights: Mapping[str, float]) -> None:
+    """Make each turn's reward, and each candidate's, the weighted sum of its parts.
+
+    The environment's own reward is kept as a part, so a later mix starts from the same values.
+    """
+    for played in (turn for episode in episodes for turn in episode.turns):
+        for turn in (played, *(candidate.turn for candidate in played.candidates)):
+            turn.reward_parts.setdefault(ENV, turn.reward)
+            turn.reward = math.fsum(weight * turn.reward_parts.get(name, 0.0) for name, weight in weights.items())
 
 
 def normalize(scores: Sequence[float], method: str) -> tuple[list[float], float]:

@@ -6,6 +6,7 @@ from ragen.errors import ConfigError
 from ragen.rollout import LEARNER
 from ragen.settings.schema import Config
 from ragen.settings.schema.algorithm import CREDIT_NAMES
+from ragen.settings.schema.rewards import ENV_ALONE
 
 _NEED_NO_GROUP = ("gae", "reinforce_plus_plus", "monte_carlo")
 _FILTER = "actor_rollout_ref.rollout.rollout_filter"
@@ -16,6 +17,8 @@ def check_algorithm(config: Config) -> list[str]:
     _check_credit(config)
     _check_kl(config)
     _check_filter(config)
+    _check_weights(config)
+    _check_vr_cli(config)
     return list(_warnings(config))
 
 
@@ -66,7 +69,8 @@ def seats_learner_twice(config: Config) -> bool:
 def _check_kl(config: Config) -> None:
     actor, algorithm = config.actor_rollout_ref.actor, config.algorithm
     if config.uses_reference and not actor.use_ref:
-        raise ConfigError("A KL term needs the reference model. Set actor_rollout_ref.actor.use_ref=true.")
+        user = "vr_cli" if config.tags_rewarded_by("vr_cli") else "A KL term"
+        raise ConfigError(f"{user} needs the reference model. Set actor_rollout_ref.actor.use_ref=true.")
     if actor.use_kl_loss != (actor.kl_loss_coef > 0):
         raise ConfigError(
             "For a KL loss, set both actor_rollout_ref.actor.use_kl_loss=true and actor_rollout_ref.actor.kl_loss_coef "
@@ -87,6 +91,39 @@ def _check_filter(config: Config) -> None:
     linear = strategy == "top_p" and value < 1 and rollout.rollout_filter_top_p_prob_mode == "linear"
     if linear and rollout.rollout_filter_type == "smallest":
         raise ConfigError(f"Linear top_p keeps the largest. For the smallest, set {_FILTER}_top_p_prob_mode=softmax.")
+
+
+def _check_weights(config: Config) -> None:
+    for tag in config.es_manager.train_tags():
+        weights, key = config.reward_weights_of(tag), config.reward_weights_key(tag)
+        if not weights:
+            raise ConfigError(f"{key} gives no part a weight, so {tag} has no reward. Set {key}.env=1, or another.")
+        if weights != ENV_ALONE and config.custom_reward_function.path:
+            raise ConfigError(
+                f"custom_reward_function replaces the score, so {key} would have no effect. Drop one: the function "
+                "can mix an environment's parts itself, from each turn's reward_parts."
+            )
+        if weights.get("latro", 0) < 0:
+            raise ConfigError(f"{key}.latro is negative, which would unlearn the gold answers. Make it positive.")
+
+
+def _check_vr_cli(config: Config) -> None:
+    if not config.tags_rewarded_by("vr_cli"):
+        return
+    vr_cli, rollout = config.rewards.vr_cli, config.actor_rollout_ref.rollout
+    if not vr_cli.thresholds or len(vr_cli.thresholds) != len(vr_cli.levels):
+        raise ConfigError(
+            f"rewards.vr_cli has {len(vr_cli.thresholds)} thresholds and {len(vr_cli.levels)} levels. "
+            "Give at least one threshold, and one level for each."
+        )
+    if vr_cli.thresholds != sorted(set(vr_cli.thresholds)):
+        raise ConfigError(f"rewards.vr_cli.thresholds is {vr_cli.thresholds}. Make each larger than the one before.")
+    if vr_cli.max_target_tokens + rollout.response_length >= rollout.max_model_len:
+        raise ConfigError(
+            f"rewards.vr_cli.max_target_tokens ({vr_cli.max_target_tokens}) and a reply of {rollout.response_length} "
+            f"leave no room for a prompt within actor_rollout_ref.rollout.max_model_len ({rollout.max_model_len}). "
+            "Lower the first or raise the last."
+        )
 
 
 def _warnings(config: Config) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Reinforcement learning on one batch of groups: filter, score, credit, update."""
+"""Reinforcement learning on one batch of groups: model rewards, filter, score, credit, update."""
 
 import functools
 import logging
@@ -10,11 +10,14 @@ from ragen.algo.batch import Batch, sampler_logprobs, sum_by
 from ragen.algo.credit import Credit
 from ragen.algo.decisions import Decisions
 from ragen.algo.kl import KlController, estimate_kl
+from ragen.algo.lessons import Lessons
 from ragen.algo.objective import actor_loss, assign_credit, critic_loss
 from ragen.algo.rewards import credit_rewards
+from ragen.llm_agent.scores import rollout_metrics
 from ragen.rollout import Group, Turn
 from ragen.settings.schema import Config
 from ragen.trainer.metrics import Metrics
+from ragen.trainer.model_rewards.paying import model_rewards_of
 from ragen.trainer.rollout_filter import PerEpisode, advantage_scales, filter_groups
 from ragen.trainer.updates import Advantages, by_episode, update
 from ragen.workers.group import WorkerGroup
@@ -29,16 +32,25 @@ class Learning:
         self.config = config
         self.workers = workers
         self.kl = KlController(config.algorithm.kl_ctrl)
+        self._rewards = model_rewards_of(config, workers)
 
     def learn(self, groups: Sequence[Group], step: int, metrics: Metrics) -> Advantages:
-        proxy = self.config.agent_proxy
+        proxy, lessons = self.config.agent_proxy, self._pay(groups, metrics)
         if proxy.best_of_n.n == 1:
-            return self._learn(groups, step, metrics)
+            return self._learn(groups, lessons, step, metrics)
         decisions = Decisions(groups, proxy.best_of_n)
         credit_rewards(decisions.groups, proxy.reward_normalization, per_turn=False)
-        return decisions.by_played_episode(self._learn(decisions.groups, step, metrics))
+        return decisions.by_played_episode(self._learn(decisions.groups, lessons, step, metrics))
 
-    def _learn(self, groups: Sequence[Group], step: int, metrics: Metrics) -> Advantages:
+    def _pay(self, groups: Sequence[Group], metrics: Metrics) -> Lessons:
+        if self._rewards is None:
+            return {}
+        with metrics.timed("model_rewards"):
+            lessons = self._rewards.pay(groups)
+        metrics.add("train", rollout_metrics(groups))  # the scores have changed since the rollout
+        return lessons
+
+    def _learn(self, groups: Sequence[Group], lessons: Lessons, step: int, metrics: Metrics) -> Advantages:
         config = self.config
         kept, statistics = filter_groups(groups, config, self._entropies)
         metrics.update(statistics)
@@ -54,14 +66,15 @@ class Learning:
         self._score(batch, updates_actor, metrics)
         with metrics.timed("adv"):
             advantages, returns = assign_credit(batch, config)
-            credit = Credit(
-                advantages * torch.tensor(advantage_scales(kept, len(groups), config))[batch.group], returns
-            )
+            scales = torch.tensor(advantage_scales(kept, len(groups), config))[batch.group]
+            if self._rewards is not None:
+                scales = scales * self._rewards.answerable(batch)
+            credit = Credit(advantages * scales, returns)
         train = functools.partial(update, self.workers, config, batch, credit, step, metrics)
         if config.uses_critic:
             train("critic", functools.partial(critic_loss, config))
         if updates_actor:
-            logprobs = train("actor", functools.partial(actor_loss, config))
+            logprobs = train("actor", functools.partial(actor_loss, config), lessons)
             if fresh.any():
                 before = logprobs if batch.old_logprobs is None else batch.old_logprobs
                 metrics.describe_gap(before[fresh], batch.sampler_logprobs[fresh])

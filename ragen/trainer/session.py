@@ -14,6 +14,8 @@ from ragen.llm_agent.scores import by_tag, random_success, rollout_metrics, succ
 from ragen.rollout import Group
 from ragen.seeds import seeded_globals
 from ragen.settings.schema import Config
+from ragen.trainer.model_rewards.checks import check_latro
+from ragen.trainer.reward_mix import RewardMix
 from ragen.workers.cluster import Cluster
 from ragen.workers.hardware import Hardware
 
@@ -28,6 +30,7 @@ class Session:
     _workers: "WorkerGroup | None"
     proxy: LLMAgentProxy
     random_baseline: dict[str, float]
+    _mix: RewardMix
     api: ApiEngine | None = None
     """Set where the model is behind an API, in place of workers."""
 
@@ -46,6 +49,7 @@ class Session:
         groups = self.proxy.rollout(val)
         if self._workers is not None:
             self._workers.free_cache()
+        self._mix.apply(groups)
         failed = [episode for group in groups for episode in group.episodes if episode.outcome == "error"]
         if failed:
             log.warning("%d episode(s) failed and are left out. %s: %s", len(failed), failed[0].tag, failed[0].error)
@@ -65,6 +69,8 @@ class Session:
 
 @contextlib.contextmanager
 def open_session(config: Config, hardware: Hardware, training: bool) -> Iterator[Session]:
+    if training:
+        check_latro(config)
     is_api = config.actor_rollout_ref.rollout.name == "api"
     with _with_api(config, hardware) if is_api else _with_workers(config, hardware, training) as session:
         yield session
@@ -86,7 +92,7 @@ def _with_workers(config: Config, hardware: Hardware, training: bool) -> Iterato
         with contextlib.closing(LLMAgentProxy(config, workers.engine, tokenizer)) as proxy:
             baseline = _random_baseline(proxy)
             workers.wait_until_loaded()
-            session = Session(workers, proxy, baseline)
+            session = Session(workers, proxy, baseline, RewardMix(config, training))
             tags = [*config.es_manager.val.group_tags(), *(config.es_manager.train_tags() if training else ())]
             session.add_players(players_of(config, tags))
             yield session
@@ -102,7 +108,7 @@ def _with_api(config: Config, hardware: Hardware) -> Iterator[Session]:
             stack.enter_context(contextlib.closing(Cluster(config, hardware)))
         proxy = stack.enter_context(contextlib.closing(LLMAgentProxy(config, engine, None)))
         stack.callback(lambda: proxy.run(engine.close()))
-        yield Session(None, proxy, _random_baseline(proxy), engine)
+        yield Session(None, proxy, _random_baseline(proxy), RewardMix(config, training=False), engine)
 
 
 def _random_baseline(proxy: LLMAgentProxy) -> dict[str, float]:

@@ -1,9 +1,10 @@
 """The optimiser steps on one batch: its epochs and mini-batches."""
 
+import functools
 import logging
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 import torch
@@ -11,8 +12,10 @@ from torch import Tensor
 
 from ragen.algo.batch import Batch
 from ragen.algo.credit import Credit
+from ragen.algo.lessons import Lessons, append_taught, separate_means, with_lessons
 from ragen.algo.losses import Loss, Targets
 from ragen.algo.objective import token_weights
+from ragen.rollout import Turn
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
 from ragen.settings.schema.models import LearnerConfig
@@ -35,6 +38,7 @@ def update(
     metrics: Metrics,
     role: Role,
     loss: Loss,
+    lessons: Lessons | None = None,
 ) -> Tensor:
     """All of a role's optimiser steps. Returns each token's output from the last pass over it."""
     learner = config.critic if role == "critic" else config.actor_rollout_ref.actor
@@ -46,9 +50,10 @@ def update(
             if tokens.any():
                 targets.weights[tokens] = token_weights(batch.episode[tokens], batch.group[tokens], *aggregation)
                 turns = [turn for index in episodes for turn in batch.episodes[index].turns]
-                report, outputs[tokens] = workers.update(role, loss, turns, targets.select(tokens))
+                report, outputs[tokens] = _step(workers, role, loss, turns, targets.select(tokens), lessons or {})
                 reports.append(report)
-    metrics.add(role, {name: fmean(report[name] for report in reports) for name in reports[0]})
+    names = dict.fromkeys(name for report in reports for name in report)
+    metrics.add(role, {name: fmean(report[name] for report in reports if name in report) for name in names})
     metrics[f"{role}/skipped_updates"] = skipped = sum(not math.isfinite(report["grad_norm"]) for report in reports)
     metrics["train/num_mini_batches"] = math.ceil(len(batch.episodes) / learner.ppo_mini_batch_size)
     if skipped:
@@ -69,6 +74,24 @@ def mini_batches(episodes: int, learner: LearnerConfig, seed: int) -> Iterator[l
 def by_episode(batch: Batch, credit: Credit) -> Advantages:
     parts = credit.advantages.split(batch.lengths().tolist())
     return {episode.id: values.tolist() for episode, values in zip(batch.episodes, parts, strict=True)}
+
+
+def _step(
+    workers: WorkerGroup, role: Role, loss: Loss, turns: Sequence[Turn], targets: Targets, lessons: Lessons
+) -> tuple[dict[str, float], Tensor]:
+    """One optimiser step on `turns` and their lessons. A taught token's weight follows that of its turn's own."""
+    by_turn = targets.weights.split([turn.num_sampled for turn in turns]) if lessons else ()
+    due = [
+        (lessons[id(turn)], own[0])
+        for turn, own in zip(turns, by_turn, strict=False)
+        if id(turn) in lessons and len(own)
+    ]
+    if not due:
+        return workers.update(role, loss, turns, targets)
+    weights = torch.cat([(weight * lesson.strength).expand(lesson.turn.num_sampled) for lesson, weight in due])
+    turns, targets = [*turns, *(lesson.turn for lesson, _ in due)], append_taught(targets, weights)
+    report, outputs = workers.update(role, functools.partial(with_lessons, loss), turns, targets)
+    return separate_means(report, targets) | {"grad_norm": report["grad_norm"]}, outputs[~targets.taught]
 
 
 def _targets(batch: Batch, credit: Credit) -> Targets:

@@ -61,6 +61,16 @@ class Config(Section):
         own = self.custom_envs[tag].reward_weights
         return {name: weight for name, weight in (self.rewards.weights if own is None else own).items() if weight}
 
+    def reward_weights_key(self, tag: str) -> str:
+        """The key that gives the tag its weights."""
+        has_own = self.custom_envs[tag].reward_weights is not None
+        return f"custom_envs.{tag}.reward_weights" if has_own else "rewards.weights"
+
+    def tags_rewarded_by(self, *parts: str) -> list[str]:
+        """The training tags that give a weight to any of `parts`. Supervised training pays no rewards."""
+        tags = [] if self.sft.source else self.es_manager.train_tags()
+        return [tag for tag in tags if tag in self.custom_envs and self.reward_weights_of(tag).keys() & parts]
+
     def loads_model(self, training: bool) -> bool:
         """False where replies come from someone else's server, and nothing is trained."""
         return training or self.actor_rollout_ref.rollout.name not in ("api", "vllm_server")
@@ -75,7 +85,9 @@ class Config(Section):
 
     @property
     def uses_reference(self) -> bool:
-        return self.sft.source is None and (self.uses_kl_in_reward or self.actor_rollout_ref.actor.use_kl_loss)
+        has_kl = self.sft.source is None and (self.uses_kl_in_reward or self.actor_rollout_ref.actor.use_kl_loss)
+        parts = ("vr_cli", "latro") if self.rewards.latro.kl_coef else ("vr_cli",)
+        return has_kl or bool(self.tags_rewarded_by(*parts))
 
     @property
     def pays_each_turn(self) -> bool:

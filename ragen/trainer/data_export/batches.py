@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ragen.errors import ConfigError
-from ragen.llm_agent.scores import rollout_metrics
 from ragen.llm_agent.players import players_of
+from ragen.llm_agent.scores import rollout_metrics
 from ragen.rollout import Group
 from ragen.settings.algorithm_checks import seats_learner_twice
 from ragen.settings.checks import check_evaluation

@@ -1,0 +1,1 @@
+"""Rewards that a model computes: VR-CLI, LaTRO and self-likelihood."""
