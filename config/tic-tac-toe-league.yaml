@@ -5,6 +5,16 @@ defaults:
 
 ppo_mini_batch_size: 128
 
+actor_rollout_ref:
+  model:
+    override_config:
+      initializer_range: 0.1
+  actor:
+    optim:
+      lr: 5e-4
+  rollout:
+    max_loras: 9  # the league's checkpoints and the learner
+
 algorithm:
   adv_estimator: gigpo
 
@@ -30,3 +40,12 @@ es_manager:
 custom_envs:
   TicTacToeSelfPlay:
     warm_up: [0, 5]
+    env_config: {render_mode: letters}
+  TicTacToeDuel:
+    env_config: {render_mode: letters}
+
+league:
+  enable: true
+  players: ["bot:random"]
+  matches:
+    opponents: ["bot:minimax"]

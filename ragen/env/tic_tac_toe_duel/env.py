@@ -6,15 +6,21 @@ from collections.abc import Mapping
 from typing import ClassVar, Self
 
 from ragen.env.multi_agent import BaseMultiAgentEnv, Bot, SeatStep, random_bot
-from ragen.env.tic_tac_toe.board import Board, parse_cell
+from ragen.env.tic_tac_toe.board import CELLS, FREE, Board
 from ragen.env.tic_tac_toe.minimax import optimal_moves
 from ragen.env.tic_tac_toe_duel.config import TicTacToeDuelEnvConfig
 
 _OTHER = {"X": "O", "O": "X"}
+_LETTERS = "abcdefghi"
+_LEGENDS = {
+    "grid": "A move is one free cell, shown as a dot. Write its row letter, then its column digit.",
+    "letters": "The cells are the letters a to i, row by row. Yours are in upper case, the opponent's in lower case, "
+    "and a free cell is a dot. A move is a free cell's letter.",
+}
 
 
 def minimax_bot(game: "TicTacToeDuelEnv", seat: str, rng: random.Random) -> str:
-    return rng.choice(optimal_moves(game.board))
+    return game.names[rng.choice(optimal_moves(game.board))]
 
 
 class TicTacToeDuelEnv(BaseMultiAgentEnv):
@@ -26,6 +32,8 @@ class TicTacToeDuelEnv(BaseMultiAgentEnv):
 
     def __init__(self, config: TicTacToeDuelEnvConfig | None = None) -> None:
         super().__init__(config or TicTacToeDuelEnvConfig())
+        self.names = dict(zip(CELLS, _LETTERS if self.config.render_mode == "letters" else CELLS, strict=True))
+        """What a move calls each cell."""
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
@@ -36,20 +44,24 @@ class TicTacToeDuelEnv(BaseMultiAgentEnv):
         return [self.board.to_move] if self._winner is None and self.board.moves() else []
 
     def render(self, seat: str) -> str:
-        return f"You are {seat}.\n{self.board}"
+        if self.config.render_mode == "grid":
+            return f"You are {seat}.\n{self.board}"
+        marks = zip(self.board.marks, _LETTERS, strict=True)
+        cells = "".join({FREE: FREE, seat: letter.upper()}.get(mark, letter) for mark, letter in marks)
+        return f"{cells[:3]}\n{cells[3:6]}\n{cells[6:]}"
 
     def legend(self, seat: str) -> str:
-        return "A move is one free cell, shown as a dot. Write its row letter, then its column digit."
+        return _LEGENDS[self.config.render_mode]
 
     def legal_actions(self, seat: str) -> list[str]:
-        return self.board.moves() if seat in self.active_seats() else []
+        return [self.names[cell] for cell in self.board.moves()] if seat in self.active_seats() else []
 
     def step(self, actions: Mapping[str, str]) -> dict[str, SeatStep]:
         if not self.active_seats():
             return {}
         mover = self.board.to_move
-        cell = parse_cell(actions.get(mover))
-        if cell is not None and cell in self.board.moves():
+        free = {self.names[cell].upper(): cell for cell in self.board.moves()}
+        if cell := free.get(actions.get(mover, "").strip().upper()):
             self.board, is_valid = self.board.play(cell), True
             self._winner = self.board.winner
         else:
