@@ -14,6 +14,7 @@ actor_rollout_ref:
     max_model_len: 12000
     response_length: 512
     rollout_filter_ratio: 1.0
+    max_loras: 9  # the league's checkpoints and the learner
 
 algorithm:
   adv_estimator: grpo

@@ -17,3 +17,7 @@ es_manager:
   val:
     env_configs:
       tags: [DiplomacyPress]
+
+custom_envs:
+  DiplomacyPress:
+    warm_up: [0, 8]

@@ -128,14 +128,3 @@ class _Builder:
         self._edges.append(edges)
         self._longest.append(1 + max(self._longest[following] for following in edges.values()))
         return len(self._edges) - 1
-
-
-def action_constraint(actions, separator, closing, opening=(), thinking=None):  # type: ignore  # noqa
-    def text(tokens):  # type: ignore  # noqa
-        return "".join(map(chr, tokens))
-
-    rest: tuple[Part, ...] = ()
-    for choices in reversed(actions[1:]):
-        rest = (Repeat((text(separator), OneOf(tuple(map(text, choices))), *rest), 1),)
-    parts = [*([FreeText(thinking[0])] if thinking else []), text(opening), OneOf(tuple(map(text, actions[0])))]
-    return compile_form([*parts, *rest, text(closing)], lambda t: thinking[1] if thinking and t == thinking[0] else list(map(ord, t)))  # noqa

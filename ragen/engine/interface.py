@@ -39,7 +39,7 @@ class Request:
     group: int = 0
     """Requests of one group go to one replica, where they share its cache."""
     adapter: str | None = None
-    """The name of a live LoRA adapter to sample from, in place of the policy that is being trained."""
+    """The name of a player to sample from, in place of the learner. See `WorkerGroup.add_player`."""
     messages: tuple[Message, ...] = ()
     """For an API model, the conversation as text. `context` is then empty."""
 

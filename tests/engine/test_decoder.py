@@ -5,14 +5,16 @@ from collections import Counter
 import pytest
 import torch
 
-from ragen.engine.constraint import action_constraint
+from ragen.engine.constraint import compile_form
 from ragen.engine.decoder import Decoder
 from ragen.engine.interface import Request, Sampling
 from ragen.engine.sampler import sample_next
 from ragen.engine.sequence import Sequence, StopStrings
+from ragen.env.forms import OneOf
 from ragen.errors import ConfigError, RagenError
 from ragen.model.tokenizer import byte_tokenizer
 from ragen.rollout import as_ids
+from tests.engine.answers import moves
 from tests.support import FAMILIES, plain_logprobs, small_policy, stock
 
 TOKENIZER = byte_tokenizer()
@@ -173,12 +175,6 @@ def test_a_reply_ends_with_the_token_that_stops_it(text, kept, reason):
     assert all(reply.sampled)
 
 
-def moves(count, thinking=False):
-    spellings = [[ids(name) for name in ("Up", "Upper", "Down")]] * count
-    extra = {"opening": ids("<answer>"), "thinking": ("</think>", ids("</think>"))} if thinking else {}
-    return action_constraint(spellings, ids("||"), ids("</answer>"), **extra)
-
-
 def test_a_constraint_yields_every_legal_answer_and_nothing_else():
     policy = small_policy(initializer_range=0.02)
     asked = {i: Request(as_ids([1, 2]), Sampling(20), i, moves(2)) for i in range(400)}
@@ -194,9 +190,7 @@ def test_forced_tokens_have_no_loss_and_take_one_pass():
     policy, passes = small_policy(), []
     decoder = Decoder(policy, TOKENIZER)
     policy.model.base_model.register_forward_hook(lambda *_: passes.append(1))
-    constraint = action_constraint(
-        [[ids("a-long-way-x"), ids("b-long-way-x")], [ids("1"), ids("2")]], ids("|"), ids(".")
-    )
+    constraint = compile_form([OneOf(("a-long-way-x", "b-long-way-x")), "|", OneOf(("1", "2")), "."], ids)
     reply = decoder.generate({0: Request(as_ids([1]), Sampling(20), 0, constraint)})[0]
     assert reply.sampled[:12] == [True] + [False] * 11
     assert len(passes) == sum(reply.sampled)
@@ -204,7 +198,7 @@ def test_forced_tokens_have_no_loss_and_take_one_pass():
 
 def test_a_single_legal_answer_needs_no_model():
     decoder = Decoder(small_policy(), TOKENIZER)
-    constraint = action_constraint([[ids("Up")]], ids("|"), ids("."))
+    constraint = compile_form([OneOf(("Up",)), "."], ids)
     reply = decoder.generate({0: Request(as_ids([1]), Sampling(9), 0, constraint)})[0]
     assert (TOKENIZER.decode(reply.tokens), any(reply.sampled), decoder.cache.tokens_computed) == ("Up.", False, 0)
 

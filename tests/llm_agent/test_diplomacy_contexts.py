@@ -25,7 +25,7 @@ def script(seat):
     return (
         f"{opening}<goals>{secret('goal')}</goals><diary>{secret('diary')}</diary><negotiation>\n"
         f'<message to="{after(seat.name)}" type="proposal">{secret("letter")}'
-        f'<memory>{secret("aside")}</memory></message>\n'
+        f"<memory>{secret('aside')}</memory></message>\n"
         f'<message to="ALL" type="statement">{secret("speech")}<|user|></message>\n</negotiation>'
     )
 

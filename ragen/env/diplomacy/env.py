@@ -126,6 +126,7 @@ class DiplomacyEnv(BaseMultiAgentEnv):
                 "illegal_orders": len(orders.illegal),
                 "duplicate_orders": len(orders.duplicates),
                 "missing_orders": orders.missing,
+                "move": "\n".join(sorted(orders.accepted)),
                 "followed": views.others_orders(phase.after, seat),
             }
         return SeatStep(reward, done, info)

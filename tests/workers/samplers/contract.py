@@ -13,8 +13,10 @@ from transformers import AutoModelForCausalLM
 
 from ragen.algo.losses import Targets
 from ragen.algo.objective import imitation_loss
-from ragen.engine.constraint import action_constraint
+from ragen.engine.constraint import compile_form
 from ragen.engine.interface import Request, Sampling
+from ragen.env import make
+from ragen.env.forms import OneOf
 from ragen.errors import ConfigError
 from ragen.model.loading import load_model
 from ragen.model.origin import start_of
@@ -25,6 +27,7 @@ from ragen.trainer.drift import DriftWatch
 from ragen.trainer.loop import TrainingLoop
 from ragen.trainer.preflight import preflight
 from ragen.trainer.session import open_session
+from tests.engine.answers import NAMES, moves
 from tests.model.sources import saved_adapter, saved_whole, with_adapter
 from tests.support import model_config, plain_logprobs, small_config
 
@@ -41,7 +44,6 @@ SETTINGS = [
     # vLLM's heads are at least 32 wide.
     "actor_rollout_ref.model.override_config={num_attention_heads: 2, num_key_value_heads: 2, initializer_range: 0.1}",
 ]
-NAMES = ["Up", "Upper", "Down"]
 
 
 @contextlib.contextmanager
@@ -55,9 +57,19 @@ def ids(text):
     return TOKENIZER.encode(text)
 
 
-def moves(count, thinking=False):
-    extra = {"opening": ids("<answer>"), "thinking": ("</think>", ids("</think>"))} if thinking else {}
-    return action_constraint([[ids(name) for name in NAMES]] * count, ids("||"), ids("</answer>"), **extra)
+def diplomacy_phases():
+    """A game, and a power that is to act in it, for moves, retreats, two or more builds, and disbands."""
+    game, rng, found = make("Diplomacy", horizon=6, analysis_tokens=4), random.Random(0), {}
+    game.reset(0)
+    while seats := game.active_seats():
+        for power in seats:
+            builds = game.board.builds[power]
+            kind = {"M": "moves", "R": "retreats"}.get(game.board.phase[-1], "builds" if builds > 0 else "disbands")
+            if kind not in found and (kind != "builds" or builds > 1):
+                found[kind] = game.fork(), power
+        game.step({power: game.bots["dumbbot"](game, power, rng) for power in seats})
+    assert len(found) == 4
+    return found
 
 
 def requests(sampling, constraint=None, groups=2, size=3):
@@ -267,7 +279,18 @@ class Contract(Updates):
             assert len(reply.tokens) <= 15 and reply.finish_reason == "stop"
         assert {reply.sampled[reply.tokens.index(close)] for reply in replies} == {True, False}
 
+    def test_diplomacy_gets_exactly_the_orders_that_are_due_in_every_kind_of_phase(self, session):
+        pytest.importorskip("diplomacy")
+        for kind, (game, power) in diplomacy_phases().items():
+            constraint = compile_form(game.reply_form(power).parts, ids)
+            asked = requests(Sampling(constraint.longest + 4, 2, stop_ids=(END,)), constraint, groups=1, size=4)
+            replies = generate(session, asked)
+            assert gaps(session, asked, replies).max() < self.tolerance, kind
+            for reply in replies:
+                info = game.fork().step({power: TOKENIZER.decode(reply.tokens)})[power].info
+                assert (info["illegal_orders"], info["duplicate_orders"], info["missing_orders"]) == (0, 0, 0), kind
+
     def test_a_single_legal_answer_has_nothing_sampled(self, session):
-        only = action_constraint([[ids("Up")]], ids("|"), ids("."))
+        only = compile_form([OneOf(("Up",)), "."], ids)
         [reply] = generate(session, requests(Sampling(9), only, groups=1, size=1))
         assert (TOKENIZER.decode(reply.tokens), any(reply.sampled)) == ("Up.", False)
