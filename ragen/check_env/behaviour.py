@@ -108,7 +108,7 @@ def check_threads(subject: Subject) -> Finding:
 def check_forks(subject: Subject) -> Finding:
     with subject.instance() as env:
         if not hasattr(env, "fork"):
-            return Finding("note", "with no fork(), best-of-N and warm_up make deep copies")
+            return Finding("note", "with no fork(), best-of-N makes deep copies, and warm_up replays its steps")
         for script in subject.scripts:
             state = subject.start(env, script.seed)
             for action in script.actions:

@@ -11,7 +11,7 @@ def findings_of(env, *overrides):
 
 
 def test_a_sound_environment_passes_and_its_random_score_is_right():
-    findings = findings_of("Walk")
+    findings = findings_of("Forks")
     assert {finding.status for finding in findings.values()} == {"ok"}
     share = float(findings["random"].text.split("win ")[1].split("%")[0])
     assert share == pytest.approx(100 * 6 / 32, abs=5)  # four or five heads in five tosses
@@ -28,6 +28,7 @@ def test_a_sound_environment_passes_and_its_random_score_is_right():
         ("Hangs", [], "junk", "'nan' hangs (walks.py"),
         ("Gullible", [], "junk", "wins the task"),
         ("SeedsTheGlobal", [], "threads", "global random generator"),
+        ("ForkSharesDice", [], "forks", "plays on otherwise"),
         ("Leaks", [], "held out", "in both modes"),
         ("Walk", ["agent_proxy.max_turn=3"], "solver", "runs out of turns"),
         ("NeverDone", [], "solver", "success, but not done"),
@@ -47,7 +48,8 @@ def test_each_fault_is_found_and_nothing_else_is_blamed(env, overrides, failing,
 @pytest.mark.parametrize(("env", "solver"), [("NoPlan", "note"), ("WantsMinusOne", "ok"), ("Numbered", "ok")])
 def test_an_unusual_but_sound_environment_passes(env, solver):
     findings = findings_of(env)
-    assert findings.pop("solver").status == solver and {finding.status for finding in findings.values()} == {"ok"}
+    assert (findings.pop("solver").status, findings.pop("forks").status) == (solver, "note")
+    assert {finding.status for finding in findings.values()} == {"ok"}
 
 
 def test_the_commands_list_and_check_the_example():

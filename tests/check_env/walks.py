@@ -1,5 +1,6 @@
 """A sound environment, and variants with one fault each. They load without torch, as a second process needs them."""
 
+import copy
 import random
 import time
 
@@ -31,6 +32,16 @@ class Walk(BaseLanguageBasedEnv):
 
     def task_key(self):
         return self.task
+
+
+class Forks(Walk):
+    def fork(self):
+        return copy.deepcopy(self)
+
+
+class ForkSharesDice(Walk):
+    def fork(self):
+        return copy.copy(self)
 
 
 class Unseeded(Walk):

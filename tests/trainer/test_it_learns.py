@@ -50,3 +50,16 @@ def test_the_tiny_model_learns_from_turns_that_are_up_to_two_versions_old(tmp_pa
     }
     assert {0, 1} <= lags <= {0, 1, 2}
     assert max(line["rollout/logprob_gap_max"] for line in steps) < 1e-3
+
+
+def test_a_league_teaches_the_tiny_model_tic_tac_toe_from_either_seat(tmp_path):
+    settings = [f"trainer.local_log_dir={tmp_path}", "trainer={launcher: inline, test_freq: 200}"]
+    run = ragen.train("tic-tac-toe-league", settings).run_dir
+    first, *_, last = read_lines(run / "metrics.jsonl")
+    for seat in "XO":
+        loss = f"val-env/TicTacToeDuel/seat/{seat}/loss"
+        assert first[loss] > 0.2 and last[loss] < 0.1
+    members = ragen.league_table(run).members
+    for rating in ("rating", "elo"):
+        early, late = ([getattr(members[f"step_{n}"], rating) for n in steps] for steps in ((1, 30, 60), (150, 200)))
+        assert max(early) < min(late)
