@@ -1,6 +1,7 @@
 """Checks of the environment by itself."""
 
 import contextlib
+import functools
 import itertools
 import os
 import pickle
@@ -9,11 +10,14 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
-from ragen.check_env.subject import Finding, Subject, Trace
+from ragen.check_env.subject import MAX_STEPS, Finding, Subject, Trace
+from ragen.env.multi_agent import bots_of
 from ragen.errors import describe_fault
+from ragen.llm_agent import game_calls
 from ragen.llm_agent.env_calls import act, reset_env, takes_mode
-from ragen.llm_agent.time_limit import TimedOut
+from ragen.llm_agent.time_limit import TimedOut, call_within
 
 NEVER_RIGHT = (
     *("I give up", "1e999", "1/0", "9" * 5000, "9**9**9**9", "\0", "\ud800", "😀 é\n\t√"),
@@ -23,6 +27,10 @@ JUNK = (*NEVER_RIGHT, "-1", "nan", "²", "٣", "{}", "None")
 
 
 def check_interface(subject: Subject) -> Finding:
+    if subject.is_game:
+        with subject.instance() as solo:
+            for bot in bots_of(solo.game):
+                call_within(subject.timeout, functools.partial(_let_bot_play, solo.game, bot))
     steps = sum(len(trace) - 1 for trace in subject.traces)
     with subject.instance() as env:
         script = subject.scripts[0]
@@ -33,6 +41,16 @@ def check_interface(subject: Subject) -> Finding:
     if "success" not in told:
         return Finding("FAIL", "the info of step() has no 'success', so no episode could ever count as won")
     return Finding("ok", f"reset, step and render work, over {steps} steps")
+
+
+def _let_bot_play(game: Any, bot: str) -> None:
+    """In every seat. A league may seat any of a game's bots."""
+    game.reset(seed=0)
+    for step in range(MAX_STEPS):
+        if active := game_calls.active_seats(game):
+            game_calls.act(game, {seat: game_calls.bot_action(game, seat, bot, step) for seat in active})
+    if not game_calls.active_seats(game):
+        game_calls.standings(game)
 
 
 def check_seeds(subject: Subject) -> Finding:

@@ -43,7 +43,8 @@ class Subject:
 
     @contextlib.contextmanager
     def instance(self) -> Iterator[Any]:
-        env = alone(self._build(), self.config.custom_envs[self.tag].opponents)
+        entry = self.config.custom_envs[self.tag]
+        env = alone(self._build(), self.tag, entry.opponents, entry.seats)
         try:
             yield env
         finally:

@@ -8,7 +8,8 @@ These optional methods are used when present:
     episode_metrics(seat)   called when the seat's episode ends: numbers about the whole of it
     saved_game()            the game so far as JSON values, which a run keeps beside its episodes
 
-Three keys of a step's `info` have a meaning beside `success` and `action_is_valid`:
+In a game whose `info` never has `success`, to lead the standings alone is one. Beside that and `action_is_valid`,
+three keys have a meaning:
 
     rewards                 named parts of the reward, which `rewards.weights` can mix
     followed                what came of the seat's last move, as text, for VR-CLI. By default, its next observation
@@ -18,9 +19,14 @@ Three keys of a step's `info` have a meaning beside `success` and `action_is_val
 import copy
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
+from ragen.errors import ConfigError, suggest
+
+BOT = "bot:"
+RESULTS = ("win", "draw", "loss")
+"""Leading alone, sharing the lead, or neither."""
 Bot = Callable[[Any, str, random.Random], str]
 """From the game, a seat and a generator, that seat's action. It changes nothing in the game."""
 
@@ -86,6 +92,25 @@ class BaseMultiAgentEnv(ABC):
 def bots_of(game: Any) -> Mapping[str, Bot]:
     """Of a game or its class. Every game has `random`."""
     return {"random": random_bot, **getattr(game, "bots", {})}
+
+
+def check_names(game: Any, seats: Iterable[str], players: Iterable[str], key: str) -> None:
+    """Refuse a seat or a bot that the game lacks. `key` is the setting or the argument that names them."""
+    known = getattr(game, "seats", None)
+    if not (isinstance(known, tuple | list) and known and all(isinstance(seat, str) for seat in known)):
+        raise ConfigError(f'{type(game).__name__} needs the names of its seats, as in: seats = ("first", "second")')
+    for seat in seats:
+        if seat not in known:
+            raise ConfigError(f"{key}.seats names '{seat}', which is no seat of this game. {suggest(seat, known)}")
+    for player in players:
+        if player.startswith(BOT) and (name := player.removeprefix(BOT)) not in bots_of(game):
+            raise ConfigError(f"{key} names {player}, but the game has no such bot. {suggest(name, bots_of(game))}")
+
+
+def result_of(seat: str, standings: Mapping[str, float]) -> str:
+    """One of `RESULTS`."""
+    leaders = [name for name, score in standings.items() if score == max(standings.values())]
+    return "loss" if seat not in leaders else "win" if len(leaders) == 1 else "draw"
 
 
 def is_game(env: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ragen.env.base import Action, find_action
 from ragen.env.registry import env_factory, shipped_tags
-from ragen.env.solo import alone
+from ragen.env.solo import Solo, alone
 from ragen.errors import suggest
 from ragen.settings.tags import find_tag
 
@@ -16,11 +16,12 @@ MAX_ACTIONS_LISTED = 30
 def play(tag: str, seed: int | None = None, entries: Mapping[str, Mapping[str, Any]] | None = None) -> None:
     """Play `tag`, one action per line of standard input. `entries` is `custom_envs`, by default the shipped tags."""
     entry = find_tag(tag, shipped_tags() if entries is None else entries)
-    env = alone(env_factory(entry["env_type"], entry.get("env_config"))(), entry.get("opponents", ()))
+    env = env_factory(entry["env_type"], entry.get("env_config"))()
+    env = alone(env, tag, entry.get("opponents", ()), entry.get("seats", {}))
     game = _Game(env, entry.get("env_instruction") or "", entry.get("max_actions_per_traj"))
     try:
         game.start(secrets.randbelow(1_000_000) if seed is None else seed)
-        while game.obey(input("> ").strip()):
+        while game.obey(game.read()):
             pass
     except (EOFError, KeyboardInterrupt):
         print()
@@ -42,9 +43,18 @@ class _Game:
         # Otherwise every retry of a task would meet the same luck.
         _call_if_present(self.env, "seed_episode", secrets.randbits(32))
         commands = "Type an action, or: hint, reset (this task again), next (another task), quit."
-        introduction = [f"Seed {seed}", self.instruction, _call_if_present(self.env, "legend"), commands]
+        seat = f". Your seat is {self.env.seat}." if isinstance(self.env, Solo) else ""
+        introduction = [f"Seed {seed}{seat}", self.instruction, _call_if_present(self.env, "legend"), commands]
         print("\n".join(filter(None, introduction)))
         self._show_state()
+
+    def read(self) -> str:
+        """One line, or where that opens a game's form with a tag, all lines until the form closes."""
+        text = input("> ").strip()
+        form = self.env.form() if isinstance(self.env, Solo) and text.startswith("<") else None
+        while form and form.closing not in text:
+            text += "\n" + input(f"until {form.closing} > ").strip()
+        return text
 
     def obey(self, line: str) -> bool:
         """Carry out one line of input, and return whether to read another."""
@@ -79,6 +89,8 @@ class _Game:
         print(f"Reward: {reward:g}" + ("" if info.get("action_is_valid", True) else " (not a valid action)"))
         self._show_state()
         if self.over:
+            if isinstance(self.env, Solo):
+                print("Standings:", ", ".join(f"{seat} {score:g}" for seat, score in self.env.game.standings().items()))
             result = "Success" if info.get("success") else "Failure" if done else "Out of actions"
             print(f"{result}. Total reward: {self.total_reward:g}. Type reset, next or quit.")
 

@@ -2,41 +2,51 @@
 
 import copy
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from ragen.env.base import BaseLanguageBasedEnv, StepResult
-from ragen.env.multi_agent import bots_of, is_game
+from ragen.env.forms import Form
+from ragen.env.multi_agent import BOT, bots_of, check_names, is_game, result_of
+from ragen.rollout import LEARNER
 from ragen.seeds import derive_seed, given_or_random
 
 
 class Solo(BaseLanguageBasedEnv):
-    """For playing and checking by hand. The seed decides the caller's seat, and which of `bots` sits where."""
+    """For playing and checking by hand. The caller sits where the learner would, and `bot:random` for any model."""
 
-    def __init__(self, game: Any, bots: Sequence[str] = ("random",)) -> None:
+    def __init__(self, game: Any, opponents: Sequence[str], seats: Mapping[str, str]) -> None:
         super().__init__(getattr(game, "config", None))
-        self.game, self._bots = game, [bots_of(game)[name] for name in bots]
+        self.game, self._pinned = game, seats
+        self._opponents = [player for player in opponents if player.startswith(BOT)] or [f"{BOT}random"]
+        self._own_seats = [seat for seat, player in seats.items() if player == LEARNER]
+        self._own_seats = self._own_seats or [seat for seat in game.seats if seat not in seats] or game.seats
 
     def reset(self, seed: int | None = None) -> str:
         seed = given_or_random(seed)
         self.game.reset(seed=seed)
-        self.seat, self._rng = self.game.seats[seed % len(self.game.seats)], random.Random(derive_seed("solo", seed))
-        self._bot_of = {seat: self._rng.choice(self._bots) for seat in self.game.seats}
+        self.seat, self._rng = self._own_seats[seed % len(self._own_seats)], random.Random(derive_seed("solo", seed))
+        players, bots = {seat: self._rng.choice(self._opponents) for seat in self.game.seats}, bots_of(self.game)
+        players |= self._pinned
+        self._bot_of = {seat: bots.get(player.removeprefix(BOT), bots["random"]) for seat, player in players.items()}
         self._done = False
         self._play_on(None)
         return self.render()
 
     def step(self, action: Any) -> StepResult:
         reward, info = (0.0, {"action_is_valid": False}) if self._done else self._play_on(str(action))
-        return self.render(), reward, self._done, {"success": False} | info
+        has_won = not self.game.active_seats() and result_of(self.seat, self.game.standings()) == "win"
+        return self.render(), reward, self._done, {"success": has_won} | info
 
     def render(self) -> str:
         return str(self.game.render(self.seat))
 
     def legend(self) -> str:
         legend = self.game.legend(self.seat) if hasattr(self.game, "legend") else ""
-        has_form = hasattr(self.game, "reply_form") and not self._done
-        return f"{legend}\nA reply: {self.game.reply_form(self.seat).example}" if has_form else legend
+        return f"{legend}\nA reply: {form.example}" if (form := self.form()) else legend
+
+    def form(self) -> Form | None:
+        return self.game.reply_form(self.seat) if hasattr(self.game, "reply_form") and not self._done else None
 
     def legal_actions(self) -> list[str]:
         return list(self.game.legal_actions(self.seat)) if hasattr(self.game, "legal_actions") else []
@@ -67,9 +77,9 @@ class Solo(BaseLanguageBasedEnv):
         return total, told
 
 
-def alone(env: Any, players: Sequence[str] = ()) -> Any:
-    """`env` if it has one seat. A game is played against the bots among `players`, or else against `random`."""
+def alone(env: Any, tag: str, opponents: Sequence[str], seats: Mapping[str, str]) -> Any:
+    """`env` if it has one seat, and else its game against bots."""
     if not is_game(env):
         return env
-    bots = [name for player in players if (name := player.removeprefix("bot:")) in bots_of(env)]
-    return Solo(env, bots or ["random"])
+    check_names(env, seats, [*opponents, *seats.values()], f"custom_envs.{tag}")
+    return Solo(env, opponents, seats)

@@ -70,4 +70,6 @@ def retire_surplus(registry: Registry, config: LeagueConfig) -> None:
 
 
 def _checkpoints(registry: Registry) -> list[str]:
-    return [name for name, member in registry.members.items() if member.kind == "checkpoint"]
+    """Oldest first."""
+    steps = {name: member.step or 0 for name, member in registry.members.items() if member.kind == "checkpoint"}
+    return sorted(steps, key=steps.__getitem__)

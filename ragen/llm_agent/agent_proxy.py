@@ -15,7 +15,7 @@ from ragen.llm_agent.es_manager import Draw, EnvStateManager
 from ragen.llm_agent.event_loop import EventLoop, Result
 from ragen.llm_agent.pipeline import Pipeline
 from ragen.llm_agent.play import Play, Voice
-from ragen.llm_agent.players import Matchmaker, api_of_player
+from ragen.llm_agent.players import Matchmaker, api_key_of, api_of_player
 from ragen.rollout import Episode, Group
 from ragen.seeds import derive_seed, seeded_globals
 from ragen.settings.schema import Config
@@ -115,7 +115,7 @@ class LLMAgentProxy:
 
     def _api_voice(self, player: str, mode: Mode) -> Voice:
         if player not in self._apis:
-            self._apis[player] = ApiEngine(api_of_player(self.config, player))
+            self._apis[player] = ApiEngine(api_of_player(self.config, player), api_key_of(player))
         return Voice(self._apis[player], self._text_contexts(mode))
 
 
@@ -126,7 +126,8 @@ def check_usable(episodes: list[Episode], config: Config) -> None:
             f"{len(failed)} of {len(episodes)} episodes failed. "
             f"The first was {failed[0].tag} with seed {failed[0].seed}: {failed[0].error}"
         )
-    if not any(episode.turns for episode in episodes):
+    # A game may be over before the learner's first turn.
+    if not any(episode.turns or episode.outcome in ("success", "failure") for episode in episodes):
         if refused := next((episode.error for episode in episodes if episode.error), None):
             raise RagenError(f"No episode got a reply to its first prompt. {refused}")
         rollout = config.actor_rollout_ref.rollout

@@ -42,10 +42,11 @@ class Curriculum:
         A batch that was drawn ahead may be of a `stage` that has ended since. It says nothing about the present one.
         """
         config, metrics = self._config, {}
-        wins = {group.id: [episode.outcome == "success" for episode in group.episodes] for group in groups}
         if config.retire_at is not None:
-            solved = (group for group in groups if group.id in keys and fmean(wins[group.id]) >= config.retire_at)
-            self._retired.update(derive_seed(group.tag, keys[group.id]) for group in solved)
+            for group in groups:
+                key = keys.get(group.id % self._groups)  # a seat's number is past its game's
+                if key is not None and fmean(e.outcome == "success" for e in group.episodes) >= config.retire_at:
+                    self._retired.add(derive_seed(group.tag, key))
             metrics["retired_tasks"] = float(len(self._retired))
         if config.stages:
             metrics["stage"] = stage = self.stage if stage is None else stage

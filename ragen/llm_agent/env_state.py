@@ -40,6 +40,8 @@ class Slot(ABC):
     env: Any
     episode: Episode
     config: Config = field(repr=False)
+    is_trained: bool = field(default=False, kw_only=True)
+    """Only then is the material for rewards from a model gathered."""
 
     @property
     def tag(self) -> TagConfig:
@@ -93,7 +95,7 @@ class EnvState(Slot):
 
     def __post_init__(self) -> None:
         self._notebook = Notebook(self.config.agent_proxy.memory)
-        self._weights = self.config.reward_weights_of(self.episode.tag) if self.player == LEARNER else {}
+        self._weights = self.config.reward_weights_of(self.episode.tag) if self.is_trained else {}
 
     @property
     def player(self) -> str:

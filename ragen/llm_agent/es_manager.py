@@ -53,6 +53,7 @@ class EnvStateManager:
         """Tasks that are never drawn."""
         self.matchmaker: Matchmaker = functools.partial(tags_lineup, config)
         self.slots: list[Slot] = []
+        self._draw: Draw = []
         self._lineups: dict[int, Lineup] = {}  # by group
         self._at_start: set[int] = set()  # the groups whose environments are forks of one start
         names = config.es_manager.train_tags() if mode == "train" else self.group_tags
@@ -182,10 +183,12 @@ class EnvStateManager:
             self.close_envs()
         idle = {slot.episode.id: slot.env for slot in self.slots}
         self.slots, self.task_keys, self._lineups, self._at_start = [], {}, {}, set()
+        self._draw, is_trained = draw, self.mode == "train"
         for group, (tag, task_seed) in enumerate(draw):
             kind = Table if tag in self._games else EnvState
             for number in range(group * self.group_size, (group + 1) * self.group_size):
-                self.slots.append(kind(idle.get(number), Episode(number, tag, task_seed, group), self.config))
+                episode = Episode(number, tag, task_seed, group)
+                self.slots.append(kind(idle.get(number), episode, self.config, is_trained=is_trained))
         leaders = self.slots[:: self.group_size]
         yield from self._for_each(leaders, self._choose_task)
         yield from self._for_each([slot for slot in leaders if self._forks(slot)], self._fork_start)
@@ -254,7 +257,9 @@ class EnvStateManager:
         """The same for a whole group, even if the league changes while its games start."""
         game, seats = table.episode, table.ask(game_calls.seats)
         if game.group not in self._lineups:
-            chosen = self.matchmaker(Fixture(game.tag, seats, game.group, game.seed))
+            tags, first_seed = [tag for tag, _ in self._draw], self._draw[0][1]
+            number = first_seed * tags.count(game.tag) // len(tags) + tags[: game.group].count(game.tag)
+            chosen = self.matchmaker(Fixture(game.tag, seats, game.group, game.seed, number))
             self._lineups.setdefault(game.group, {seat: chosen[seat] for seat in seats})
         return self._lineups[game.group]
 

@@ -54,9 +54,10 @@ def episode_metrics(game: Any, seat: str) -> dict[str, float]:
 
 
 def standings(game: Any) -> dict[str, float]:
-    scores = numbers_in(game.standings())
+    given = game.standings()
+    scores = numbers_in(given) if isinstance(given, Mapping) else {}
     if scores.keys() != {*game.seats}:
-        raise ValueError(f"standings() must give a finite number for each seat, but gave {game.standings()!r:.80}")
+        raise ValueError(f"standings() must map each seat to a finite number, but gave {given!r:.80}")
     return scores
 
 

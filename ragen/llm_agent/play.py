@@ -31,6 +31,13 @@ class _NoReply(NamedTuple):
     outcome: Outcome
     error: str | None = None
 
+    def of(self, agent: EnvState) -> "_NoReply":
+        """The learner is not to be trained on a game that lacks its end because another player ran out of room."""
+        if self.outcome != "overflow" or agent.player == LEARNER:
+            return self
+        advice = self.error or "Raise actor_rollout_ref.rollout.max_model_len."
+        return _NoReply("error", f"The context of {agent.player} grew too long. {advice}")
+
 
 @dataclass
 class Play:
@@ -69,16 +76,13 @@ class Play:
         jobs = [functools.partial(self._reply, agents[place], number) for place, number in asked]
         for (place, _), reply in zip(asked, await self._side_by_side(jobs), strict=True):
             if isinstance(reply, _NoReply):
-                await self.envs.end_async(agents[place], *reply)
+                await self.envs.end_async(agents[place], *reply.of(agents[place]))
                 return None
             turns[place].append(reply)
         return turns if all(turns) else None
 
     def _replies_wanted(self, agent: EnvState) -> int:
-        return self.envs.config.agent_proxy.best_of_n.n if self._is_trained(agent) else 1
-
-    def _is_trained(self, agent: EnvState) -> bool:
-        return self.envs.mode == "train" and agent.player == LEARNER
+        return self.envs.config.agent_proxy.best_of_n.n if agent.is_trained else 1
 
     async def _reply(self, agent: EnvState, candidate: int) -> Turn | _NoReply:
         episode, config = agent.episode, self.envs.config
@@ -91,7 +95,7 @@ class Play:
             reply = await engine.generate(request)
         except RequestFailed as failure:
             return _NoReply(failure.outcome, str(failure))
-        if self._is_trained(agent) and any(reply.sampled):
+        if agent.is_trained and any(reply.sampled):
             self.sample_requests[episode.group % SAMPLE_REQUESTS] = request
         # A user's parser may fail or hang. Ours are not timed, which in the background takes a second thread.
         timed = any(":" in parser.type for parser in config.parsers_of(episode.tag))

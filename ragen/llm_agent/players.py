@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ragen.env.multi_agent import BOT as BOT
 from ragen.env.multi_agent import is_game
 from ragen.env.registry import class_of
 from ragen.rollout import LEARNER
@@ -13,7 +14,7 @@ from ragen.settings.schema import Config
 from ragen.settings.schema.agent import TagConfig
 from ragen.settings.schema.api import ApiConfig
 
-BASE, BOT, API = "base", "bot:", "api:"
+BASE, API = "base", "api:"
 Lineup = Mapping[str, str]
 """The player of each seat."""
 
@@ -25,6 +26,8 @@ class Fixture(NamedTuple):
     seats: tuple[str, ...]
     group: int
     seed: int
+    number: int
+    """Counts the tasks of this tag alone. Seeds would not do: in a mix of tags, a tag may get only every second."""
 
 
 Matchmaker = Callable[[Fixture], Lineup]
@@ -42,11 +45,11 @@ def weights_of(player: str) -> str | None:
 
 
 def pinned_seats(entry: TagConfig, fixture: Fixture) -> dict[str, str]:
-    """The tag's `seats`. If they leave out the learner, it takes the open seats in turn, by the task's seed."""
+    """The tag's `seats`. If they leave out the learner, it takes the open seats in turn."""
     if LEARNER in entry.seats.values():
         return dict(entry.seats)
     open_seats = [seat for seat in fixture.seats if seat not in entry.seats]
-    return {**entry.seats, open_seats[fixture.seed % len(open_seats)]: LEARNER}
+    return {**entry.seats, open_seats[fixture.number % len(open_seats)]: LEARNER}
 
 
 def tags_lineup(config: Config, fixture: Fixture) -> Lineup:
@@ -64,6 +67,11 @@ def players_of(config: Config, tags: Sequence[str]) -> list[str]:
     """Every player that the entries of `tags` name, each once."""
     entries = [config.custom_envs[tag] for tag in game_tags(config, tags)]
     return list(dict.fromkeys(player for entry in entries for player in (*entry.seats.values(), *entry.opponents)))
+
+
+def api_key_of(player: str) -> str:
+    """The config key of an API player's settings."""
+    return f"agent_proxy.api_players.{player.removeprefix(API)}"
 
 
 def api_of_player(config: Config, player: str) -> ApiConfig:

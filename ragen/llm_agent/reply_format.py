@@ -88,7 +88,8 @@ class ReplyFormat:
 
     def pieces(self, actions: Sequence[str]) -> list[str]:
         """What follows the prefill in a reply that gives `actions` with no thought, cut as a constraint cuts it."""
-        pieces = [END_THINK if self.thinks else "", self.opening.removeprefix(self.prefill)]
+        note = [MEMORY, END_MEMORY] if self._takes_notes else []
+        pieces = [END_THINK if self.thinks else "", *note, self.opening.removeprefix(self.prefill)]
         for number, action in enumerate(actions):
             pieces += [f" {self.separator}", f" {action}"] if number else [action]
         return [*pieces, self.closing]

@@ -3,15 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ragen.env.multi_agent import RESULTS, result_of
 from ragen.llm_agent import env_calls, game_calls
 from ragen.llm_agent.env_calls import Acted, Sight
 from ragen.llm_agent.env_state import EnvState, Slot
 from ragen.llm_agent.players import BOT, Lineup
-from ragen.rollout import Context, Episode, Outcome, Reply, Seating, Turn
+from ragen.rollout import LEARNER, Context, Episode, Outcome, Reply, Seating, Turn
 from ragen.seeds import derive_seed
-
-RESULTS = ("win", "draw", "loss")
-"""Leading alone, sharing the lead, or neither."""
 
 
 @dataclass
@@ -22,6 +20,7 @@ class Table(Slot):
     chance_seed: int = 0
     _answers: dict[str, Turn | None] = field(default_factory=dict)
     """For each active seat, its answer once it has given one."""
+    _tells_success: bool = False
 
     def seat_players(self, lineup: Lineup, games: int, groups: int) -> None:
         """The first seat's episode and group take the table's numbers. The others' follow those of the whole batch."""
@@ -29,7 +28,8 @@ class Table(Slot):
         for place, (seat, player) in enumerate(lineup.items()):
             episode = Episode(game.id + place * games, game.tag, game.seed, game.group + place * groups)
             episode.policy, episode.seating = player, Seating(game.id, seat, player)
-            self.seats[seat] = Seat(self.env, episode, self.config, table=self, name=seat)
+            is_trained = self.is_trained and player == LEARNER
+            self.seats[seat] = Seat(self.env, episode, self.config, is_trained=is_trained, table=self, name=seat)
 
     def agents(self) -> list[EnvState]:
         return list(self.seats.values())
@@ -51,6 +51,7 @@ class Table(Slot):
         answers = {seat: turn for seat, turn in self._answers.items() if turn is not None}
         if len(answers) == len(self._answers):
             for name, acted in self.ask(game_calls.act, actions_of(answers)).items():
+                self._tells_success |= "success" in acted.info
                 self.seats[name].receive(acted, answers.get(name))
             self._call_on_active_seats()
 
@@ -86,11 +87,12 @@ class Table(Slot):
     def _finish(self) -> None:
         standings = self.ask(game_calls.standings)
         self.end("failure")  # of those whom no step has told that they are done
-        leaders = [seat for seat, score in standings.items() if score == max(standings.values())]
         for name, seat in self.seats.items():
             seat.seating.standing = standings[name]
-            result = "loss" if name not in leaders else "win" if len(leaders) == 1 else "draw"
+            result = result_of(name, standings)
             seat.episode.metrics |= {kind: float(kind == result) for kind in RESULTS}
+            if result == "win" and not self._tells_success:
+                seat.episode.outcome, seat.episode.metrics["success"] = "success", 1.0
 
 
 @dataclass(kw_only=True)
@@ -128,6 +130,7 @@ class Seat(EnvState):
         turn = answer or self._last_answer() or self._early
         if answer is None:
             turn.info = acted.info | turn.info | {"success": acted.info.get("success", turn.info.get("success", False))}
+            turn.followed = acted.followed or turn.followed
             acted.pay(turn)
         else:
             if self.actions_taken == 0:

@@ -55,7 +55,11 @@ class Origin:
 
 def start_of(config: Config) -> Origin:
     """The model that a run's actor starts from."""
-    return Origin(config.actor_rollout_ref.model, derive_seed("actor", config.trainer.seed))
+    return Origin(config.actor_rollout_ref.model, actor_seed(config.trainer.seed))
+
+
+def actor_seed(trainer_seed: int) -> int:
+    return derive_seed("actor", trainer_seed)
 
 
 def stored_identity(adapter: Path) -> Identity | None:

@@ -38,9 +38,11 @@ class PlayerFinder:
         self._numbers = itertools.count(1)
         self._good_vocabularies: set[bytes] = set()
 
-    def find(self, source: str | None) -> Player:
+    def find(self, source: str | Origin | None) -> Player:
         if source is None:
             return Player(0, self._start)
+        if isinstance(source, Origin):
+            return Player(next(self._numbers), source)
         if is_random(source):
             raise ConfigError(f"{source} has no weights to load. The run's own start model is the source None.")
         folder = Path(fetch(source, weights=False))

@@ -128,6 +128,9 @@ def _check_vr_cli(config: Config) -> None:
 
 def _warnings(config: Config) -> Iterator[str]:
     algorithm, train, roles = config.algorithm, config.es_manager.train, config.actor_rollout_ref
+    own = [tag for tag in config.es_manager.train_tags() if config.custom_envs[tag].reward_weights is not None]
+    if own and config.rewards.weights != ENV_ALONE:
+        yield f"rewards.weights has no effect on {own[0]}, which has its own. Set {config.reward_weights_key(own[0])}."
     kept = config.groups_kept * train.group_size
     has_more = config.agent_proxy.best_of_n.n > 1 or config.league.enable or seats_learner_twice(config)
     mini_batch = max(roles.actor.ppo_mini_batch_size, config.critic.ppo_mini_batch_size * config.uses_critic)

@@ -12,9 +12,9 @@ _NAME = "stored_run"
 
 
 def register_checkpoint_config(path: Path) -> str:
-    """Make a config from a run folder (its last checkpoint), a `global_step_N` or its `actor`; return its name.
+    """Make a config from a run folder (its last checkpoint), a `global_step_N`, its `actor` or a league's member.
 
-    It is laid over `base`, which supplies any key that is newer than the run.
+    Returns its name. It is laid over `base`, which supplies any key that is newer than the run.
     """
     run = run_of(path)
     if run is None:
@@ -26,7 +26,7 @@ def register_checkpoint_config(path: Path) -> str:
         if not (saved := checkpoints_in(path)):
             raise ConfigError(f"{path} has no checkpoint yet. A run saves one every trainer.save_freq steps.")
         path = saved[-1]
-    actor = path if path.resolve().name == "actor" else path / "actor"
+    actor = path if path.resolve().name == "actor" or path.resolve().parent == run / "league" else path / "actor"
     if not actor.is_dir():
         raise ConfigError(f"There is no {actor}. The run has: {', '.join(p.name for p in checkpoints_in(run))}.")
     stored: Any = OmegaConf.load(run / "config.yaml")
@@ -40,8 +40,9 @@ def register_checkpoint_config(path: Path) -> str:
     if OmegaConf.select(stored, "actor_rollout_ref.rollout.name") == "vllm_server":
         rollout["name"] = "auto"
     place = {"n_gpus_per_node": 1, "nnodes": 1, "ray_address": None, "max_lag": 0}
-    # The template was saved with the tokenizer, and an adapter is merged as it loads.
-    model = {"path": "${model_path}", "custom_chat_template": None, "lora_rank": 0}
+    model: dict[str, Any] = {"path": "${model_path}", "lora_rank": 0}  # an adapter is merged as it loads
+    if (actor / "tokenizer_config.json").is_file():  # the template was saved with it
+        model["custom_chat_template"] = None
     changes = {
         "defaults": ["base", "_self_"],
         "model_path": str(actor).replace("${", "\\${"),

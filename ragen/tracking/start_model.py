@@ -2,12 +2,15 @@
 
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ragen.model.origin import Origin, actor_seed
 from ragen.model.source import START_MODEL
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in, run_of
+from ragen.tracking.manifest import read_config
 from ragen.tracking.whole_files import remove_folder, whole_folder
 
 
@@ -27,6 +30,19 @@ def keep_start_model(config: Config, run: Path) -> Config:
 def with_kept_model(config: Config, run: Path) -> Config:
     """The config that a resume of `run` will load its models with. It changes no file."""
     return _loading_from(run / START_MODEL, config) if _borrowed(config) and _depends_on_kept(run) else config
+
+
+def start_of_checkpoints_run(config: Config) -> Origin | None:
+    """Where the config's model is a checkpoint, the model that its run started from."""
+    path = Path(config.actor_rollout_ref.model.path).expanduser()
+    if not path.is_dir() or (run := run_of(path)) is None:
+        return None
+    stored = read_config(run)
+    model, kept = stored["actor_rollout_ref"]["model"], run / START_MODEL
+    origin = Origin(config.actor_rollout_ref.model).at(
+        str(kept) if kept.is_dir() else model["path"], override_config=model["override_config"]
+    )
+    return replace(origin, seed=actor_seed(stored["trainer"]["seed"]))
 
 
 def _borrowed(config: Config) -> Path | None:

@@ -1,13 +1,15 @@
 """What can be found wrong with games, their players, forks and memory before a model loads."""
 
+import re
+from pathlib import Path
 from typing import Any
 
 from ragen.engine.api.endpoints import endpoints_of
 from ragen.env.extras import import_extra
-from ragen.env.multi_agent import bots_of, is_game
-from ragen.errors import ConfigError, describe_fault, suggest
+from ragen.env.multi_agent import bots_of, check_names, is_game
+from ragen.errors import ConfigError, describe_fault, nearest
 from ragen.llm_agent.env_calls import fork
-from ragen.llm_agent.players import API, BASE, BOT, api_of_player, has_own_weights, weights_of
+from ragen.llm_agent.players import API, BASE, BOT, api_key_of, api_of_player, has_own_weights, weights_of
 from ragen.model.source import fetch
 from ragen.rollout import LEARNER
 from ragen.settings.schema import Config
@@ -20,13 +22,8 @@ def check_seating(env: Any, tag: str, config: Config) -> None:
         if entry.seats or entry.opponents != TagConfig(env_type=entry.env_type).opponents:
             raise ConfigError(f"{key} has one seat, so its seats and opponents have no effect. Drop them.")
         return
-    seats = getattr(env, "seats", None)
-    if not (isinstance(seats, tuple | list) and seats and all(isinstance(seat, str) for seat in seats)):
-        raise ConfigError(f'{entry.env_type} needs the names of its seats, as in: seats = ("first", "second")')
-    for seat in entry.seats:
-        if seat not in seats:
-            raise ConfigError(f"{key}.seats names '{seat}', which is no seat of this game. {suggest(seat, seats)}")
-    if len(entry.seats) == len(seats) and LEARNER not in entry.seats.values():
+    check_names(env, entry.seats, (), key)
+    if len(entry.seats) == len(env.seats) and LEARNER not in entry.seats.values():
         raise ConfigError(f"{key}.seats fills every seat, and none with {LEARNER}. Give it one, or leave one open.")
     if hasattr(env, "reply_form") and config.parsers_of(tag):
         raise ConfigError(f"{tag} reads whole replies itself, so parsers have no effect. Set {key}.parsers=[].")
@@ -37,21 +34,19 @@ def check_seating(env: Any, tag: str, config: Config) -> None:
 def check_player(player: str, game: Any, key: str, config: Config) -> None:
     """`key` is the setting or the argument that names `player`."""
     if player.startswith(BOT):
-        if (name := player.removeprefix(BOT)) not in (bots := bots_of(game)):
-            raise ConfigError(f"{key} names {player}, but the game has no such bot. {suggest(name, bots)}")
-        if name == "random" and not hasattr(game, "legal_actions") and not hasattr(game, "reply_form"):
+        check_names(game, (), [player], key)
+        if player == f"{BOT}random" and not hasattr(game, "legal_actions") and not hasattr(game, "reply_form"):
             _check_own_random_bot(game, key)
     elif player.startswith(API):
         name = player.removeprefix(API)
         if name not in config.agent_proxy.api_players or not config.agent_proxy.api_players[name].model:
-            raise ConfigError(f"{key} names {player}. Set agent_proxy.api_players.{name}.model to say which it is.")
-        endpoints_of(api_of_player(config, player))
+            raise ConfigError(f"{key} names {player}. Set {api_key_of(player)}.model to say which it is.")
+        endpoints_of(api_of_player(config, player), api_key_of(player))
     elif has_own_weights(player):
         if config.actor_rollout_ref.rollout.name == "api":
             raise ConfigError(f"{key} names {player}, but beside an API model no weights are loaded. Use bot: or api:.")
-        if player in bots_of(game):
-            raise ConfigError(f"{key} names '{player}'. For the bot, write {BOT}{player}.")
         if source := weights_of(player):
+            _check_is_meant_as_a_model(player, game, key)
             try:
                 fetch(source)
             except ConfigError as error:
@@ -91,6 +86,18 @@ def check_memory(config: Config) -> None:
         raise ConfigError("No prompt shows what agent_proxy.memory recalls. Add {notes} to ctx_manager.prompts.turn.")
     import_extra("faiss", "memory")
     fetch(memory.encoder)
+
+
+def _check_is_meant_as_a_model(player: str, game: Any, key: str) -> None:
+    """Any other name would be looked for on the hub."""
+    if player in bots_of(game):
+        raise ConfigError(f"{key} names '{player}'. For the bot, write {BOT}{player}.")
+    if "/" in player or Path(player).exists():
+        return
+    if re.fullmatch(r"step_\d+", player):
+        raise ConfigError(f"{key} names '{player}'. For a league's checkpoint, give its folder: RUN/league/{player}.")
+    if meant := nearest(player, [LEARNER, BASE]):
+        raise ConfigError(f"{key} names '{player}'. Did you mean '{meant}'?")
 
 
 def _check_own_random_bot(game: Any, key: str) -> None:

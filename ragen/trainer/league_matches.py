@@ -6,10 +6,10 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 
-from ragen.league.games import Game, scores_of
+from ragen.env.multi_agent import RESULTS
+from ragen.league.games import Game, scores_of, why_unfinished
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from ragen.llm_agent.players import Fixture, Lineup
-from ragen.llm_agent.table import RESULTS
 from ragen.rollout import LEARNER
 from ragen.seeds import derive_seed
 
@@ -44,18 +44,6 @@ def play_round_robin(proxy: LLMAgentProxy, tag: str, players: Sequence[str], cou
     for pair in itertools.combinations(players, 2):
         yield from _play(proxy, tag, count - count // 2, _sharing_seats(pair))
         yield from _play(proxy, tag, count // 2, _sharing_seats(pair[::-1]))
-
-
-def why_unfinished(games: Sequence[Game]) -> str:
-    unfinished = [game for game in games if not scores_of(game)]
-    episodes = [episode for game in unfinished for episode in game]
-    if error := next((episode.error for episode in episodes if episode.error), None):
-        cause = f"One failed with: {error}"
-    elif any(episode.outcome == "overflow" for episode in episodes):
-        cause = "A context grew too long: raise actor_rollout_ref.rollout.max_model_len."
-    else:
-        cause = f"Raise agent_proxy.max_turn or custom_envs.{episodes[0].tag}.max_actions_per_traj."
-    return f"{len(unfinished)} of {len(games)} games did not reach their end, and do not count. {cause}"
 
 
 def _sharing_seats(pair: Sequence[str]) -> Seater:

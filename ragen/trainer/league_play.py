@@ -17,7 +17,7 @@ from ragen.settings.schema import Config
 from ragen.tracking.run_folder import STATE_FILE, RunFolder
 from ragen.trainer.league_checks import league_tag
 from ragen.trainer.league_folder import STATE_KEY, LeagueFolder
-from ragen.trainer.league_matches import play_match, why_unfinished
+from ragen.trainer.league_matches import play_match
 from ragen.trainer.metrics import Metrics
 from ragen.trainer.session import Session
 
@@ -32,7 +32,7 @@ class LeaguePlay:
         self._tag = league_tag(config)
         self._folder = LeagueFolder(RunFolder(config).path)
         self._registry = Registry(tag=self._tag, members={LEARNER: Member.unrated("learner")})
-        self._is_restored = self._has_warned = False
+        self._is_restored = False
         self._state: dict[str, Any] = {}
         self._odds: Mapping[str, float] = {}
         """All that the rollout thread reads. It is replaced whole, never changed."""
@@ -71,9 +71,6 @@ class LeaguePlay:
         rated = [scores for scores in finished if len(scores) > 1]
         self._registry.step = step
         rate_step(self._registry, rated, self._league)
-        if len(finished) < len(games) and not self._has_warned:
-            log.warning("In the league: %s", why_unfinished(games))
-            self._has_warned = True
         learner = self._registry.members[LEARNER]
         metrics.add("league", {"elo": learner.elo, "rating": learner.rating, **learner.skill._asdict()})
         metrics.add("league", {"rated_games": len(rated), "unfinished_games": len(games) - len(finished)})

@@ -93,6 +93,8 @@ def _try_environment(tag: str, config: Config, trained_on: bool) -> list[str]:
             f"{tag} cannot be won: it takes {needed} actions, and an episode has {allowed}. Use its preset, or raise "
             f"agent_proxy.max_turn, agent_proxy.max_actions_per_turn or custom_envs.{tag}.max_actions_per_traj."
         )
+    if proxy.end_on_no_action and is_game(env):
+        warnings.append(f"agent_proxy.end_on_no_action has no effect on {tag}: a game decides what no action costs.")
     if proxy.constrain_actions and not lists_actions:
         warnings.append(f"{tag} has no legal_actions(), so agent_proxy.constrain_actions leaves its answers free.")
     if trained_on and config.es_manager.curriculum.retire_at is not None and not hasattr(env, "task_key"):

@@ -24,6 +24,8 @@ def filter_groups(
     """
     rollout = config.actor_rollout_ref.rollout
     groups = [group for group in groups if group.played_episodes]
+    if not groups:
+        return [], {"rollout/kept_groups": 0.0}
     samples = {"reward": [_returns(group) for group in groups]}
     chosen = list(range(len(groups)))
     if not _keeps_all(rollout):

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 
 from ragen.engine.api.endpoints import api_of
 from ragen.engine.api.engine import ApiEngine
+from ragen.league.games import by_game, scores_of, why_unfinished
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from ragen.llm_agent.players import has_own_weights, players_of, weights_of
 from ragen.llm_agent.scores import by_tag, random_success, rollout_metrics, success_interval
 from ragen.rollout import Group
 from ragen.seeds import seeded_globals
 from ragen.settings.schema import Config
+from ragen.tracking.start_model import start_of_checkpoints_run
 from ragen.trainer.model_rewards.checks import check_latro
 from ragen.trainer.reward_mix import RewardMix
 from ragen.workers.cluster import Cluster
@@ -31,8 +33,10 @@ class Session:
     proxy: LLMAgentProxy
     random_baseline: dict[str, float]
     _mix: RewardMix
+    _training: bool
     api: ApiEngine | None = None
     """Set where the model is behind an API, in place of workers."""
+    _has_told_of_cut_games: bool = False
 
     @property
     def workers(self) -> "WorkerGroup":
@@ -40,9 +44,10 @@ class Session:
         return self._workers
 
     def add_players(self, players: Iterable[str]) -> None:
-        """Tell the workers of those that are `base` or name a model."""
+        """Tell the workers of those that are `base` or name a model. A checkpoint's `base` is its run's."""
         for player in filter(has_own_weights, players):
-            self.workers.add_player(player, weights_of(player))
+            source = weights_of(player) or (None if self._training else start_of_checkpoints_run(self.proxy.config))
+            self.workers.add_player(player, source)
 
     def rollout(self, val: bool = False) -> list[Group]:
         """Play a batch, then free the engine's cache: training needs its memory, and no batch depends on another."""
@@ -53,6 +58,11 @@ class Session:
         failed = [episode for group in groups for episode in group.episodes if episode.outcome == "error"]
         if failed:
             log.warning("%d episode(s) failed and are left out. %s: %s", len(failed), failed[0].tag, failed[0].error)
+        elif not self._has_told_of_cut_games:
+            games = by_game(episode for group in groups for episode in (*group.episodes, *group.opponents))
+            if not all(map(scores_of, games)):
+                log.warning("%s", why_unfinished(games))
+                self._has_told_of_cut_games = True
         return groups
 
     def validate(self) -> tuple[list[Group], dict[str, float]]:
@@ -92,7 +102,7 @@ def _with_workers(config: Config, hardware: Hardware, training: bool) -> Iterato
         with contextlib.closing(LLMAgentProxy(config, workers.engine, tokenizer)) as proxy:
             baseline = _random_baseline(proxy)
             workers.wait_until_loaded()
-            session = Session(workers, proxy, baseline, RewardMix(config, training))
+            session = Session(workers, proxy, baseline, RewardMix(config, training), training)
             tags = [*config.es_manager.val.group_tags(), *(config.es_manager.train_tags() if training else ())]
             session.add_players(players_of(config, tags))
             yield session
@@ -108,7 +118,7 @@ def _with_api(config: Config, hardware: Hardware) -> Iterator[Session]:
             stack.enter_context(contextlib.closing(Cluster(config, hardware)))
         proxy = stack.enter_context(contextlib.closing(LLMAgentProxy(config, engine, None)))
         stack.callback(lambda: proxy.run(engine.close()))
-        yield Session(None, proxy, _random_baseline(proxy), RewardMix(config, training=False), engine)
+        yield Session(None, proxy, _random_baseline(proxy), RewardMix(config, training=False), False, engine)
 
 
 def _random_baseline(proxy: LLMAgentProxy) -> dict[str, float]:

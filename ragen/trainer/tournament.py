@@ -12,12 +12,12 @@ from omegaconf import OmegaConf
 
 from ragen.engine.interface import Request
 from ragen.errors import ConfigError, RagenError, suggest
-from ragen.league.games import Game, scores_of
+from ragen.league.games import Game, scores_of, why_unfinished
 from ragen.league.membership import kind_of
 from ragen.league.registry import Member, Registry
 from ragen.league.standings import rate_afresh
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
-from ragen.llm_agent.players import API, BOT
+from ragen.llm_agent.players import API, BASE, BOT
 from ragen.model.source import quiet_libraries
 from ragen.rollout import LEARNER, Reply
 from ragen.settings.loading import load_config
@@ -27,12 +27,14 @@ from ragen.tracking.manifest import read_config
 from ragen.tracking.start_model import with_kept_model
 from ragen.trainer.league_checks import check_players, game_of
 from ragen.trainer.league_folder import LeagueFolder
-from ragen.trainer.league_matches import play_round_robin, why_unfinished
+from ragen.trainer.league_matches import play_round_robin
 from ragen.trainer.preflight import preflight
 from ragen.trainer.session import open_session
 
 log = logging.getLogger(__name__)
 
+Weights = Mapping[str, Path | None]
+"""The folders of players whose names do not say where they are. None is the config's own model."""
 _ON_ONE_WORKER: dict[str, Any] = {
     "trainer": {"n_gpus_per_node": 1, "nnodes": 1, "ray_address": None, "max_lag": 0},
     "actor_rollout_ref": {
@@ -57,7 +59,8 @@ def tournament_of_run(
                     f"The league of {run} keeps no weights for {name}. Choose from: {', '.join(playing)}."
                 )
         weights = {name: folder.path.absolute() / path for name, path in league.paths().items() if name in names}
-        result = play_tournament(_config_of(run, overrides), tag or league.tag, names, games, weights)
+        start: Weights = {BASE: None} if BASE in names else {}  # model_path, even if that is another run's checkpoint
+        result = play_tournament(_config_of(run, overrides), tag or league.tag, names, games, {**weights, **start})
     for name in weights:
         origin = league.members[name].model_dump(include={"kind", "step", "parent", "path"})
         result.members[name] = result.members[name].model_copy(update=origin)
@@ -65,9 +68,9 @@ def tournament_of_run(
 
 
 def play_tournament(
-    config: Config, tag: str, players: Sequence[str], games: int, weights: Mapping[str, Path] | None = None
+    config: Config, tag: str, players: Sequence[str], games: int, weights: Weights | None = None
 ) -> Registry:
-    """`games` for each pair. `weights` has the folders of players whose names do not say where they are."""
+    """`games` for each pair."""
     quiet_libraries()
     show_logs(progress="console" in config.trainer.logger)
     weights = weights or {}
@@ -86,7 +89,7 @@ def play_tournament(
     return registry
 
 
-def _check(config: Config, tag: str, players: Sequence[str], games: int, weights: Mapping[str, Path]) -> None:
+def _check(config: Config, tag: str, players: Sequence[str], games: int, weights: Weights) -> None:
     if tag not in config.custom_envs:
         raise ConfigError(f"There is no tag '{tag}'. {suggest(tag, config.custom_envs)}")
     if games < 1:
@@ -106,7 +109,7 @@ def _only_playing(tag: str, config: Config) -> Config:
 
 
 @contextlib.contextmanager
-def _open_proxy(config: Config, players: Sequence[str], weights: Mapping[str, Path]) -> Iterator[LLMAgentProxy]:
+def _open_proxy(config: Config, players: Sequence[str], weights: Weights) -> Iterator[LLMAgentProxy]:
     if all(player.startswith((BOT, API)) for player in players):
         changes: dict[str, Any] = {"custom_envs": {tag: {"actors": 0} for tag in config.custom_envs}}
         if all(player.startswith(BOT) for player in players):
@@ -117,7 +120,7 @@ def _open_proxy(config: Config, players: Sequence[str], weights: Mapping[str, Pa
     with open_session(config, preflight(config, training=False), training=False) as session:
         session.add_players(player for player in players if player not in weights)
         for name, folder in weights.items():
-            session.workers.add_player(name, str(folder))
+            session.workers.add_player(name, None if folder is None else str(folder))
         yield session.proxy
 
 

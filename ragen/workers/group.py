@@ -13,7 +13,7 @@ from torch import Tensor
 from ragen.algo.losses import Loss, Targets
 from ragen.engine.roster import Roster
 from ragen.errors import ConfigError
-from ragen.model.origin import start_of
+from ragen.model.origin import Origin, start_of
 from ragen.model.packing import Pack, pack_turns
 from ragen.model.players import PlayerFinder
 from ragen.rollout import Turn
@@ -101,11 +101,11 @@ class WorkerGroup:
         self.sampler.publish(self.policy_version + 1)
         self.policy_version += 1
 
-    def add_player(self, name: str, source: str | None) -> None:
+    def add_player(self, name: str, source: str | Origin | None) -> None:
         """Sample the requests whose `adapter` is `name` from `source`, which is loaded when it is first asked for.
 
-        It is a LoRA adapter's folder, a whole model's folder or hub name, or None for the model that the run started
-        from. A folder must stay as it is while the player is in use.
+        It is a LoRA adapter's folder, a whole model's folder or hub name, an `Origin`, or None for `model_path` as it
+        was loaded. A folder must stay as it is while the player is in use.
         """
         check_room_for_players(self.config, self.hardware, self._training)
         self.engine.players[name] = self._finder.find(source)

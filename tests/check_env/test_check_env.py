@@ -1,6 +1,8 @@
 import pytest
 
 from ragen.check_env import check_env
+from ragen.errors import ConfigError
+from tests.llm_agent.games import game_config
 from tests.support import ROOT, run_python, small_config
 
 
@@ -62,3 +64,26 @@ def test_the_commands_list_and_check_the_example():
     failed = run_python(*command, "check-env", "GuessNumber", *example, "actor_rollout_ref.rollout.max_model_len=40")
     assert failed.returncode == 1 and "fails: context" in failed.stderr
     assert len((ROOT / "examples" / "guess_number.py").read_text().splitlines()) < 40
+
+
+def game_findings(env, *overrides):
+    return dict(check_env(game_config(*overrides, env=env), "Game", tasks=4))
+
+
+def test_a_game_that_names_no_success_is_won_by_its_standings():
+    findings = game_findings("QuietBids")
+    assert findings["interface"].status == "ok" and " 0.0%" not in findings["random"].text
+
+
+@pytest.mark.parametrize(
+    ("env", "message"), [("BadBotBids", "'nothing' (games.py"), ("ListedBids", "standings() must")]
+)
+def test_a_games_bots_and_standings_are_tried(env, message):
+    [finding] = game_findings(env).values()
+    assert finding.status == "FAIL" and message in finding.text
+
+
+@pytest.mark.parametrize("setting", ["seats={z: learner}", 'opponents=["bot:on"]'])
+def test_a_mistyped_seat_or_bot_is_named(setting):
+    with pytest.raises(ConfigError, match=r"custom_envs\.Game.* names .*(no seat|no such bot)"):
+        game_findings("Bids", f"custom_envs.Game.{setting}")

@@ -104,3 +104,11 @@ def test_each_environment_plays_as_a_module_with_no_warning(name):
     command = [sys.executable, "-X", "utf8", "-m", f"ragen.env.{name}.env"]
     result = subprocess.run(command, input=b"hint\n", capture_output=True, cwd=Path(__file__).parents[2], check=True)
     assert b"Hint: " in result.stdout and result.stderr == b""
+
+
+def test_a_game_is_played_from_the_learners_seat_in_replies_of_several_lines(session):
+    game = {"env_type": "tests.llm_agent.games:SealedBids", "env_config": {"rounds": 1}, "opponents": ["bot:one"]}
+    output = session(["<say>hello</say>", "<bid>3</bid>"], seats={"c": "learner"}, **game)
+    assert "Your seat is c." in output and "Standings: a -1, b -1, c 2" in output and "Success" in output
+    with pytest.raises(ConfigError, match="no seat of this game"):
+        session([], seats={"x": "learner"}, **game)

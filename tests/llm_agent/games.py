@@ -81,3 +81,37 @@ def game_overrides(env="Bids", groups=1, size=1):
         "agent_proxy.without_history=false",
         "agent_proxy.max_turn=5",
     ]
+
+
+class QuietBids(Bids):
+    """It never says what a success is."""
+
+    def step(self, actions):
+        return {seat: step._replace(info={}) for seat, step in super().step(actions).items()}
+
+
+class TurnBids(Bids):
+    """The seats bid one after another, and each is told the next one's bid."""
+
+    def active_seats(self):
+        return [self.seats[self.round]] if self.round < 3 else []
+
+    def step(self, actions):
+        [bid] = actions.values()
+        told = {self.seats[self.round - 1]: SeatStep(0, False, {"followed": f"then {bid}"})} if self.round else {}
+        self.round += 1
+        return dict.fromkeys(actions, SeatStep(0, False, {})) | told
+
+
+class KeyedBids(Bids):
+    def task_key(self):
+        return self.seed
+
+
+class BadBotBids(Bids):
+    bots = {"broken": lambda game, seat, rng: game.nothing}  # noqa: RUF012
+
+
+class ListedBids(Bids):
+    def standings(self):
+        return list(self.totals.values())

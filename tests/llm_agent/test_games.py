@@ -142,3 +142,28 @@ def test_bots_play_each_other_with_no_engine_calls(threads):
     with contextlib.closing(LLMAgentProxy(config, Idle(), None)) as proxy:
         games = proxy.play_games("Game", 20, lambda fixture: {"X": "bot:random", "O": "bot:minimax"}, first_seed=0)
     assert {(x.seating.standing, o.seating.standing) for x, o in games} == {(0, 1), (0.5, 0.5)}
+
+
+def test_the_learner_takes_every_seat_where_its_tag_gets_only_every_third_seed():
+    mix = "es_manager.train.env_configs={tags: [Bandit, Game], n_groups: [2, 1]}"
+    with contextlib.closing(EnvStateManager(game_config(mix, groups=3), "train")) as envs:
+        states = [state for _ in range(6) for state in envs.reset() if state.episode.tag == "Game"]
+    seats = [state.name for state in states if state.player == "learner"]
+    assert sorted(seats[:3]) == ["a", "b", "c"] and seats[3:] == seats[:3]
+
+
+def test_a_win_is_the_success_of_a_game_that_names_none():
+    groups, _ = play(by_seat(a="11", b="33", c="22"), game_config(SELF_PLAY, env="QuietBids"))
+    outcomes = [(episode.outcome, episode.metrics["success"]) for group in groups for episode in group.episodes]
+    assert outcomes == [("failure", 0), ("success", 1), ("failure", 0)]
+
+
+def test_what_followed_a_move_may_be_told_while_another_seat_moves():
+    groups, _ = play(by_seat(a="1", b="2", c="3"), game_config(SELF_PLAY, env="TurnBids"))
+    assert [group.episodes[0].turns[0].followed for group in groups[:2]] == ["then 2", "then 3"]
+
+
+def test_another_players_overflow_is_not_trained_on_as_the_learners():
+    config = game_config("custom_envs.Game.seats={a: base, b: learner}", "actor_rollout_ref.rollout.max_model_len=70")
+    with pytest.raises(RagenError, match=r"The context of base grew too long.*max_model_len"):
+        play("1</answer>", config)

@@ -7,14 +7,15 @@ import pytest
 from safetensors.numpy import load_file
 
 import ragen
-from ragen.errors import ConfigError
+from ragen.errors import ConfigError, RagenError
 from ragen.tracking.episodes import read_episodes
 from ragen.trainer.demonstrations.past_run import best_episodes
 from ragen.trainer.preflight import preflight
-from tests.engine.api.mock_api import MockApi, chat
+from tests.engine.api.mock_api import MockApi, chat, error
 from tests.llm_agent.games import game_config, game_overrides
 from tests.support import read_lines
 
+SELF_PLAY = "custom_envs.Game.opponents=[learner]"
 ONE_STEP = "trainer.total_training_steps=1", "trainer.val_before_train=false", "trainer.test_freq=0"
 
 
@@ -83,6 +84,15 @@ def test_best_of_n_trains_on_every_candidate_against_the_others_of_its_decision(
     [
         (['custom_envs.Game.opponents=["bot:on"]'], "no such bot. Did you mean 'one'"),
         (["custom_envs.Game.opponents=[one]"], "write bot:one"),
+        (["custom_envs.Game.opponents=[lerner]"], "Did you mean 'learner'"),
+        (["custom_envs.Game.opponents=[step_10]"], "RUN/league/step_10"),
+        (
+            [
+                'custom_envs.Game.opponents=["api:big"]',
+                "agent_proxy.api_players.big={model: m, api_key_env: UNSET_KEY}",
+            ],
+            "agent_proxy.api_players.big.api_key_env",
+        ),
         (["custom_envs.Game.opponents=[./nowhere]"], "a player is learner, base, bot:NAME, api:NAME or a model"),
         (['custom_envs.Game.opponents=["api:big"]'], "Set agent_proxy.api_players.big.model"),
         (["custom_envs.Game.seats={d: base}"], "'d', which is no seat"),
@@ -97,3 +107,58 @@ def test_best_of_n_trains_on_every_candidate_against_the_others_of_its_decision(
 def test_what_cannot_be_played_is_refused_before_a_model_loads(overrides, message, tmp_path):
     with pytest.raises(ConfigError, match=message):
         preflight(game_config(f"trainer.local_log_dir={tmp_path}", *overrides, size=2), training=True)
+
+
+def test_an_api_players_mistake_names_its_own_key(train):
+    with MockApi(error(404, "The model does not exist", code="model_not_found")) as server:
+        api = f"agent_proxy.api_players.mock={{model: wrong, base_url: '{server.url}'}}"
+        with pytest.raises(RagenError, match=r"Correct agent_proxy\.api_players\.mock\.model"):
+            train(*game_overrides(size=2), *ONE_STEP, 'custom_envs.Game.opponents=["api:mock"]', api)
+        server.shutdown()
+
+
+def test_a_run_warns_once_of_games_that_are_cut_short(train, capsys):
+    train(*game_overrides(size=2), "agent_proxy.max_turn=1")
+    assert "".join(capsys.readouterr()).count("games did not reach their end") == 1
+
+
+def test_a_batch_in_which_the_learner_never_moves_trains_nothing(train):
+    forfeits = "custom_envs.Game.seats={X: base}", "agent_proxy.constrain_actions=false"
+    _, [line] = train(*game_overrides("tic_tac_toe_duel", size=2), *ONE_STEP, *forfeits)
+    assert (line["train/Game/win"], line["rollout/kept_groups"]) == (1, 0)
+
+
+def test_a_games_task_retires_from_any_seat(train):
+    settings = "custom_envs.Game.seats={c: learner}", "es_manager.curriculum.retire_at=0.01"
+    bots = 'custom_envs.Game.opponents=["bot:one"]'
+    _, [line] = train(*game_overrides("KeyedBids", groups=2, size=8), *ONE_STEP, *settings, bots)
+    assert line["curriculum/retired_tasks"] == 2
+
+
+@pytest.mark.parametrize("rank", [0, 4])
+def test_a_checkpoint_is_evaluated_against_the_model_that_its_run_started_from(train, tmp_path, rank):
+    settings = "custom_envs.Game.opponents=[base]", "actor_rollout_ref.actor.optim.lr=0.05", f"lora.rank={rank}"
+    result, _ = train(*game_overrides(groups=6, size=4), *settings, "trainer.seed=3")
+
+    def replies(file):
+        return [[turn["reply"] for turn in episode["turns"]] for episode in read_lines(file)]
+
+    def evaluated(*overrides):
+        ragen.evaluate(str(result.run_dir), [f"output={{dir: {tmp_path}, append_timestamp: false}}", *overrides])
+        return replies(tmp_path / ragen.load_config("eval").output.filename)
+
+    assert evaluated() == replies(result.run_dir / "episodes/val_step_2.jsonl")
+    assert evaluated() != evaluated("custom_envs.Game.opponents=[learner]")
+
+
+@pytest.mark.parametrize("setting", ["agent_proxy.best_of_n.n=2", SELF_PLAY])
+def test_data_is_not_exported_from_play_that_its_format_cannot_tell(setting):
+    with pytest.raises(ConfigError, match=r"best_of_n|seats the learner once"):
+        ragen.process("tiny", [*game_overrides(size=2), setting])
+
+
+def test_settings_that_a_game_ignores_are_warned_of(tmp_path, capsys):
+    ignored = "agent_proxy.end_on_no_action=true", "rewards.weights.env=2", "custom_envs.Game.reward_weights={bid: 1}"
+    preflight(game_config(f"trainer.local_log_dir={tmp_path}", *ignored, size=2), training=True)
+    said = "".join(capsys.readouterr())
+    assert "end_on_no_action has no effect on Game" in said and "rewards.weights has no effect on Game" in said

@@ -5,6 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ragen.errors import ConfigError, DataError
+from ragen.model.tokenizer import byte_tokenizer
 from ragen.tracking.episodes import read_episodes
 from tests.support import plain_logprobs, read_lines
 
@@ -99,3 +100,12 @@ def test_a_source_that_cannot_work_is_refused(train):
     flaky = "custom_envs.Flaky.env_type=tests.trainer.faults:Flaky", "es_manager.train.env_configs.tags=[Flaky]"
     with pytest.raises(ConfigError, match=r"needs a solve\(\) method, which Flaky lacks"):
         train("sft.source=solver", *flaky)
+
+
+def test_a_solver_leaves_its_note_empty_where_a_constraint_demands_one(train):
+    result, _ = train(
+        "sft.source=solver", "agent_proxy.memory.enable=true", 'ctx_manager.prompts.turn="{state}{notes}"'
+    )
+    turns = [turn for episode in first_batch(result) for turn in episode.turns]
+    assert turns and all(turn.actions for turn in turns)
+    assert all(byte_tokenizer().decode(turn.reply.tokens).startswith("<memory></memory><answer>") for turn in turns[:3])

@@ -180,3 +180,10 @@ def test_mistakes_are_named_before_a_model_loads(config, changes, message):
 @pytest.fixture(scope="module")
 def config(tmp_path_factory):
     return ragen.load_config("tiny", [*LEAGUE, f"trainer.local_log_dir={tmp_path_factory.mktemp('empty')}"])
+
+
+@pytest.mark.parametrize("rank", [0, 4])
+def test_a_leagues_checkpoint_is_evaluated_as_the_runs_own_is(tmp_path, rank):
+    run = train(tmp_path, "trainer.total_training_steps=2", f"lora.rank={rank}")
+    member, own = (ragen.evaluate(str(path), [f"output.dir={tmp_path}"]) for path in (run / "league/step_2", run))
+    assert member | {"timing_s/testing": 0} == own | {"timing_s/testing": 0}

@@ -36,6 +36,8 @@ class Endpoint:
     slots: int
     key_variable: str | None = None
     key: str | None = field(default=None, repr=False)
+    setting: str = KEY
+    """The config key that describes it, for messages."""
 
     @property
     def is_providers_own(self) -> bool:
@@ -54,13 +56,13 @@ def api_of(config: Config) -> ApiConfig:
     return api.with_changes({"model": api.model or config.actor_rollout_ref.model.path})
 
 
-def endpoints_of(api: ApiConfig) -> list[Endpoint]:
+def endpoints_of(api: ApiConfig, setting: str = KEY) -> list[Endpoint]:
     if api.servers and api.base_url:
         raise ConfigError(f"{KEY}.base_url and {KEY}.servers are both set. List every address in servers.")
-    return [_endpoint(server, api) for server in api.servers or [ServerConfig(base_url=api.base_url)]]
+    return [_endpoint(server, api, setting) for server in api.servers or [ServerConfig(base_url=api.base_url)]]
 
 
-def _endpoint(server: ServerConfig, api: ApiConfig) -> Endpoint:
+def _endpoint(server: ServerConfig, api: ApiConfig, setting: str) -> Endpoint:
     name = server.provider or api.provider
     provider, model = PROVIDERS[name], server.model or api.model
     if model is None:
@@ -71,19 +73,19 @@ def _endpoint(server: ServerConfig, api: ApiConfig) -> Endpoint:
     if server.base_url is None and elsewhere:
         raise ConfigError(
             f"{provider.url_variable} is set, but RAGEN sends requests only where its config says. To use that server, "
-            f"set {KEY}.base_url and {KEY}.api_key_env. To use {name}'s own, unset it."
+            f"set {setting}.base_url and {setting}.api_key_env. To use {name}'s own, unset it."
         )
     url = server.base_url or provider.url
     variable = variable or (provider.key_variable if url == provider.url else None)
     slots = server.max_concurrency or api.max_concurrency
-    return Endpoint(name, url, model, slots, variable, _read_key(variable, url) if variable else None)
+    return Endpoint(name, url, model, slots, variable, _read_key(variable, url, setting) if variable else None, setting)
 
 
-def _read_key(variable: str, url: str) -> str:
+def _read_key(variable: str, url: str, setting: str) -> str:
     key = os.environ.get(variable, "").strip()
     if not key:
         raise ConfigError(
-            f"{variable} is not set. Export the key for {url} in it, or name another variable in {KEY}.api_key_env."
+            f"{variable} is not set. Export the key for {url} in it, or name another variable in {setting}.api_key_env."
         )
     if not re.fullmatch(r"[!-~]+", key):  # the HTTP library would refuse it, and print it
         raise ConfigError(f"{variable} holds a space or a character that no key has. Copy the key again.")

@@ -22,8 +22,8 @@ REJECTIONS_AT_START = 3
 class ApiEngine:
     """Takes `Request.messages`, and gives `Reply.written`. Engines share nothing, so several can run at once."""
 
-    def __init__(self, api: ApiConfig) -> None:
-        self.endpoints = endpoints_of(api)
+    def __init__(self, api: ApiConfig, setting: str = KEY) -> None:
+        self.endpoints = endpoints_of(api, setting)
         self._api = api
         self._clients = {Server(endpoint.slots): _client(endpoint, api) for endpoint in self.endpoints}
         self._pool = Pool(list(self._clients), api.outage_timeout_s)
@@ -94,7 +94,8 @@ class ApiEngine:
         if not server.has_answered and kind not in (Kind.BUSY, Kind.UNREACHABLE):
             self._mistake = f"{fault} {_advice(kind, endpoint)}"
         elif kind is Kind.UNREACHABLE and all(s.failures and not s.has_answered for s in self._clients):
-            self._mistake = f"{fault} Start the server, or correct {KEY}.base_url or {KEY}.servers."
+            key = "servers" if self._api.servers and endpoint.setting == KEY else "base_url"
+            self._mistake = f"{fault} Start the server, or correct {endpoint.setting}.{key}."
         self._stop_if_mistaken()
         self._pool.rest(server, sent_at, str(fault), fault.retry_after)
         self._tally.warn_once(f"{endpoint.url} {kind}", f"{fault} It is rested, and its requests are tried again.")
@@ -120,16 +121,17 @@ async def _send(client: Client, request: Request) -> Reply:
 
 def _advice(kind: Kind, endpoint: Endpoint) -> str:
     ending = "without /v1" if endpoint.provider == "anthropic" else "which usually ends in /v1"
+    setting = endpoint.setting
     match kind:
         case Kind.KEY if endpoint.key_variable:
             return f"The key in {endpoint.key_variable} was refused. Correct it, or give it access to {endpoint.model}."
         case Kind.KEY:
-            return f"No key was sent. Export one, and name its variable in {KEY}.api_key_env."
+            return f"No key was sent. Export one, and name its variable in {setting}.api_key_env."
         case Kind.CREDIT:
             return "The account has no credit left. Add some."
         case Kind.MODEL:
             address = "" if endpoint.is_providers_own else f", or the address, {ending}"
-            return f"There is no model '{endpoint.model}' there. Correct {KEY}.model{address}."
+            return f"There is no model '{endpoint.model}' there. Correct {setting}.model{address}."
         case Kind.NOT_AN_API:
-            return f"This is not the API's address. Correct {KEY}.base_url, {ending}."
-    return f"It has refused every request. Check {KEY}.model, {KEY}.options, response_length and the sampling settings."
+            return f"This is not the API's address. Correct {setting}.base_url, {ending}."
+    return f"It refuses every request. Check {setting}.model, {KEY}.options, response_length and the sampling settings."

@@ -17,7 +17,9 @@ def starting_board(config: DiplomacyEnvConfig, seed: int) -> Board:
         return _warmed_up(seed, config.max_warmup_phases, config.no_warmup_probability)
     if config.scenario == "saved":
         states = load_states(str(config.data_path), config.start_phase)
-        board = Board.from_state(states[seed % len(states)])
+        # The learner's power goes round with the seed too, and would meet each position from one side only.
+        shift = 0 if len(states) % len(POWERS) else seed // len(states)
+        board = Board.from_state(states[(seed + shift) % len(states)])
         # Some games keep the retreat and adjustment phases in which nobody had a choice.
         return board if board.powers_to_order() else board.play({})
     return _opening()

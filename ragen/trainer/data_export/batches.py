@@ -69,7 +69,11 @@ def check_tasks(config: Config) -> Hardware:
     if config.league.enable or seats_learner_twice(config):
         raise ConfigError(
             "Each task gives one group here, so a game seats the learner once, against its tag's opponents. "
-            "Set league.enable=false, and name other opponents than learner: base is the same model."
+            "Set league.enable=false, and name other opponents than learner, such as base."
+        )
+    if config.agent_proxy.best_of_n.n > 1:
+        raise ConfigError(
+            "The data holds replies as they were sampled, not the best of several. Drop agent_proxy.best_of_n.n."
         )
     if config.es_manager.curriculum.stages:
         log.warning(

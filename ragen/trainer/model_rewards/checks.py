@@ -13,7 +13,7 @@ def check_latro(config: Config) -> None:
         if is_game(env_class) or not hasattr(env_class, "solve"):
             raise ConfigError(
                 f"{key} needs gold answers, from an environment with one seat and a solve() method, which {tag} is "
-                "not. Add one, or use vr_cli, which needs none."
+                "not. Train on such a tag, or use vr_cli, which needs none."
             )
         form = ReplyFormat(config, tag)
         if not form.thinks:

@@ -53,6 +53,16 @@ def test_the_seed_picks_among_the_games_of_a_folder_that_have_the_phase(tmp_path
     assert "1 of the 4 games" in caplog.text
 
 
+def test_every_power_meets_each_of_seven_positions(tmp_path):
+    for order in ("PAR - BUR", "PAR - GAS", "PAR - PIC", "MAR - SPA", "MAR - PIE", "MAR - GAS", "MAR - BUR"):
+        to_saved_game_format(engine_game(f"A {order}"), str(tmp_path / "games.jsonl"))
+    env, met = load(tmp_path, "F1901M"), set()
+    for seed in range(100, 100 + 49):
+        env.reset(seed)
+        met.add((seed % 7, env.board.units["FRANCE"]))
+    assert len(met) == 49
+
+
 def test_a_phase_with_no_choice_is_passed_over(tmp_path):
     path = tmp_path / "game.json"
     to_saved_game_format(engine_game("A PAR H", rules=["DONT_SKIP_PHASES"]), str(path))

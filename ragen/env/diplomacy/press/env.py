@@ -15,6 +15,9 @@ from ragen.env.diplomacy.press.office import PostOffice
 from ragen.env.forms import Form
 from ragen.env.multi_agent import Bot, SeatStep
 
+NO_MAIL = "No messages."
+"""Else the next observation would be VR-CLI's target. It quotes the power's own messages, so sending any would pay."""
+
 
 class DiplomacyPressEnv(DiplomacyEnv):
     """A step is one negotiation round, in which every living power acts, or one phase of orders."""
@@ -97,7 +100,7 @@ class DiplomacyPressEnv(DiplomacyEnv):
                 "action_is_valid": is_valid,
                 "rewards": {"board": 0.0, "outcome": 0.0},
                 "move": "\n".join(str(message) for message in mail if message.sender == seat) or "no messages",
-                "followed": "\n".join(str(message) for message in mail if message.sender != seat),
+                "followed": "\n".join(str(message) for message in mail if message.sender != seat) or NO_MAIL,
             }
             steps[seat] = SeatStep(0.0, False, info | _traffic(mail, seat))
         return steps

@@ -49,7 +49,7 @@ def test_a_round_delivers_private_and_public_messages():
         "action_is_valid": True,
         "rewards": {"board": 0, "outcome": 0, "negotiation": 0},
         "move": f"{private}\n{public}",
-        "followed": "",
+        "followed": "No messages.",
         "messages_sent": 2,
         "messages_received": 0,
         "promises_made": 1,
