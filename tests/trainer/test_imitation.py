@@ -107,5 +107,5 @@ def test_a_solver_leaves_its_note_empty_where_a_constraint_demands_one(train):
         "sft.source=solver", "agent_proxy.memory.enable=true", 'ctx_manager.prompts.turn="{state}{notes}"'
     )
     turns = [turn for episode in first_batch(result) for turn in episode.turns]
-    assert turns and all(turn.actions for turn in turns)
+    assert turns and {episode.outcome for episode in first_batch(result)} == {"success"}
     assert all(byte_tokenizer().decode(turn.reply.tokens).startswith("<memory></memory><answer>") for turn in turns[:3])
