@@ -66,6 +66,11 @@ class Solver:
         sequence = Sequence(request, self._stop_strings, policy_version=0)
         while (written := len(sequence.reply.tokens)) < len(tokens):
             sequence.append(tokens[written], 0.0, sequence.allowed())
+            if sequence.reply.tokens != tokens[: len(sequence.reply.tokens)]:  # the constraint cut a closing tag short
+                raise ConfigError(
+                    "The solver has no room to close its empty thought or note. Raise "
+                    "actor_rollout_ref.rollout.response_length, and with memory, agent_proxy.memory.note_tokens."
+                )
         return sequence.reply
 
 
