@@ -1,6 +1,7 @@
 """A step's metrics: where its time went, and what its batch looked like."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from ragen.algo.batch import Batch, sum_by
 from ragen.algo.credit import Credit
-from ragen.rollout import Group
+from ragen.rollout import Group, Turn
 
 
 class Metrics(dict[str, float]):
@@ -53,10 +54,13 @@ class Metrics(dict[str, float]):
         self.add("rollout", {"logprob_gap_max": float(gap.max()), "logprob_gap_mean": float(gap.mean())})
 
     def describe_speed(self, groups: Sequence[Group], tree_tokens: int) -> None:
-        """Tokens are counted as a flat trainer would see them: whatever a turn adds to the one before it."""
-        turns = [turn for group in groups for episode in group.episodes for turn in episode.turns]
-        last_replies = [e.turns[-1].reply for group in groups for e in group.episodes if e.turns]
-        tokens = sum(len(turn.context.tail) for turn in turns) + sum(len(reply.tokens) for reply in last_replies)
+        tokens = sum(flat_tokens(episode.turns) for group in groups for episode in group.episodes)
         seconds = self["timing_s/step"]
         self.add("perf", {"total_num_tokens": tokens, "time_per_step": seconds, "throughput": tokens / seconds})
         self["perf/tree_tokens"] = tree_tokens
+
+
+def flat_tokens(turns: Sequence[Turn]) -> int:
+    """What a flat trainer computes for an episode: one row for each run of turns whose contexts extend one another."""
+    row_ends = [turn for turn, later in itertools.pairwise(turns) if later.context.shared < len(turn.context)]
+    return sum(len(turn.context) + len(turn.reply.tokens) for turn in (*row_ends, *turns[-1:]))
