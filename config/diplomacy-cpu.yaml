@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 model_path: HuggingFaceTB/SmolLM2-135M-Instruct
-micro_token_budget: 1024
+micro_token_budget: 3072
 ppo_mini_batch_size: 8
 
 lora:

@@ -15,6 +15,7 @@ agent_proxy:
 
 es_manager:
   train:
+    env_groups: 1
     env_configs:
       tags: [DiplomacyPress]
   val:
