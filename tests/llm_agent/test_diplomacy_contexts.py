@@ -38,7 +38,7 @@ def test_a_private_message_or_memory_never_reaches_another_powers_context(observ
             "es_manager.train={env_groups: 1, group_size: 2}",
             f"agent_proxy={{constrain_actions: false, without_history: {without_history}}}",
             "actor_rollout_ref.rollout.max_model_len=100000",
-            "custom_envs.DiplomacyPress.opponents=[learner]",
+            "custom_envs.DiplomacyPress={opponents: [learner], warm_up: [0, 0]}",
             f"custom_envs.DiplomacyPress.env_config={{horizon: 1, observation: {observation}}}",
         ],
     )
