@@ -26,6 +26,7 @@ from ragen.settings.schema import Config
 from ragen.settings.stored import register_checkpoint_config, run_of
 from ragen.settings.sweeps import in_own_folder, swept_values
 from ragen.settings.validation import validate
+from ragen.web.commands import report_main, ui_main
 
 Job = Callable[[Config], object]
 
@@ -39,6 +40,8 @@ usage: ragen COMMAND ...
   ragen process [CHECKPOINT] [key=value ...]          write scored groups to a file, for fine-tuning or Atropos
   ragen serve [CHECKPOINT] [key=value ...]            send scored groups to an Atropos hub
   ragen league [RUN] [--tournament GAMES] ...         print a run's league, or play a tournament
+  ragen ui [FOLDER]                                   read runs and episodes, and play, in a browser
+  ragen report RUN                                    write a run's curves and sample replays as one HTML file
   ragen envs                                          list the tags of environments
   ragen play TAG [--seed N]                           play an environment by hand
   ragen check-env TAG [--config-name NAME]            test an environment, and show what a random policy scores
@@ -49,6 +52,7 @@ Start with `ragen train --config-name tiny`. `ragen COMMAND --help` lists a comm
 def main() -> None:
     commands = {"train": train_main, "eval": eval_main, "export": export_main}
     commands |= {"process": process_main, "serve": serve_main, "league": league_main}
+    commands |= {"ui": ui_main, "report": report_main}
     commands |= {"envs": envs_main, "play": play_main, "check-env": check_env_main}
     name, *arguments = sys.argv[1:] or ["--help"]
     with _short_errors():

@@ -1,0 +1,1 @@
+"""The viewer of run folders, and play in the browser."""
