@@ -1,0 +1,49 @@
+"""Finds runs and reads their metrics, while they may be live, killed or damaged."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+MAX_DEPTH = 6
+_SIGNS_OF_A_RUN = {"run.json", "metrics.jsonl"}
+
+
+def find_runs(folder: Path) -> list[Path]:
+    """The runs at or under `folder`, by name. Links to folders are not followed."""
+    return sorted(_runs_under(folder, MAX_DEPTH))
+
+
+def read_metrics(run: Path) -> list[dict[str, Any]]:
+    """Every whole line. A killed run can leave half of one."""
+    file = run / "metrics.jsonl"
+    return metrics_in(file.read_bytes()) if file.exists() else []
+
+
+def metrics_in(content: bytes) -> list[dict[str, Any]]:
+    lines = map(json_object, content.splitlines())
+    return [line for line in lines if line is not None and isinstance(line.get("step"), int)]
+
+
+def json_object(line: bytes) -> dict[str, Any] | None:
+    """None where the line is anything else."""
+    try:
+        value = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _runs_under(folder: Path, depth: int) -> Iterator[Path]:
+    try:
+        entries = list(os.scandir(folder))
+    except OSError:
+        return
+    is_run = any(entry.name in _SIGNS_OF_A_RUN for entry in entries)
+    if is_run:
+        yield folder
+    for entry in entries if depth else ():
+        is_its_own = is_run and entry.name.startswith(("episodes", "games", "global_step_"))
+        if entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".") and not is_its_own:
+            yield from _runs_under(Path(entry.path), depth - 1)
