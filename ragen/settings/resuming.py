@@ -4,9 +4,16 @@ from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from hydra.core.config_store import ConfigStore
+
+from ragen.errors import ConfigError
+from ragen.settings.loading import load_config
+from ragen.settings.schema import Config
+
 MAY_DIFFER = (
     *("trainer.total_training_steps", "trainer.*_freq", "trainer.val_before_train", "trainer.max_actor_ckpt_to_keep"),
     *("trainer.logger", "trainer.*_name", "trainer.*_dir", "output.*", "collapse_detection.*"),
+    "trainer.generations_to_log_to_wandb.*",
     *("trainer.resume_*", "trainer.max_restarts", "*timeout_s", "*.rollout_filter_empty_stop_steps"),
     *("trainer.n_gpus_per_node", "trainer.launcher", "trainer.device", "trainer.deterministic", "system.*"),
     *("*micro_batch_size_per_gpu", "micro_token_budget", "*.enable_gradient_checkpointing", "*.fsdp_config.*"),
@@ -20,6 +27,7 @@ MAY_DIFFER = (
 """Keys that change how long, where and how fast a run goes and what it records, but not what it learns."""
 
 _UNSET = "unset"
+_OVER_BASE = "stored_over_base"
 
 
 def differences(stored: Mapping[str, Any], current: Mapping[str, Any], tags: Collection[str]) -> list[str]:
@@ -27,11 +35,25 @@ def differences(stored: Mapping[str, Any], current: Mapping[str, Any], tags: Col
     before, now = dict(_flat(stored)), dict(_flat(current))
     if not (before.get("league.enable") and now.get("league.enable")):  # then its other keys had no effect
         before, now = _without_league(before), _without_league(now)
+    changed = [key for key in now | before if before.get(key) != now.get(key) and _matters(key, tags)]
+    if changed:
+        filled = dict(_flat(_with_newer_keys(stored)))
+        before |= {key: filled[key] for key in changed if key in filled and key in now and not _is_users_own(key)}
     return [
         f"{key} was {before.get(key, _UNSET)}, and is now {now.get(key, _UNSET)}"
-        for key in now | before
-        if before.get(key, _UNSET) != now.get(key, _UNSET) and _matters(key, tags)
+        for key in changed
+        if before.get(key) != now.get(key)
     ]
+
+
+def _with_newer_keys(stored: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A key that did not exist when `stored` was written gets its default, which may follow from other keys."""
+    sections = {name: value for name, value in stored.items() if name in Config.model_fields}
+    ConfigStore.instance().store(_OVER_BASE, {"defaults": ["base", "_self_"], **sections})
+    try:
+        return load_config(_OVER_BASE).model_dump()
+    except ConfigError:  # it is from another version in more ways than that
+        return stored
 
 
 def _without_league(values: dict[str, Any]) -> dict[str, Any]:
@@ -42,8 +64,11 @@ def _without_league(values: dict[str, Any]) -> dict[str, Any]:
 def _matters(key: str, tags: Collection[str]) -> bool:
     if key.startswith("custom_envs.") and not any(key.startswith(f"custom_envs.{tag}.") for tag in tags):
         return False
-    is_users_own = ".env_config." in key or key.startswith("algorithm.options.")
-    return is_users_own or not any(fnmatchcase(key, pattern) for pattern in MAY_DIFFER)
+    return _is_users_own(key) or not any(fnmatchcase(key, pattern) for pattern in MAY_DIFFER)
+
+
+def _is_users_own(key: str) -> bool:
+    return ".env_config." in key or key.startswith("algorithm.options.")
 
 
 def _flat(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

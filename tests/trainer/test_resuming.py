@@ -9,6 +9,7 @@ import time
 import psutil
 import pytest
 import torch
+from omegaconf import OmegaConf
 from safetensors.torch import load_file
 
 import ragen
@@ -212,6 +213,17 @@ def test_a_folder_with_another_run_is_refused_and_left_alone(stopped, halfway, o
 def test_what_does_not_change_the_learning_may_differ(stopped):
     safe = "micro_token_budget=100", "trainer.logger=[]", "trainer.save_freq=1", "custom_envs.Countdown.max_tokens=7"
     assert saved_steps(train(stopped.parent, *safe, "trainer.max_actor_ckpt_to_keep=2")) == [5, 6]
+
+
+def test_a_run_from_before_a_key_existed_resumes_if_the_key_has_its_default(stopped):
+    stored = OmegaConf.load(stopped / "config.yaml")
+    del stored.actor_rollout_ref.actor.clip_ratio_c, stored.agent_proxy.best_of_n
+    del stored.critic.ppo_epochs  # by default the actor's, which this run has changed
+    del stored.custom_envs.FrozenLake.max_tokens
+    OmegaConf.save(stored, stopped / "config.yaml")
+    with pytest.raises(ConfigError, match=r"settings:\n  \S+clip_ratio_c was 3.0, and is now 5.0\nTo continue"):
+        train(stopped.parent, "actor_rollout_ref.actor.clip_ratio_c=5")
+    assert saved_steps(train(stopped.parent, "trainer.total_training_steps=4")) == [4]
 
 
 def test_a_folder_in_use_is_refused(stopped):
