@@ -55,7 +55,7 @@ class CollapseWatch:
             if step - self._warned_at.get(kind, -math.inf) > 3 * self._window:
                 log.warning("Step %d: this run is entering the Echo Trap. %s %s", step, seen, _ADVICE)
             self._warned_at[kind] = step
-        return {"warning": float(bool(signs))}
+        return {"warning": float(bool(signs))} | {f"warning/{kind}": 1.0 for kind in signs}
 
     def state(self) -> dict[str, Any]:
         return {name: dict(getattr(self, f"_{name}")) for name in _STATE}

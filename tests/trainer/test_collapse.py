@@ -49,6 +49,21 @@ def test_each_sign_is_told_once_within_a_window_with_what_to_try(caplog, changes
 
 
 @pytest.mark.parametrize(
+    ("changes", "sign"),
+    [
+        (ALIKE, "sameness"),
+        ({"collapse/mi": 0.01}, "template"),
+        ({"train/episode_score": 0.01, "actor/grad_norm": 20.0}, "crash"),
+    ],
+)
+def test_the_metrics_name_a_sign_only_on_the_steps_that_have_it(changes, sign):
+    watch = CollapseWatch(5)
+    logged = [watch.observe(step, metrics) for step, metrics in history(changes)]
+    quiet, alarmed = {"warning": 0.0}, {"warning": 1.0, f"warning/{sign}": 1.0}
+    assert alarmed in logged and all(values in (quiet, alarmed) for values in logged)
+
+
+@pytest.mark.parametrize(
     "changes",
     [
         {},
@@ -80,6 +95,7 @@ def test_a_run_with_too_high_a_learning_rate_is_warned(train, capsys):
     reckless = "actor_rollout_ref.actor={optim: {lr: 0.1}, entropy_coeff: 0}", "collapse_detection.window=5"
     _, lines = train(*reckless, "es_manager.train.env_groups=16", "trainer={total_training_steps: 14, test_freq: 0}")
     assert any(line.get("collapse/warning") for line in lines) and "Echo Trap" in capsys.readouterr().err
+    assert any(line.get("collapse/warning/sameness") == 1 for line in lines)
 
 
 def test_the_logged_information_is_that_of_ordinary_forward_passes(train):
