@@ -99,6 +99,8 @@ trainer:
   val_before_train: true
   n_gpus_per_node: 1
   logger: [console]
+  generations_to_log_to_wandb:
+    val: 20
   max_actor_ckpt_to_keep: 1
 
 agent_proxy:

@@ -109,6 +109,7 @@ trainer:
   max_restarts: 3
   worker_timeout_s: 3600
   val_only: false
+  logger_timeout_s: 30
   save_episodes_freq: 1
   rollout_data_dir: null
   validation_data_dir: null

@@ -50,7 +50,6 @@ REFUSED = {
     "agent_proxy.context_window_mode": "Set agent_proxy.max_context_window or agent_proxy.without_history.",
     "collapse_detection.micro_batch_size": "Set micro_token_budget, which sizes every pass.",
     "trainer.default_local_dir": "Checkpoints go in the run folder. Set trainer.local_log_dir.",
-    "trainer.generations_to_log_to_wandb.val": "Every validation episode is in the run folder, under episodes/.",
 }
 
 KNOWN = [*ALIASES, *FIXED, *REFUSED]

@@ -20,6 +20,7 @@ from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in, step_of
 from ragen.tracking.episodes import to_json, write_episodes, write_games, write_tokens
 from ragen.tracking.manifest import as_stored, read_config, read_manifest, write_manifest
+from ragen.tracking.reading import read_metrics
 from ragen.tracking.whole_files import flush, remove_folder, remove_leftovers, whole_folder, write_whole
 
 log = logging.getLogger(__name__)
@@ -83,13 +84,7 @@ class RunFolder:
             log.warning("The next save will remove %d of this run's checkpoints. %s", len(own) + 1 - keep, advice)
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """Every whole line. A killed run can leave half of one."""
-        lines = []
-        for text in self._metrics.read_bytes().splitlines() if self._metrics.exists() else ():
-            with contextlib.suppress(ValueError):
-                if isinstance(line := json.loads(text), dict) and isinstance(line.get("step"), int):
-                    lines.append(line)
-        return lines
+        return read_metrics(self.path)
 
     def log_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
         with self._metrics.open("a", encoding="utf-8") as file:

@@ -14,6 +14,7 @@ from ragen.settings.validation import validate
 from ragen.tracking.manifest import read_json
 from ragen.tracking.run_folder import STATE_FILE, RunFolder
 from ragen.tracking.start_model import keep_start_model
+from ragen.tracking.trackers.group import Trackers
 from ragen.tracking.whole_files import naming_a_full_disk
 from ragen.trainer.league_checks import check_league
 from ragen.trainer.loop import TrainingLoop
@@ -51,10 +52,11 @@ class RayAgentTrainer:
     def fit(self) -> TrainResult:
         """Train to `trainer.total_training_steps`, from the folder's last checkpoint if it has one."""
         allowed = self.config.trainer.max_restarts
-        with naming_a_full_disk(self.run.path, _TO_SAVE_SPACE), self.run.claimed():
+        trackers = Trackers(self.config, self.run.path)
+        with naming_a_full_disk(self.run.path, _TO_SAVE_SPACE), self.run.claimed(), trackers:
             for restarts in itertools.count():
                 try:
-                    self._train_from_last_checkpoint()
+                    self._train_from_last_checkpoint(trackers)
                     break
                 except WorkerDied as death:
                     if restarts == allowed:
@@ -71,7 +73,7 @@ class RayAgentTrainer:
         saved = checkpoints_in(self.run.path)
         return f"\nTo go on from {saved[-1]}, run this again with trainer.experiment_name={name}" if saved else ""
 
-    def _train_from_last_checkpoint(self) -> None:
+    def _train_from_last_checkpoint(self, trackers: Trackers) -> None:
         trainer, checkpoint = self.config.trainer, self.run.starting_point()
         state = read_json(checkpoint / STATE_FILE, "step", "policy_version", "seconds") if checkpoint else {"step": 0}
         if state["step"] >= trainer.total_training_steps and not trainer.val_only:
@@ -79,10 +81,11 @@ class RayAgentTrainer:
             return
         config = keep_start_model(self.config, self.run.path)
         with open_session(config, self.hardware, training=bool(checkpoint) or not trainer.val_only) as session:
-            loop = TrainingLoop(config, session, self.run)
+            loop = TrainingLoop(config, session, self.run, trackers)
             if checkpoint:
                 log.info("Resuming from %s", checkpoint)
                 loop.restore(checkpoint, state)
             self.run.begin()
             log.info("Writing to %s", self.run.path)
+            trackers.begin(state["step"])
             loop.run()

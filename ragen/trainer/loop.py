@@ -3,15 +3,17 @@
 import contextlib
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ragen.errors import Interrupted
+from ragen.rollout import Group
 from ragen.seeds import derive_seed, seeded_globals
 from ragen.settings.schema import Config
 from ragen.tracking.console import report_steps
 from ragen.tracking.run_folder import RunFolder
+from ragen.tracking.trackers.group import Trackers
 from ragen.trainer.imitation import Imitation
 from ragen.trainer.league_play import LeaguePlay
 from ragen.trainer.metrics import Metrics
@@ -23,10 +25,11 @@ log = logging.getLogger(__name__)
 
 
 class TrainingLoop:
-    def __init__(self, config: Config, session: Session, folder: RunFolder) -> None:
+    def __init__(self, config: Config, session: Session, folder: RunFolder, trackers: Trackers | None = None) -> None:
         self._config = config.trainer
         self._session = session
         self._folder = folder
+        self._trackers = trackers or Trackers(config, folder.path)  # which is idle until it has begun
         self._method = Imitation(config, session) if config.sft.source else Reinforcement(config, session)
         has_league = config.league.enable and not config.trainer.val_only
         self._league = LeaguePlay(config, session) if has_league else None
@@ -55,8 +58,8 @@ class TrainingLoop:
                     metrics = Metrics(console.doing, started)
                     if step == done:
                         with self._stop.interruptible():
-                            self._validate(step, metrics)
-                        self._log(step, metrics)
+                            validated = self._validate(step, metrics)
+                        self._log(step, metrics, validated)
                     else:
                         self._step(step, metrics)
                     console.step(step, metrics)
@@ -71,18 +74,17 @@ class TrainingLoop:
         self._train(step, metrics)
         if self._league:
             self._league.finish_step(self._is_last(step), metrics)
-        if self._is_due(step, self._config.test_freq):
-            self._validate(step, metrics)
+        validated = self._validate(step, metrics) if self._is_due(step, self._config.test_freq) else []
         position = {"step": step, "policy_version": self._session.workers.policy_version, "seconds": metrics.elapsed()}
         self._state = position | self._method.state() | (self._league.state() if self._league else {})
         if not self._is_due(step, self._config.save_freq):
-            self._log(step, metrics)
+            self._log(step, metrics, validated)
             return
         with self._folder.new_checkpoint(step, self._state) as folder:
             with metrics.timed("save_checkpoint"):
                 self._session.workers.save(folder, self._folder.checkpoint(step))
-            self._log(step, metrics)  # before the checkpoint counts, or a kill just after it would lose this line
-        self._saved_step = step
+            self._log(step, metrics, validated)  # before the checkpoint counts, or a kill just after would lose this
+        self._note_saved(step)
         if self._league:
             self._league.free_disk()  # of what only the checkpoints that have now gone needed
 
@@ -101,21 +103,28 @@ class TrainingLoop:
             self._folder.log_episodes("train", step, groups, advantages)
         metrics.describe_speed(groups, workers.tokens_computed - computed_before)
 
-    def _validate(self, step: int, metrics: Metrics) -> None:
+    def _validate(self, step: int, metrics: Metrics) -> list[Group]:
         with metrics.timed("testing"):
             groups, scores = self._session.validate()
             self._folder.log_episodes("val", step, groups)
         metrics.update(scores)
+        return groups
 
-    def _log(self, step: int, metrics: Metrics) -> None:
+    def _log(self, step: int, metrics: Metrics, validated: Sequence[Group]) -> None:
         metrics["timing_s/total"] = metrics.elapsed()
         self._folder.log_metrics(step, metrics)
+        self._trackers.log(step, metrics, validated)
+
+    def _note_saved(self, step: int) -> None:
+        self._saved_step = step
+        self._trackers.saved(step, self._folder.checkpoint(step))
 
     def _save_on_the_way_out(self) -> None:
         step = self._state["step"]
         if step > self._saved_step:
             with self._folder.new_checkpoint(step, self._state) as folder:
                 self._session.workers.save(folder, self._folder.checkpoint(step))
+            self._note_saved(step)
         if step > 0:
             name = self._config.experiment_name
             log.warning("Stopped after step %d. To go on, run this again with trainer.experiment_name=%s", step, name)

@@ -16,6 +16,7 @@ from ragen.settings.schema import Config
 from ragen.tracking.console import show_logs
 from ragen.tracking.run_folder import RunFolder
 from ragen.tracking.start_model import with_kept_model
+from ragen.tracking.trackers.group import check_trackers
 from ragen.trainer.demonstrations import SOLVER, check_demonstrations
 from ragen.trainer.game_checks import check_forks, check_memory, check_seating
 from ragen.workers.hardware import Hardware, choose_hardware
@@ -39,6 +40,7 @@ def preflight(config: Config, training: bool) -> Hardware:
     load_reward_function(config)
     check_memory(config)
     if training:
+        check_trackers(config)
         run = RunFolder(config)
         run.check()
         config = with_kept_model(config, run.path)

@@ -19,11 +19,16 @@ class SeedConfig(Section):
     """Seed of the first validation task."""
 
 
+class GenerationsConfig(Section):
+    val: Natural
+    """Transcripts from each validation that go to wandb, swanlab and TensorBoard, as `val/generations`."""
+
+
 class TrainerConfig(Section):
     project_name: Text
-    """A label for related runs, kept in `run.json`."""
+    """A label for related runs, kept in `run.json`, and the project in wandb and swanlab."""
     experiment_name: Text
-    """The run's folder, under `local_log_dir`."""
+    """The run's folder, under `local_log_dir`, and its name in trackers."""
     local_log_dir: Text
     """The folder that holds runs."""
     seed: Annotated[int, Field(ge=0, lt=2**32)]
@@ -68,8 +73,11 @@ class TrainerConfig(Section):
     """Validate at step 0."""
     val_only: bool
     """Validate once and stop."""
-    logger: list[Literal["console"]]
-    """Where progress is shown. The run folder is always written."""
+    logger: list[Literal["console", "wandb", "swanlab", "tensorboard", "axiom"]]
+    """Where progress goes: any of `console`, `wandb`, `swanlab`, `tensorboard` and `axiom`, besides the run folder."""
+    logger_timeout_s: Positive
+    """The longest wait for trackers once training has ended. A server gets two thirds of this to answer."""
+    generations_to_log_to_wandb: GenerationsConfig
     save_episodes_freq: int
     """Write training episodes every so many steps; 0 or less never does."""
     rollout_data_dir: Text | None

@@ -1,0 +1,66 @@
+"""What a tracker is told, and what its client has to do."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypedDict
+
+GENERATIONS = "val/generations"
+Ending = Literal["finished", "interrupted", "failed"]
+
+
+class Generation(TypedDict):
+    tag: str
+    seed: int
+    outcome: str
+    score: float
+    transcript: str
+
+
+@dataclass(frozen=True)
+class TrackedRun:
+    id: str
+    """The same at every start of a run."""
+    project: str
+    name: str
+    config: dict[str, Any]
+    timeout_s: float
+
+    @property
+    def answer_timeout_s(self) -> float:
+        """How long a server may take. The rest of `timeout_s` is left for doing without it."""
+        return self.timeout_s * 2 / 3
+
+
+class Tell(Protocol):
+    def __call__(self, text: str, warning: bool = False) -> None: ...
+
+
+class Client(ABC):
+    """One tracker's side of a run. Any method may block or raise: training sees neither."""
+
+    def __init__(self, run: TrackedRun, folder: Path, tell: Tell) -> None:
+        """`folder` is for the client's files, and `tell` reaches the user."""
+        self.run, self.folder, self.tell = run, folder, tell
+
+    @abstractmethod
+    def open(self) -> None: ...
+
+    def begin(self, step: int) -> None:  # noqa: B027
+        """Training goes on from the checkpoint of `step`, or from 0. Later steps that were logged will come again."""
+
+    @abstractmethod
+    def log(self, step: int, metrics: dict[str, float], generations: list[Generation]) -> None: ...
+
+    def saved(self, step: int, checkpoint: str) -> None:  # noqa: B027
+        """A checkpoint is whole."""
+
+    def flush(self) -> None:  # noqa: B027
+        """No more messages are waiting, for now."""
+
+    @abstractmethod
+    def close(self, ending: Ending, error: str | None) -> None: ...
+
+
+def caption(generation: Generation) -> str:
+    return "{tag}, seed {seed}: {outcome}, score {score:.3g}".format(**generation)

@@ -1,0 +1,107 @@
+"""The process that runs one tracker's client. Messages come on stdin, and notices for the user go out on stdout."""
+
+import contextlib
+import json
+import os
+import pkgutil
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from io import BufferedReader
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+from filelock import FileLock
+
+from ragen.tracking.trackers.client import Client, TrackedRun
+from ragen.tracking.trackers.faults import cause_of, without_keys
+
+POLL_S = 0.1
+Message = tuple[str, dict[str, Any]]
+
+
+def kill_with_children(pid: int) -> None:
+    """wandb's client has a helper process, in a session of its own."""
+    with contextlib.suppress(psutil.Error):
+        parent = psutil.Process(pid)
+        for process in (*parent.children(recursive=True), parent):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+class Host:
+    def __init__(self, name: str, folder: Path, trainer_pid: int) -> None:
+        self._name, self._folder, self._trainer_pid = name, folder, trainer_pid
+        self._queue, self._notices = _take_streams()
+
+    def serve(self) -> None:
+        run = TrackedRun(**json.loads(self._next_line())[1])
+        threading.Thread(target=self._follow_trainer_out, args=(run.timeout_s,), daemon=True).start()
+        try:
+            with FileLock(self._folder / ".lock"):  # a killed run's client may still be finishing
+                kind = pkgutil.resolve_name(f"ragen.tracking.trackers.{self._name}_client:{self._name.title()}Client")
+                self._drive(kind(run, self._folder, self._tell))
+        except Exception as error:
+            print(without_keys(traceback.format_exc()), file=sys.stderr)
+            self._tell(f"stopped with {cause_of(error)}. Training goes on without it.", warning=True)
+
+    def _drive(self, client: Client) -> None:
+        client.open()
+        for method, arguments in self._messages():
+            getattr(client, method)(**arguments)
+            if method == "close":
+                return
+        client.close("failed", "The training process was killed.")
+
+    def _messages(self) -> Iterator[Message]:
+        while line := self._next_line():
+            yield json.loads(line)
+            if not self._queue.peek(1):
+                yield "flush", {}
+
+    def _next_line(self) -> bytes:
+        """Empty once the trainer is gone and all that it wrote has been read."""
+        line = b""
+        while True:
+            is_last_look = self._trainer_is_gone()
+            line += self._queue.readline()
+            if line.endswith(b"\n"):
+                return line
+            if is_last_look:
+                return b""
+            time.sleep(POLL_S)
+
+    def _follow_trainer_out(self, timeout_s: float) -> None:
+        """A client that hangs must not outlive its run by more than the timeout."""
+        while not self._trainer_is_gone():
+            time.sleep(POLL_S)
+        time.sleep(timeout_s)
+        kill_with_children(os.getpid())
+
+    def _trainer_is_gone(self) -> bool:
+        return os.getppid() != self._trainer_pid if os.name == "posix" else not psutil.pid_exists(self._trainer_pid)
+
+    def _tell(self, text: str, warning: bool = False) -> None:
+        text = without_keys(text)
+        print(text, file=sys.stderr)  # the console shows only the first warning
+        with contextlib.suppress(OSError):
+            self._notices.write(json.dumps([text, warning]).encode() + b"\n")
+
+
+def _take_streams() -> tuple[BufferedReader, IO[bytes]]:
+    """Keep stdin and stdout for us. The client finds no input to prompt for, and what it prints goes to its log."""
+    queue, notices = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return queue, notices
+
+
+if __name__ == "__main__":
+    # A scheduler signals every process of a job, and the trainer has its last step still to send.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    Host(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])).serve()

@@ -1,0 +1,89 @@
+"""SwanLab."""
+
+import importlib.util
+import logging
+import re
+import shlex
+from typing import Any
+
+import swanlab
+from swanlab import Settings
+
+from ragen.tracking.trackers.client import GENERATIONS, Client, Ending, Generation, Tell, caption
+from ragen.tracking.trackers.faults import cause_of
+
+_PROBES = ("hardware", "runtime", "requirements", "conda", "git", "swanlab", "monitor")
+
+
+class SwanlabClient(Client):
+    def open(self) -> None:
+        try:
+            self._swanlab = self._init()
+        except Exception as error:
+            self._swanlab = self._init(mode="offline")
+            self.tell(
+                f"{_trouble(error)} It logs offline; to upload later, run `{self._sync_command()}`.", warning=True
+            )
+        else:
+            self.tell(self._whereabouts())
+        logging.getLogger("swanlab.internal").addHandler(_FailedUploads(self.tell))
+
+    def log(self, step: int, metrics: dict[str, float], generations: list[Generation]) -> None:
+        texts = [swanlab.Text(generation["transcript"], caption(generation)) for generation in generations]
+        self._swanlab.log(metrics | ({GENERATIONS: texts} if texts else {}), step=step)
+
+    def close(self, ending: Ending, error: str | None) -> None:
+        self._swanlab.finish({"finished": "success", "failed": "crashed", "interrupted": "aborted"}[ending], error)
+
+    def _init(self, mode: str | None = None) -> Any:
+        settings = Settings(
+            interactive=False,
+            terminal=Settings.Terminal(proxy_type="none"),
+            probe=Settings.Probe(**dict.fromkeys(_PROBES, False)),
+        )
+        return swanlab.init(
+            id=self.run.id,
+            resume="allow",
+            project=re.sub(r"[^0-9a-zA-Z_+.-]", "_", self.run.project)[:100],
+            name=self.run.name,
+            config=self.run.config,
+            log_dir=str(self.folder),
+            mode=mode,
+            on_online_error="raise",  # it would go offline without a word to the user
+            settings=settings,
+        )
+
+    def _whereabouts(self) -> str:
+        match self._swanlab.mode:
+            case "online":
+                return self._swanlab.url
+            case "offline":
+                return f"logging offline, for `{self._sync_command()}`"
+            case "local" if importlib.util.find_spec("swanboard"):
+                return f"logging for `swanlab watch {shlex.quote(str(self.folder))}`"
+            case "local":
+                return (
+                    f"logging to {self.folder}. `swanlab watch` shows only runs made with swanlab[dashboard] installed"
+                )
+        return "disabled by its own settings"
+
+    def _sync_command(self) -> str:
+        return f"swanlab sync {shlex.quote(str(self._swanlab.dir))}"
+
+
+class _FailedUploads(logging.Handler):
+    """swanlab uploads from a thread that retries for ever, and says so only in its own log."""
+
+    def __init__(self, tell: Tell) -> None:
+        super().__init__()
+        self._tell = tell
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if "Upload failed" in record.getMessage():
+            self._tell("its server is not taking uploads. It keeps trying.", warning=True)
+
+
+def _trouble(error: Exception) -> str:
+    if "no API key" in str(error):
+        return "there is no login. Set SWANLAB_API_KEY, or run `swanlab login`."
+    return f"cannot open the run ({cause_of(error)})."
