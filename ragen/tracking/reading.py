@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any
 
 MAX_DEPTH = 6
-_SIGNS_OF_A_RUN = {"run.json", "metrics.jsonl"}
+
+
+def is_run(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in ("run.json", "metrics.jsonl"))  # noqa: PTH113 - never raises
 
 
 def find_runs(folder: Path) -> list[Path]:
@@ -40,10 +43,9 @@ def _runs_under(folder: Path, depth: int) -> Iterator[Path]:
         entries = list(os.scandir(folder))
     except OSError:
         return
-    is_run = any(entry.name in _SIGNS_OF_A_RUN for entry in entries)
-    if is_run:
+    if found := is_run(folder):
         yield folder
     for entry in entries if depth else ():
-        is_its_own = is_run and entry.name.startswith(("episodes", "games", "global_step_"))
+        is_its_own = found and entry.name.startswith(("episodes", "games", "global_step_"))
         if entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".") and not is_its_own:
             yield from _runs_under(Path(entry.path), depth - 1)

@@ -5,14 +5,12 @@ from pathlib import Path
 
 from ragen.tracking.console import show_logs
 
-TOKEN_VARIABLE = "RAGEN_UI_TOKEN"
-
 
 def ui_main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="ragen ui", description="Read runs and episodes, and play, in a browser.")
     parser.add_argument("folder", nargs="?", help="a run, or a folder that holds runs; results by default")
     parser.add_argument("--port", type=int, help="by default 8700, or the next that is free; 0 takes any")
-    parser.add_argument("--host", default="127.0.0.1", help=f"any but loopback needs a token: see {TOKEN_VARIABLE}")
+    parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs a token, which is printed")
     parser.add_argument("--config-name", help="a YAML file with your own tags or API players, to play with")
     options = parser.parse_args(arguments)
     from ragen.web.server import serve

@@ -1,0 +1,110 @@
+"""A run's metrics as curves, and what is read off them: collapse warnings, and where the time went."""
+
+import functools
+import itertools
+import sys
+import threading
+from array import array
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ragen.tracking.reading import metrics_in
+from ragen.web.library import NotFound, Run
+
+RUNS_REMEMBERED = 32
+TIME_BARS = 100
+WARNING = "collapse/warning"
+_TIMING = "timing_s/"
+
+
+class Curve(NamedTuple):
+    steps: np.ndarray
+    values: np.ndarray
+
+
+def curves_of(run: Run) -> dict[str, Curve]:
+    try:
+        return _follower(run.file("metrics.jsonl")).read()
+    except NotFound:  # it has yet to finish a step
+        return {}
+
+
+def is_finite(value: Any) -> bool:
+    return isinstance(value, int | float) and abs(value) <= sys.float_info.max
+
+
+def collapse_warnings(curves: Mapping[str, Curve]) -> list[dict[str, Any]]:
+    """Each stretch of steps on which the collapse watch warned, with the signs that it saw."""
+    signs = {name.removeprefix(f"{WARNING}/"): curves[name].steps for name in curves if name.startswith(f"{WARNING}/")}
+    stretches = []
+    for warned, points in itertools.groupby(zip(*curves.get(WARNING, ((), ())), strict=True), lambda point: point[1]):
+        if warned:
+            steps = [int(step) for step, _ in points]
+            seen = [sign for sign, at in signs.items() if np.isin(at, steps).any()]
+            stretches.append({"first": steps[0], "last": steps[-1], "signs": seen})
+    return stretches
+
+
+def time_spent(curves: Mapping[str, Curve]) -> dict[str, Any] | None:
+    """Seconds in each phase, in all and for a step. Neighbouring steps are averaged, to `TIME_BARS` at most."""
+    phases = {name.removeprefix(_TIMING): curve for name, curve in curves.items() if name.startswith(_TIMING)}
+    if (clock := phases.pop("total", None)) is None:
+        return None
+    phases.pop("step", None)  # which holds most of the others
+    seconds = {name: _at(clock.steps, curve) for name, curve in phases.items()}
+    # The clock of a branch starts where its parent's stood, so the first step's length is not known.
+    elapsed = np.diff(clock.values, prepend=clock.values[0])
+    seconds["other"] = np.maximum(elapsed - sum(seconds.values()), 0)
+    bars = np.array_split(np.arange(len(clock.steps)), min(TIME_BARS, len(clock.steps)))
+    return {
+        "bars": [clock.steps[bar[[0, -1]]].tolist() for bar in bars],
+        "phases": {
+            name: {"total": float(spent.sum()), "per_step": [float(spent[bar].mean()) for bar in bars]}
+            for name, spent in seconds.items()
+        },
+    }
+
+
+def _at(steps: np.ndarray, curve: Curve) -> np.ndarray:
+    by_step = dict(zip(curve.steps.tolist(), curve.values.tolist(), strict=True))
+    return np.array([by_step.get(step, 0.0) for step in steps.tolist()])
+
+
+class _Follower:
+    """Parses only the lines that are new since the last call."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._lock = threading.Lock()
+        self._start_over()
+
+    def read(self) -> dict[str, Curve]:
+        with self._lock, self._file.open("rb") as file:
+            file.seek(self._end - len(self._last_line))
+            if file.read(len(self._last_line)) != self._last_line:  # a resumed run takes back its unsaved steps
+                self._start_over()
+                file.seek(0)
+            for line in itertools.takewhile(lambda line: line.endswith(b"\n"), file):
+                self._end, self._last_line = self._end + len(line), line
+                self._add(line)
+            return {name: Curve(*map(np.array, columns)) for name, columns in self._columns.items()}
+
+    def _add(self, line: bytes) -> None:
+        for metrics in metrics_in(line):
+            step = metrics.pop("step")
+            for name, value in metrics.items() if 0 <= step < sys.maxsize else ():
+                if is_finite(value):
+                    steps, values = self._columns[name]
+                    steps.append(step)
+                    values.append(value)
+
+    def _start_over(self) -> None:
+        self._end, self._last_line = 0, b""
+        self._columns: dict[str, tuple[array[int], array[float]]] = defaultdict(lambda: (array("q"), array("d")))
+
+
+_follower = functools.lru_cache(RUNS_REMEMBERED)(_Follower)

@@ -1,0 +1,144 @@
+"""What the pages say of a run as a whole. A damaged file costs only what it held."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ragen.errors import DataError, RagenError
+from ragen.league.registry import read_registry
+from ragen.league.standings import table_rows
+from ragen.tracking.manifest import read_manifest
+from ragen.tracking.reading import metrics_in
+from ragen.web.curves import WARNING, collapse_warnings, curves_of, is_finite, time_spent
+from ragen.web.episodes import saved_steps
+from ragen.web.library import NotFound, Run
+
+QUIET_SECONDS = 120
+"""A run counts as stopped once it has been silent this long, and for three times its last step."""
+_VALIDATED = "/success_low"
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def summary(run: Run) -> dict[str, Any]:
+    """One row of the list of runs."""
+    problems: list[str] = []
+    manifest = _or_empty(lambda: read_manifest(run.file("run.json").parent), problems)
+    config = _or_empty(lambda: config_of(run), problems)
+    latest = _or_empty(lambda: _latest(*_stamp(run.file("metrics.jsonl"))), [])
+    step, total = latest.get("step"), config.get("trainer.total_training_steps")
+    if is_finite(total) and step is not None and (step >= total or config.get("trainer.val_only")):
+        status = "finished"
+    else:
+        status = "running" if time.time() < latest.get("expected_by", 0) else "stopped" if latest else "no steps"
+    return {
+        "name": run.name,
+        "status": status,
+        "total_steps": total,
+        "created": manifest.get("created"),
+        "command": manifest.get("command"),
+        "model": config.get("actor_rollout_ref.model.path"),
+        "algorithm": "sft" if config.get("sft.source") else config.get("algorithm.adv_estimator"),
+        "seed": config.get("trainer.seed"),
+        "has_league": (run.path / "league" / "registry.json").is_file(),
+        "problems": problems,
+        **{name: latest.get(name) for name in ("step", "updated", "validation", "has_warned")},
+    }
+
+
+def details(run: Run) -> dict[str, Any]:
+    curves, config = curves_of(run), _or_empty(lambda: config_of(run), [])
+    tags = {name.split("/")[1] for name in curves if name.count("/") == 2 and name.endswith("/episode_reward")}
+    others = [f"custom_envs.{tag}." for tag in _tags_defined(config) - tags] if tags else []
+    return summary(run) | {
+        "tags": sorted(tags),
+        "metrics": sorted(curves),
+        "warnings": collapse_warnings(curves),
+        "time": time_spent(curves),
+        "episode_steps": {mode: saved_steps(run, mode) for mode in ("train", "val")},
+        "config": {key: value for key, value in config.items() if not key.startswith(tuple(others))},
+    }
+
+
+def league(run: Run) -> dict[str, Any]:
+    try:
+        registry = read_registry(run.file("league/registry.json"))
+    except NotFound:
+        raise NotFound(f"{run.name} has no league. A run keeps one with league.enable=true.") from None
+    members = {name: member.model_dump() | {"rating": member.rating} for name, member in registry.members.items()}
+    results = registry.model_dump(include={"tag", "step", "head_to_head"})
+    return results | {"table": table_rows(registry), "members": members}
+
+
+def config_of(run: Run) -> Mapping[str, Any]:
+    """By dotted key. It is only ever data here: nothing that it names is loaded."""
+    return _config(*_stamp(run.file("config.yaml")))
+
+
+def _tags_defined(config: Mapping[str, Any]) -> set[str]:
+    return {key.split(".")[1] for key in config if key.startswith("custom_envs.")}
+
+
+def _or_empty(read: Callable[[], Mapping[str, Any]], problems: list[str]) -> Mapping[str, Any]:
+    try:
+        return read()
+    except (RagenError, OSError) as error:
+        problems.append(str(error))
+        return {}
+
+
+def _stamp(file: Path) -> tuple[Path, int, float]:
+    """What a cache knows a file's content by."""
+    status = file.stat()
+    return file, status.st_size, status.st_mtime
+
+
+@functools.lru_cache(512)
+def _config(file: Path, size: int, changed: float) -> Mapping[str, Any]:
+    try:
+        return dict(_flat(yaml.load(file.read_bytes(), _LOADER)))
+    except (yaml.YAMLError, ValueError, AttributeError, RecursionError):
+        raise DataError("config.yaml is damaged. Restore it to see the run's settings and its boards.") from None
+
+
+def _flat(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in section.items():
+        if isinstance(value, dict) and value:
+            yield from _flat(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+@functools.lru_cache(4096)
+def _latest(file: Path, size: int, changed: float) -> Mapping[str, Any]:
+    """It parses two lines, as a list may have hundreds of runs."""
+    content = file.read_bytes()
+    if not (last := _last_line_with(b'"step"', content)):
+        return {}
+    validated = _last_line_with(_VALIDATED.encode(), content)
+    prefixes = [name.removesuffix(_VALIDATED) for name in validated if name.endswith(_VALIDATED)]
+    seconds = sum(last[name] for name in ("timing_s/step", "timing_s/testing") if is_finite(last.get(name)))
+    return {
+        "step": last["step"],
+        "updated": changed,
+        "expected_by": changed + max(QUIET_SECONDS, 3 * seconds),
+        "has_warned": f'"{WARNING}": 1'.encode() in content,
+        "validation": {
+            prefix.removeprefix("val-env/"): {
+                name: validated.get(f"{prefix}/{name}") for name in ("success", "random_success")
+            }
+            for prefix in prefixes
+        },
+    }
+
+
+def _last_line_with(text: bytes, content: bytes) -> dict[str, Any]:
+    end = len(content)
+    while (at := content.rfind(text, 0, end)) >= 0:
+        end = content.rfind(b"\n", 0, at) + 1
+        if lines := metrics_in(content[end : content.find(b"\n", at) + 1]):
+            return lines[0]
+    return {}
