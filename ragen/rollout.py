@@ -229,6 +229,8 @@ class Episode:
     """Who wrote the replies."""
     seating: Seating | None = None
     """Set in a game, which has one episode for each seat."""
+    last_observation: str = ""
+    """What came of the last action. No turn was made on it."""
 
     @property
     def is_opponent(self) -> bool:

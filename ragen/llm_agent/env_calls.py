@@ -38,6 +38,8 @@ class Acted:
     followed: str = ""
     moves: list[str] = field(default_factory=list)
     """The actions that ran, as the environment understood them."""
+    observation: str = ""
+    """What the last step returned."""
 
     def add(self, action: Action, reward: float, done: bool, info: dict[str, Any]) -> None:
         info = dict(info)
@@ -71,7 +73,9 @@ def act(env: Any, texts: list[str], budget: int) -> Acted:
     actions = [action for text in texts if (action := _resolve(env, text)) is not None]
     acted = Acted(len(actions))
     for action in actions[:budget]:
-        acted.add(action, *check_step(env.step(action), "observation", "reward", "done", "info"))
+        result = env.step(action)
+        acted.add(action, *check_step(result, "observation", "reward", "done", "info"))
+        acted.observation = result[0] if isinstance(result[0], str) else ""
         if acted.done:
             break
     return acted

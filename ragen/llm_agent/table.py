@@ -140,6 +140,11 @@ class Seat(EnvState):
         if acted.done and self.episode.outcome is None:
             self.end("success" if turn.info.get("success") else "failure")
 
+    def end(self, outcome: Outcome, error: str | None = None) -> None:
+        if outcome != "error" and not self.player.startswith(BOT):
+            self.episode.last_observation = self._last_sight()
+        super().end(outcome, error)
+
     def _answer(self, turn: Turn) -> None:
         self.table.answer(self.name, turn)
 

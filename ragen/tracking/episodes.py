@@ -92,6 +92,7 @@ def _read_turns(records: list[dict[str, Any]], arrays: Mapping[str, np.ndarray])
 
 def _episode(record: dict[str, Any], turns: list[Turn]) -> Episode:
     fields = {name: record[name] for name in ("id", "tag", "seed", "group", "outcome", "error", "metrics", "policy")}
+    fields["last_observation"] = record.get("last_observation", "")
     if turns:
         turns[-1].penalty = record["penalty"]
     seating = record["seat"] and Seating(record["game"], record["seat"], record["player"], record["standing"])
@@ -148,6 +149,7 @@ def _record(episode: Episode, kept: Collection[int] | None) -> dict[str, Any]:
             }
             for turn in episode.turns
         ],
+        "last_observation": episode.last_observation,
     }
 
 
