@@ -6,7 +6,7 @@ import sys
 import threading
 from array import array
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +31,11 @@ def curves_of(run: Run) -> dict[str, Curve]:
         return _follower(run.file("metrics.jsonl")).read()
     except NotFound:  # it has yet to finish a step
         return {}
+
+
+def chosen_curves(run: Run, names: Collection[str]) -> dict[str, Any]:
+    found = curves_of(run)
+    return {n: {"steps": found[n].steps.tolist(), "values": found[n].values.tolist()} for n in names if n in found}
 
 
 def is_finite(value: Any) -> bool:

@@ -1,6 +1,5 @@
 """The routes that read runs. None of them writes."""
 
-from collections.abc import Collection
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
@@ -8,9 +7,9 @@ from fastapi import APIRouter, Depends, Query, Response
 from ragen.env.base import Mode
 from ragen.tracking.episodes import to_json
 from ragen.web import replays, runs
-from ragen.web.curves import curves_of
+from ragen.web.curves import chosen_curves
 from ragen.web.episodes import Batch
-from ragen.web.library import Library, Run
+from ragen.web.library import Library
 from ragen.web.search import Search, find_episodes
 from ragen.web.tokens import prompt_text
 
@@ -66,11 +65,6 @@ def viewer_router(library: Library) -> APIRouter:
         return _json(geometry())
 
     return router
-
-
-def chosen_curves(run: Run, names: Collection[str]) -> dict[str, Any]:
-    found = curves_of(run)
-    return {n: {"steps": found[n].steps.tolist(), "values": found[n].values.tolist()} for n in names if n in found}
 
 
 def _json(value: Any) -> Response:

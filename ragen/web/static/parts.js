@@ -1,0 +1,87 @@
+// Small pieces that several pages share.
+
+import { get } from "./api.js";
+import { h, link } from "./dom.js";
+
+const TONES = { success: "good", error: "bad", overflow: "warn", running: "accent", finished: "good" };
+const REFRESH_MS = 3000;
+
+export function number(value) {
+  if (typeof value !== "number") return "–";
+  const size = Math.abs(value);
+  if (size !== 0 && (size < 1e-3 || size >= 1e7)) return value.toExponential(1);
+  return value.toLocaleString("en", size >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 });
+}
+
+export const signed = (value) => (value > 0 ? "+" : "") + number(value);
+export const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value ?? null));
+export const seriesColour = (index) => `var(--series-${index % 8})`;
+
+export function duration(seconds) {
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 1.5 * size) ?? [1, "s"];
+  return `${(seconds / size).toLocaleString("en", { maximumSignificantDigits: 2 })} ${unit}`;
+}
+
+export const badge = (word, tone = TONES[word]) => h("span", { class: `badge ${tone ?? ""}` }, word?.replace("_", " "));
+export const keptBadge = (kept) => kept != null && badge(kept ? "trained on" : "left out", kept ? "accent" : "");
+export const swatch = (colour) => h("span", { class: "swatch", style: { background: colour } });
+export const notice = (tone, ...content) => h("p", { class: `notice ${tone}` }, content);
+export const empty = (title, ...advice) => h("div", { class: "empty" }, h("h2", {}, title), h("p", {}, advice));
+export const field = (label, input) => h("label", { class: "field" }, h("span", {}, label), input);
+export const button = (label, href, attributes) => h("a", { class: "button", href, ...attributes }, label);
+
+/** `options` are values, or pairs of a value and its label. */
+export function select(attributes, options, chosen) {
+  const option = ([value, label = value]) => h("option", { value, selected: String(value) === String(chosen ?? "") }, label);
+  return h("select", attributes, options.map((each) => option([each].flat())));
+}
+
+export function heading(title, about, ...actions) {
+  const words = h("div", {}, h("h1", {}, title), h("div", { class: "row muted" }, about));
+  return h("div", { class: "row spread" }, words, h("div", { class: "row" }, actions));
+}
+
+/** A label that starts with # heads a column of numbers. A click on a row follows its `a.open`. */
+export function table(labels, body) {
+  const head = labels.map((label) => h("th", { class: label[0] === "#" && "number" }, label.replace(/^#/, "")));
+  const onclick = (event) => {
+    if (event.target.closest("a, input, label") || String(getSelection())) return;
+    event.target.closest("tr")?.querySelector("a.open")?.click();
+  };
+  return h("div", { class: "card flush" }, h("table", { onclick }, h("thead", {}, h("tr", {}, head)), body));
+}
+
+export const numberCell = (value) => h("td", { class: "number" }, typeof value === "string" ? value : number(value));
+
+/** A field that opens `page` for another run, and the run that is open. With none named, it is the latest. */
+export async function runChooser(page, params, fits = () => true) {
+  const runs = (await get("/api/runs")).runs.filter(fits);
+  const latest = runs.toSorted((a, b) => b.updated - a.updated)[0];
+  const run = runs.find(({ name }) => name === params.get("run"))?.name ?? latest?.name;
+  const onchange = (event) => (location.hash = link(page, { run: event.target.value }));
+  return { run, chooser: select({ id: "run", onchange, "aria-label": "Run" }, runs.map(({ name }) => name), run) };
+}
+
+/** Calls `refresh` every few seconds while the page is open and in sight. A failure shows until the next success. */
+export function keepFresh(refresh, signal) {
+  const trouble = h("p", { class: "notice bad", role: "alert", hidden: true });
+  const again = async () => {
+    if (signal.aborted) return;
+    try {
+      if (!document.hidden) await refresh();
+      trouble.hidden = true;
+    } catch (error) {
+      Object.assign(trouble, { hidden: false, textContent: error.message });
+    }
+    setTimeout(again, REFRESH_MS);
+  };
+  setTimeout(again, REFRESH_MS);
+  return trouble;
+}
+
+/** Changes the address without opening the page anew. */
+export function rewrite(params) {
+  history.replaceState(null, "", `${location.hash.split("?")[0]}?${params}`);
+}

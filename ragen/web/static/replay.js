@@ -1,0 +1,117 @@
+// One episode, turn by turn.
+
+import { extent } from "./axes.js";
+import { drawBoard } from "./boards.js";
+import { fill, h } from "./dom.js";
+import { asText, badge, notice, number, signed } from "./parts.js";
+import { replyText, replyTokens } from "./reply.js";
+import { remembered } from "./theme.js";
+
+const COLOURS = { text: "Text", logprob: "Log-prob", advantage: "Advantage" };
+const PLAY_MS = 800;
+
+/** `prompt(turn)` fetches a turn's whole context. The result's `keys` are for the caller to bind. */
+export function replay(episode, { first = 0, prompt, onTurn } = {}) {
+  const { turns } = episode;
+  const frames = [...turns, { observation: episode.last_observation, board: episode.last_board }];
+  const largest = extent(turns.flatMap((turn) => turn.tokens ?? []).map(({ advantage }) => Math.abs(advantage)))[1];
+  const [scene, story] = [h("div", { class: "card scene" }), h("div", { class: "card stack story" })];
+  const marks = frames.map((frame, index) => h("button", { class: "turn", onclick: () => go(index) }, mark(frame, index)));
+  const playButton = h("button", { class: "primary", onclick: () => play(!timer) }, "Play");
+  let [at, timer, colour] = [0, null, remembered("colour") ?? "text"];
+
+  function go(index) {
+    at = Math.max(0, Math.min(turns.length, index));
+    marks.forEach((button, place) => button.setAttribute("aria-pressed", String(place === at)));
+    const shown = at;
+    sceneOf(episode, frames, at).then((content) => shown === at && fill(scene, content));
+    fill(story, at === turns.length ? ending(episode) : turnStory());
+    onTurn?.(at);
+  }
+  function play(isOn) {
+    clearInterval(timer);
+    timer = isOn ? setInterval(() => (at < turns.length && element.isConnected ? go(at + 1) : play(false)), PLAY_MS) : null;
+    fill(playButton, isOn ? "Pause" : "Play");
+    if (isOn && at === turns.length) go(0);
+  }
+  function turnStory() {
+    const turn = turns[at];
+    const reply = h("div");
+    const choices = Object.entries(COLOURS).map(([name, label]) => h("button", { value: name, disabled: !turn.tokens?.length, onclick: () => colourBy(name) }, label));
+    const colourBy = (name) => {
+      colour = remembered("colour", name);
+      const asTokens = name !== "text" && turn.tokens?.length;
+      choices.forEach((button) => button.setAttribute("aria-pressed", String(button.value === (asTokens ? name : "text"))));
+      fill(reply, asTokens ? replyTokens(turn.tokens, name, largest) : replyText(turn.reply));
+    };
+    colourBy(colour);
+    const top = h("div", { class: "row spread" }, h("h2", {}, `Turn ${at + 1} of ${turns.length}`), h("div", { class: "row segments" }, choices));
+    const without = episode.no_tokens && h("p", { class: "muted small" }, `No tokens to colour: ${episode.no_tokens}`);
+    return [top, reply, without, consequences(turn), prompt && turn.tokens?.length > 0 && lazily("The whole prompt, as the model saw it", () => prompt(at))];
+  }
+
+  const element = h("div", { class: "stack replay" }, h("div", { class: "row turns" }, playButton, marks), h("div", { class: `stage ${episode.saved_game ? "wide" : ""}` }, scene, story));
+  go(first);
+  const keys = { ArrowLeft: () => go(at - 1), ArrowRight: () => go(at + 1), Home: () => go(0), End: () => go(Infinity) };
+  return Object.assign(element, { keys });
+}
+
+function mark({ actions, tool_calls, reward }, index) {
+  if (!actions) return "End";
+  const did = actions.join(", ") || tool_calls.map(({ name }) => asText(name)).join(", ") || "nothing";
+  const paid = Boolean(reward) && h("span", { class: `paid ${reward > 0 ? "good" : "bad"}` }, signed(reward));
+  return [h("span", { class: "muted" }, index + 1), h("span", { class: "did" }, did), paid];
+}
+
+async function sceneOf({ saved_game, seat }, frames, at) {
+  const seen = frames.slice(0, at + 1).findLast((frame) => frame.observation) ?? frames[at]; // tools leave it as it was
+  const text = h("pre", { class: "observation" }, seen.observation);
+  const picture = seen.board ? drawBoard(seen.board, { before: frames[at - 1]?.board }) : await mapOf(saved_game, seat, frames, at);
+  return picture ? [picture, h("details", {}, h("summary", {}, "The observation, as text"), text)] : [h("h3", {}, "Observation"), text];
+}
+
+async function mapOf(game, seat, frames, at) {
+  if (!Array.isArray(game?.phases)) return null;
+  const phase = at === frames.length - 1 ? game.phases.at(-1) : game.phases.find(({ name }) => name === frames[at].phase);
+  try {
+    return phase && (await (await import("./diplomacy.js")).diplomacyPhase(phase, { seat }));
+  } catch (error) {
+    return notice("warn", `The map cannot be drawn. ${error.message}`);
+  }
+}
+
+function consequences(turn) {
+  const actions = turn.actions.map((action) => h("code", { class: "action" }, action));
+  const call = ({ name, arguments: given, result, failed }) => h("div", { class: `call ${failed ? "bad" : ""}` }, h("pre", {}, `${name}(${given})`), h("pre", { class: "muted" }, asText(result)));
+  const candidate = ({ reply, reward, credit }) => h("div", { class: "call" }, h("pre", {}, asText(reply)), h("span", { class: "muted small" }, `reward ${number(reward)}, credit ${number(credit)}`));
+  return facts([
+    ["Actions", turn.tool_calls.length ? [] : actions.length ? actions : badge("none could be read", "warn")],
+    ["Tool calls", turn.tool_calls.map(call)],
+    ["Reward", [h("b", {}, signed(turn.reward)), pairs(turn.reward_parts)]],
+    ["Notes", turn.notes.map((note) => h("pre", {}, note))],
+    ["Candidates", turn.candidates.map(candidate)],
+    ["Info", pairs(turn.info)],
+    ["Reply", [turn.finish_reason === "length" && badge("cut off", "warn"), pairs({ finish_reason: turn.finish_reason, policy_version: turn.policy_version })]],
+  ]);
+}
+
+function ending({ outcome, error, reward, penalty, score, metrics }) {
+  const rows = [["Outcome", badge(outcome)], ["Reward", number(reward)], ["Penalty", number(penalty)], ["Score", h("b", {}, number(score))], ["Metrics", pairs(metrics)]];
+  return [h("h2", {}, "The end"), error && notice("bad", error), facts(rows)];
+}
+
+function facts(rows) {
+  const filled = rows.filter(([, content]) => [content].flat(2).some(Boolean));
+  return h("dl", { class: "facts" }, filled.map(([name, content]) => [h("dt", {}, name), h("dd", { class: "row" }, content)]));
+}
+
+function pairs(values) {
+  const pair = ([name, value]) => h("span", { class: "pair" }, h("span", { class: "muted" }, name), " ", typeof value === "number" ? number(value) : asText(value));
+  return Object.entries(values ?? {}).map(pair);
+}
+
+function lazily(summary, load) {
+  const text = h("pre", { class: "observation" });
+  const ontoggle = async () => (text.textContent ||= await load().catch((error) => error.message));
+  return h("details", { ontoggle }, h("summary", {}, summary), text);
+}
