@@ -140,7 +140,7 @@ class ContextManager:
         if not thinking and (turn.text.startswith(THINK) or END_THINK in turn.text):
             _, closed, answer = turn.text.rpartition(END_THINK)
             return Message("assistant", self.chat.tagged(answer.lstrip() if closed else ""))
-        if turn.reply.written is not None:
+        if turn.reply.written is not None or isinstance(self.chat, TextChat):
             return Message("assistant", turn.text)
         prefill = self.chat.encode(self.format_of(tag).prefill).tolist()
         return Message("assistant", turn.text, (*prefill, *self.body(turn.reply)))

@@ -51,6 +51,8 @@ class EnvStateManager:
         """By group, the content of the current batch's tasks, where their environment names it."""
         self.avoid: set[str] = set()
         """Tasks that are never drawn."""
+        self.attempt = 0
+        """A task that is played again under another number meets other luck."""
         self.matchmaker: Matchmaker = functools.partial(tags_lineup, config)
         self.slots: list[Slot] = []
         self._draw: Draw = []
@@ -251,7 +253,8 @@ class EnvStateManager:
             slot.reach_start(self.mode)
         if isinstance(slot, Table):
             slot.seat_players(self._lineup(slot), len(self.slots), len(self.slots) // self.group_size)
-        slot.begin(derive_seed("chance", episode.seed, episode.id % self.group_size) % 2**32)
+        place = episode.id % self.group_size + self.attempt * self.group_size
+        slot.begin(derive_seed("chance", episode.seed, place) % 2**32)
 
     def _lineup(self, table: Table) -> Lineup:
         """The same for a whole group, even if the league changes while its games start."""

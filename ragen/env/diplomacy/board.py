@@ -27,6 +27,10 @@ UNITS: tuple[str, ...] = tuple(
     sorted(unit for kind in "AF" for place in _MAP.locs if _MAP.is_valid_unit(unit := f"{kind} {place.upper()}"))
 )
 """Every army and fleet that the map has room for."""
+PLACE_NAMES: Mapping[str, str] = {place: name for name, place in _MAP.loc_name.items()}
+PLACE_ALIASES: Mapping[str, str] = _MAP.aliases
+"""The usual abbreviation for each of a place's others, such as MAO for MID."""
+MAP_FILE: str = _MAP.svg_path
 
 Json = dict[str, Any]
 

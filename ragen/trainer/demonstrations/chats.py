@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 
-from ragen.env.data.tables import Row, read_table
+from ragen.env.data.rows import Column, Row
+from ragen.env.data.tables import read_table
 from ragen.errors import DataError
 from ragen.llm_agent.chat import Message
 from ragen.rollout import Context, Episode, Reply, Turn
@@ -31,7 +32,8 @@ class Conversation(NamedTuple):
 
 
 def read_chats(path: Path) -> list[Conversation]:
-    return [Conversation(row.where, read_messages(row)) for row in read_table(path, ["messages"])]
+    rows = read_table(path, ["messages", Column("last_replies", optional=True)])
+    return [Conversation(row.where, read_messages(row), _last_replies(row)) for row in rows]
 
 
 def chat_episodes(chats: Sequence[Conversation], contexts: "ContextManager", path: Path) -> list[Episode]:
@@ -80,6 +82,13 @@ def read_messages(row: Row) -> list[Message]:
     if "assistant" not in roles or "user" not in roles[: roles.index("assistant")]:
         raise DataError(f"{row.where}: a chat needs a user message, and after it an assistant message. {_FORM}")
     return messages
+
+
+def _last_replies(row: Row) -> int | None:
+    count = row.cells.get("last_replies")
+    if count is not None and not (type(count) is int and count > 0):
+        raise row.error("last_replies", "Write how many of the last assistant messages to imitate, or leave it out.")
+    return count
 
 
 def _message(item: dict[str, Any], where: str) -> Message:

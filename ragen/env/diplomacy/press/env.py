@@ -31,12 +31,12 @@ class DiplomacyPressEnv(DiplomacyEnv):
     def reset(self, seed: int | None = None) -> None:
         super().reset(seed)
         self.office = PostOffice(self.config)
-        self._rounds_held = 0
+        self.rounds_held = 0
         """In this phase."""
 
     @property
     def is_negotiating(self) -> bool:
-        return not self.is_over and self.board.kind == MOVEMENT and self._rounds_held < self.config.negotiation_rounds
+        return not self.is_over and self.board.kind == MOVEMENT and self.rounds_held < self.config.negotiation_rounds
 
     def active_seats(self) -> list[str]:
         return living(self.board) if self.is_negotiating else super().active_seats()
@@ -85,13 +85,13 @@ class DiplomacyPressEnv(DiplomacyEnv):
     def _task(self) -> str:
         config = self.config
         return (
-            f"Before the orders, negotiate (round {self._rounds_held + 1} of {config.negotiation_rounds}): "
+            f"Before the orders, negotiate (round {self.rounds_held + 1} of {config.negotiation_rounds}): "
             f"send {config.min_messages} to {config.max_messages} messages."
         )
 
     def _negotiate(self, actions: Mapping[str, str]) -> dict[str, SeatStep]:
         validity = self.office.hold_round(self.board, actions)
-        self._rounds_held += 1
+        self.rounds_held += 1
         steps = {}
         for seat, is_valid in validity.items():
             mail = self.office.mail(seat, rounds=1)
@@ -107,7 +107,7 @@ class DiplomacyPressEnv(DiplomacyEnv):
 
     def _play_orders(self, actions: Mapping[str, str]) -> dict[str, SeatStep]:
         board, steps = self.board, super().step(actions)
-        self._rounds_held = 0
+        self.rounds_held = 0
         if steps and board.kind == MOVEMENT:
             orders = {seat: given.accepted for seat, given in self.played[-1].orders.items()}
             self.office.settle(board, orders)

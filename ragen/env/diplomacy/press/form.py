@@ -35,10 +35,16 @@ def negotiation_form(board: Board, power: str, config: DiplomacyPressEnvConfig) 
 
 def write_promises(promises: Iterable[tuple[str, Pledge, str]]) -> str:
     """A reply that sends each recipient a pledge and some words."""
-    lines = (
-        f'<message to="{to}" type="{_promise_type(pledge)}{text}{END_OF_MESSAGE}\n' for to, pledge, text in promises
-    )
-    return OPENING + "".join(lines) + CLOSING
+    return write_negotiation(write_message(to, PROMISE, pledge, text) for to, pledge, text in promises)
+
+
+def write_negotiation(messages: Iterable[str]) -> str:
+    return OPENING + "".join(messages) + CLOSING
+
+
+def write_message(to: str, kind: str, pledge: Pledge | None, text: str) -> str:
+    rest_of_tag = _promise_type(pledge) if pledge else f'{kind}">'
+    return f'<message to="{to}" type="{rest_of_tag}{text}{END_OF_MESSAGE}\n'
 
 
 def _promise_type(pledge: Pledge) -> str:

@@ -1,0 +1,211 @@
+"""One game in play. Every reply, whoever wrote it, goes through the managers that a rollout uses."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ragen.engine.interface import Request
+from ragen.env.multi_agent import BOT, RESULTS, check_names
+from ragen.errors import ConfigError, DataError, RagenError
+from ragen.llm_agent import env_calls
+from ragen.llm_agent.containment import contained
+from ragen.llm_agent.ctx_manager import ContextManager
+from ragen.llm_agent.env_calls import Sight
+from ragen.llm_agent.env_state import EnvState
+from ragen.llm_agent.es_manager import EnvStateManager
+from ragen.llm_agent.players import Fixture, Lineup
+from ragen.llm_agent.table import Seat
+from ragen.rollout import LEARNER, Reply, Turn
+from ragen.seeds import derive_seed
+from ragen.settings.schema import Config
+from ragen.web.play.catalogue import DIPLOMACY
+from ragen.web.play.record import ALONE, Move, Record, Setup, Summary, digest
+
+Result = TypeVar("Result")
+
+OPPONENT = "opponent"
+"""What the table calls the player of any other seat, so that one can stand in for another."""
+PHASES_IN_A_YEAR = 5
+
+
+class Refused(RagenError):
+    """A request that has changed nothing."""
+
+
+class Match:
+    """Use it from one thread. After any error but `Refused`, close it and open the saved game again."""
+
+    def __init__(self, record: Record, config: Config) -> None:
+        self.record, self.setup = record, record.setup
+        self.config = _for_one_game(config, self.setup)
+        self.contexts = ContextManager(self.config, None, "val")
+        """For all that is text: a person's replies, a server's, and the export."""
+        # With memory on, the manager would load an encoder that only a full notebook needs.
+        without_encoder = self.config.with_changes({"agent_proxy": {"memory": {"enable": False}}})
+        self._envs = EnvStateManager(without_encoder, self.setup.split)
+        try:
+            self._replay()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def own(self) -> EnvState:
+        """The agent that the page shows."""
+        return self.agents[self.setup.seat]
+
+    @property
+    def is_over(self) -> bool:
+        return self.slot.episode.outcome is not None
+
+    def due(self) -> list[str]:
+        """The seats whose reply is awaited."""
+        return [_seat_of(agent) for agent in self.slot.waiting()]
+
+    def expect_own_turn(self, revision: int) -> None:
+        if revision != self.record.revision:
+            raise Refused("The game has moved on since this page showed it, so that move was not played.")
+        if self.setup.seat not in self.due():
+            raise Refused("This game is over." if self.own.episode.outcome else "Another seat is to move first.")
+
+    def request(self, seat: str, contexts: ContextManager) -> Request | None:
+        """None where the context leaves no room for a reply."""
+        agent, setup = self.agents[seat], self.setup
+        return contexts.get_lm_inputs(agent, derive_seed(setup.seed, setup.attempt, seat, len(agent.episode.turns)))
+
+    def read(self, seat: str, contexts: ContextManager, request: Request, reply: Reply) -> Turn:
+        return self._guarded(lambda: contexts.get_env_inputs(self.agents[seat], request, reply))
+
+    def play(self, seat: str, turn: Turn) -> None:
+        """Play and record a turn, and then those of the bots that are due."""
+        self._record(seat, turn)
+        self.play_bots()
+
+    def play_bots(self) -> None:
+        """A bot in the page's own seat is being watched, and waits to be asked."""
+        players, own = self.setup.players, self.setup.seat
+        while bots := [seat for seat in self.due() if seat != own and players[seat].startswith(BOT)]:
+            self._record(bots[0], self.bot_turn(bots[0]))
+
+    def bot_turn(self, seat: str) -> Turn:
+        agent = self.agents[seat]
+        assert isinstance(agent, Seat)
+        return self._guarded(lambda: agent.bot_turn(self.setup.players[seat].removeprefix(BOT)))
+
+    def overflow(self) -> None:
+        self.record.overflowed = True
+        self._guarded(lambda: self.slot.end("overflow"))
+
+    def ask(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Call `function` with the environment."""
+        return self._guarded(lambda: self.slot.ask(function, *arguments))
+
+    def sight_after(self, actions: list[str]) -> Sight | None:
+        """What a copy of the environment shows after `actions`. None if they end the episode, or there is no copy."""
+        return self.ask(_sight_after, actions)
+
+    def hint(self) -> list[str]:
+        """The solver's plan from where the held actions lead."""
+        return self.ask(lambda env: env_calls.solution(_ahead(env, self.record.held) if self.record.held else env))
+
+    def summary(self) -> Summary:
+        episode = self.own.episode
+        result = next(
+            (result for result in RESULTS if isinstance(self.own, Seat) and episode.metrics.get(result)), None
+        )
+        fields = {"turns": len(episode.turns), "reward": episode.reward, "outcome": episode.outcome, "result": result}
+        return Summary.model_validate(fields)
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _replay(self) -> None:
+        self._envs.matchmaker, self._envs.attempt = self._lineup, self.setup.attempt
+        self.agents = {_seat_of(agent): agent for agent in self._envs.reset(self.setup.seed)}
+        [self.slot] = self._envs.slots
+        self._raise_any_fault()
+        self._check_seats()
+        for number, move in enumerate(self.record.moves, 1):
+            if move.seat not in self.due() or move.saw != digest(self.agents[move.seat].views[-1].observation):
+                raise DataError(
+                    f"This game cannot be replayed: at move {number}, {self.setup.tag} shows something else than it "
+                    "did. Restore the environment and its settings as they were, or delete the game."
+                )
+            self._step(move.seat, move.turn(self.agents[move.seat].views[-1].observation))
+        if self.record.overflowed:
+            self.overflow()
+
+    def _lineup(self, fixture: Fixture) -> Lineup:
+        return {seat: LEARNER if seat == self.setup.seat else OPPONENT for seat in fixture.seats}
+
+    def _check_seats(self) -> None:
+        players, tag = self.setup.players, self.setup.tag
+        if players.keys() != self.agents.keys() or self.setup.seat not in players:
+            seats = "has one seat, with an empty name" if ALONE in self.agents else f"seats {', '.join(self.agents)}"
+            raise ConfigError(f"{tag} {seats}. Name a player for each seat, and take one of them.")
+        if ALONE not in self.agents:
+            check_names(self.slot.env, (), players.values(), "This game")
+        elif self.setup.player.startswith(BOT):
+            raise ConfigError(f"{tag} has one seat, and so no bots. Play it yourself, or choose a model.")
+
+    def _record(self, seat: str, turn: Turn) -> None:
+        move = Move.of(seat, self.agents[seat].views[-1].observation, turn)
+        self._step(seat, turn)
+        move.tool_calls = turn.tool_calls  # which have their results by now
+        self.record.moves.append(move)
+        if seat == self.setup.seat:
+            self.record.held, self.record.revision = [], self.record.revision + 1
+
+    def _step(self, seat: str, turn: Turn) -> None:
+        self._envs.step(self.agents[seat], turn)
+        self._raise_any_fault()
+
+    def _guarded(self, action: Callable[[], Result]) -> Result:
+        results = contained(self.slot, lambda _: [action()])
+        self._raise_any_fault()
+        assert results is not None
+        return results[0]
+
+    def _raise_any_fault(self) -> None:
+        if self.slot.episode.outcome == "error":
+            raise RagenError(f"{self.setup.tag} failed, and the game stays as it was: {self.slot.episode.error}")
+
+
+def _seat_of(agent: EnvState) -> str:
+    return agent.name if isinstance(agent, Seat) else ALONE
+
+
+def _ahead(env: Any, actions: list[str]) -> Any:
+    """A copy of `env` that has played `actions`, or None if they end its episode."""
+    twin = env_calls.fork(env)
+    return None if env_calls.act(twin, actions, len(actions)).done else twin
+
+
+def _sight_after(env: Any, actions: list[str]) -> Sight | None:
+    try:
+        twin = _ahead(env, actions)
+    except Exception:  # it cannot be copied, or has a fault that playing the turn will report
+        return None
+    return None if twin is None else env_calls.look(twin)
+
+
+def _for_one_game(config: Config, setup: Setup) -> Config:
+    """One episode from its very start, in this process. Prompts and the form of replies stay as they are."""
+    entry, turns = config.custom_envs[setup.tag], config.agent_proxy.max_turn
+    entry = entry.model_copy(update={"actors": 0, "parallel_friendly": False, "warm_up": [0, 0], "reward_weights": {}})
+    if setup.horizon is not None:
+        if entry.env_type not in DIPLOMACY:
+            raise ConfigError(f"{setup.tag} has no horizon. Leave it out.")
+        settings = {**(entry.env_config or {}), "horizon": setup.horizon, "long_horizon_probability": 0.0}
+        turns = max(turns, (setup.horizon + 1) * (PHASES_IN_A_YEAR + 2 * settings.get("negotiation_rounds", 1)))
+        budget = max(turns, entry.max_actions_per_traj)
+        entry = entry.model_copy(update={"env_config": settings, "max_actions_per_traj": budget})
+    mix = {"env_groups": 1, "group_size": 1, "env_configs": {"tags": [setup.tag], "n_groups": None}}
+    return config.with_changes(
+        {
+            "custom_envs": {setup.tag: entry},
+            "es_manager": {"train": mix, "val": mix, "curriculum": {"stages": []}},
+            "agent_proxy": {"max_turn": turns},
+            "trainer": {"validation_steps": 1},
+            "custom_reward_function": {"path": None},
+        }
+    )

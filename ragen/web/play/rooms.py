@@ -1,0 +1,110 @@
+"""The games that are open. Each has a thread of its own, so that a slow environment holds up nothing else."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from ragen.web.play.catalogue import Catalogue
+from ragen.web.play.match import Match, Refused, Result
+from ragen.web.play.record import Record
+from ragen.web.play.saves import Saves
+
+MAX_OPEN = 8
+
+
+class Room:
+    """The file is the game. What is in memory only saves replaying it, and is dropped whenever the two may differ."""
+
+    def __init__(self, name: str, saves: Saves, catalogue: Catalogue) -> None:
+        self.name = name
+        self.visitors = 0
+        self.asking = asyncio.Lock()
+        """Held while models write, so that two tabs do not ask for the same reply."""
+        self._saves, self._catalogue = saves, catalogue
+        self._thread = ThreadPoolExecutor(1, f"game {name}")
+        self._match: Match | None = None
+        self._stamp: tuple[int, int] | None = None
+
+    async def begin(self, record: Record) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._begin, record))
+
+    async def do(self, action: Callable[[Match], Result]) -> Result:
+        """Whatever `action` changes is saved before it returns. If it fails, nothing has changed."""
+        return await asyncio.wrap_future(self._thread.submit(self._do, action))
+
+    async def delete(self) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._saves.remove, self.name))
+
+    def close(self, wait: bool = False) -> None:
+        self._thread.submit(self._drop)
+        self._thread.shutdown(wait)
+
+    def _begin(self, record: Record) -> None:
+        with self._dropped_on_failure():
+            match = self._open(record)
+            match.play_bots()
+            self._save(match)
+
+    def _do(self, action: Callable[[Match], Result]) -> Result:
+        with self._dropped_on_failure():
+            match, stamp = self._match, self._saves.stamp(self.name)
+            if match is None or stamp != self._stamp:
+                match, self._stamp = self._open(self._saves.read(self.name)), stamp
+            before = _progress(match.record)
+            result = action(match)
+            if _progress(match.record) != before:
+                self._save(match)
+            return result
+
+    def _open(self, record: Record) -> Match:
+        self._drop()
+        self._match = Match(record, self._catalogue.config(record.setup.config, record.setup.tag))
+        return self._match
+
+    def _save(self, match: Match) -> None:
+        match.record.summary = match.summary()
+        self._saves.write(self.name, match.record)
+        self._stamp = self._saves.stamp(self.name)
+
+    def _drop(self) -> None:
+        match, self._match = self._match, None
+        if match is not None:
+            match.close()
+
+    @contextlib.contextmanager
+    def _dropped_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Refused:
+            raise
+        except BaseException:
+            self._drop()
+            raise
+
+
+class Rooms:
+    """Use it from the server's event loop alone."""
+
+    def __init__(self, saves: Saves, catalogue: Catalogue) -> None:
+        self._saves, self._catalogue = saves, catalogue
+        self._open: dict[str, Room] = {}  # the least recently used is first
+
+    @contextlib.contextmanager
+    def visit(self, name: str) -> Iterator[Room]:
+        room = self._open[name] = self._open.pop(name, None) or Room(name, self._saves, self._catalogue)
+        room.visitors += 1
+        try:
+            yield room
+        finally:
+            room.visitors -= 1
+            for idle in [other for other in self._open.values() if not other.visitors][:-MAX_OPEN]:
+                self._open.pop(idle.name).close()
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close(wait=True)
+
+
+def _progress(record: Record) -> tuple[int, int, bool]:
+    return len(record.moves), record.revision, record.overflowed

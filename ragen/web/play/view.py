@@ -1,0 +1,83 @@
+"""A game as the page shows it. It holds only what the page's own seat has seen."""
+
+from typing import Any
+
+from ragen.llm_agent import env_calls, game_calls
+from ragen.llm_agent.chat import unmarked
+from ragen.llm_agent.env_calls import Sight
+from ragen.rollout import Turn
+from ragen.web.boards import board_of
+from ragen.web.play.catalogue import DIPLOMACY
+from ragen.web.play.match import Match
+from ragen.web.play.person import room_in_turn
+from ragen.web.play.record import ALONE
+
+
+def view_of(match: Match) -> dict[str, Any]:
+    setup, own, due = match.setup, match.own, match.due()
+    sight, is_game = _sight(match), setup.seat != ALONE
+    view = {
+        "setup": setup.model_dump(),
+        "revision": match.record.revision,
+        "summary": match.summary().model_dump(),
+        "is_over": match.is_over,
+        "awaited": [seat for seat in due if seat != setup.seat],
+        "instruction": own.tag.env_instruction,
+        "legend": sight.legend,
+        "observation": sight.observation,
+        "board": _board(match, sight.observation),
+        "turns": [_turn(match, turn) for turn in own.episode.turns],
+        "standings": match.ask(game_calls.standings) if is_game and match.is_over else None,
+        "turn": _open_turn(match, sight) if setup.seat in due else None,
+    }
+    if own.tag.env_type in DIPLOMACY:
+        from ragen.web.play.diplomacy import table_view  # it needs the extra
+
+        view["diplomacy"] = match.ask(table_view, setup.seat, match.is_over)
+    return view
+
+
+def _sight(match: Match) -> Sight:
+    own, seat, held = match.own, match.setup.seat, match.record.held
+    if seat not in match.due():
+        observation = match.ask(env_calls.render) if seat == ALONE else match.ask(env_calls.render, seat)
+        return Sight(observation, own.views[-1].legend if own.views else "", ())
+    view = own.views[-1]
+    return (match.sight_after(held) if held else None) or Sight(view.observation, view.legend, view.legal_actions)
+
+
+def _open_turn(match: Match, sight: Sight) -> dict[str, Any]:
+    own, view, held = match.own, match.own.views[-1], match.record.held
+    form = match.contexts.format_of(match.setup.tag)
+    return {
+        "prompt": [{"role": m.role, "content": unmarked(m.content)} for m in match.contexts.messages(own)],
+        "legal_actions": sight.legal_actions,
+        "held": held,
+        "room": room_in_turn(match),
+        "separator": form.separator,
+        "actions_left": view.actions_left - len(held),
+        "turns_left": match.config.agent_proxy.max_turn - view.turn + 1,
+        "thinks": form.thinks,
+        "example": form.example(view.form.example if view.form else "your action"),
+        "form": view.form.example if view.form else None,
+        "needs_whole_reply": not (form.can_write or form.is_games_own),
+        "has_solver": match.setup.seat == ALONE and hasattr(match.slot.env, "solve"),
+        "warning": view.warning,
+    }
+
+
+def _turn(match: Match, turn: Turn) -> dict[str, Any]:
+    return {
+        "observation": turn.observation,
+        "board": _board(match, turn.observation),
+        "reply": unmarked(turn.text),
+        "actions": turn.actions,
+        "tool_calls": [{"name": call.name, "result": call.result} for call in turn.tool_calls],
+        "reward": turn.reward,
+        "is_valid": bool(turn.tool_calls or (turn.actions and turn.info.get("action_is_valid", True))),
+    }
+
+
+def _board(match: Match, observation: str) -> dict[str, Any] | None:
+    entry = match.own.tag
+    return board_of(entry.env_type, entry.env_config, observation, match.setup.seat or None)
