@@ -1,13 +1,45 @@
 """RAGEN trains language-model agents by multi-turn reinforcement learning."""
 
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ragen.api import evaluate, export, league_table, process, serve, tournament, train
+    from ragen.api import (
+        compare,
+        evaluate,
+        evaluate_checkpoints,
+        export,
+        league_table,
+        process,
+        serve,
+        sweep,
+        tournament,
+        train,
+    )
     from ragen.settings.loading import load_config
 
-__all__ = ["evaluate", "export", "league_table", "load_config", "process", "serve", "tournament", "train"]
+__all__ = [
+    "compare",
+    "evaluate",
+    "evaluate_checkpoints",
+    "export",
+    "league_table",
+    "load_config",
+    "process",
+    "report",
+    "serve",
+    "sweep",
+    "tournament",
+    "train",
+]
+
+
+def report(run: str | Path) -> Path:
+    """Do what `ragen report` does: write a run's curves and sample replays as one HTML file."""
+    from ragen.web.report import write_report  # the web builds on `ragen.api`, so this cannot be there
+
+    return write_report(Path(run).expanduser())
 
 
 def __getattr__(name: str) -> Any:

@@ -1,19 +1,21 @@
-"""Training, evaluation, leagues and data export from a script or a notebook. The commands call these too.
+"""Training, evaluation, sweeps, leagues and data export from a script or a notebook. The commands call these too.
 
 Each imports what it needs once its config has loaded, so that `--help` and a mistyped key are answered at once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ragen.errors import ConfigError
 from ragen.settings.loading import explained, load_config
 from ragen.settings.schema import Config
-from ragen.settings.stored import register_checkpoint_config
+from ragen.settings.stored import checkpoints_in, register_checkpoint_config, run_of
 
 if TYPE_CHECKING:
     from ragen.league.registry import Registry
+    from ragen.sweeps.comparison import Comparison
+    from ragen.sweeps.sweep import SweepResult
     from ragen.trainer.agent_trainer import TrainResult
     from ragen.trainer.data_export.process import ProcessResult
     from ragen.trainer.data_export.serve import ServeResult
@@ -27,6 +29,54 @@ def train(config_name: str = "base", overrides: Sequence[str] = ()) -> "TrainRes
 def evaluate(config_name: str = "eval", overrides: Sequence[str] = ()) -> dict[str, float]:
     """Do what `ragen eval` does. `config_name` may also be a YAML file, or a run or checkpoint folder."""
     return evaluate_config(load_config(config_name, overrides))
+
+
+def evaluate_checkpoints(run: str | Path, overrides: Sequence[str] = ()) -> dict[int, dict[str, float]]:
+    """Do what `ragen eval RUN --all-checkpoints` does. It returns each checkpoint's metrics, by step."""
+    from ragen.model.source import billions_of_parameters
+    from ragen.trainer.preflight import preflight
+
+    run = Path(run).expanduser()
+    if run_of(run) != run.resolve():
+        raise ConfigError(f"{run} is not a run folder. Give the folder that holds the global_step_N checkpoints.")
+    with explained():
+        name = register_checkpoint_config(run)
+    config, checkpoints = load_config(name, overrides), checkpoints_in(run)
+    if run_of(Path(config.actor_rollout_ref.model.path)) != run.resolve() or not config.loads_model(training=False):
+        raise ConfigError("The overrides name another model than the run's. Drop them, or drop --all-checkpoints.")
+    for checkpoint in checkpoints:
+        billions_of_parameters(str(checkpoint / "actor"))  # names a damaged file
+    hardware = preflight(config, training=False)
+    from ragen.trainer.evaluation import run_evaluations
+
+    return run_evaluations(config, hardware, checkpoints)
+
+
+def sweep(
+    ablation: str | Path | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    *,
+    runs: Sequence[str] | None = None,
+    parallel: int = 1,
+    dry_run: bool = False,
+) -> "SweepResult":
+    """Do what `ragen sweep` does, with a file or a dict like one. A failed job raises nothing: see `failed`."""
+    from ragen.sweeps.named import select, sweep_of
+    from ragen.sweeps.sweep import run_sweep
+
+    if isinstance(overrides, str | Mapping):
+        raise ConfigError('Give the overrides as a list of strings, such as ["trainer.test_freq=5"].')
+    planned = sweep_of(ablation, overrides, train_config)
+    return run_sweep(planned, parallel, dry_run, only=None if runs is None else select(planned.jobs, _listed(runs)))
+
+
+def compare(
+    runs: str | Path | Sequence[str | Path], *, metrics: Sequence[str] = (), step: int | None = None
+) -> "Comparison":
+    """Do what `ragen compare` does, but write nothing: the result prints as the table, and can write a plot or CSV."""
+    from ragen.sweeps.comparison import compare_runs
+
+    return compare_runs([Path(run).expanduser() for run in _listed(runs)], _listed(metrics), step)
 
 
 def export(checkpoint: str | Path, destination: str | Path) -> None:
@@ -108,3 +158,7 @@ def serve_config(config: Config) -> "ServeResult":
     from ragen.trainer.data_export.serve import run_serve
 
     return run_serve(config)
+
+
+def _listed(one_or_more: Any) -> list[Any]:
+    return [one_or_more] if isinstance(one_or_more, str | Path) else list(one_or_more)

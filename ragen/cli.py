@@ -1,40 +1,43 @@
 """The `ragen` command, which `train.py` and `python -m ragen.llm_agent.agent_proxy` also run."""
 
 import argparse
-import contextlib
-import logging
 import os
 import shlex
 import shutil
-import signal
 import sys
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import hydra
 from omegaconf import DictConfig
 
-from ragen.api import evaluate_config, export, process_config, serve_config, train_config
+from ragen.api import evaluate_checkpoints, evaluate_config, export, process_config, serve_config, train_config
+from ragen.endings import short_errors
 from ragen.env_commands import check_env_main, envs_main, play_main
-from ragen.errors import Interrupted, RagenError, suggest
+from ragen.errors import ConfigError, RagenError, suggest
 from ragen.league_command import league_main
-from ragen.patches.joined_ray import exiting_safely
 from ragen.settings.loading import add_or_override, explained, locate
 from ragen.settings.paths import CONFIG_DIR
 from ragen.settings.schema import Config
 from ragen.settings.stored import register_checkpoint_config, run_of
-from ragen.settings.sweeps import in_own_folder, swept_values
+from ragen.settings.sweeps import in_own_folder, is_launched_here, is_multirun, swept_values
 from ragen.settings.validation import validate
+from ragen.sweep_commands import add_sweep_options, compare_main, sweep_main
+from ragen.sweeps.multirun import Multirun
 from ragen.web.commands import report_main, ui_main
 
 Job = Callable[[Config], object]
 
+_ALL_CHECKPOINTS = "--all-checkpoints"
 USAGE = """\
 usage: ragen COMMAND ...
 
-  ragen train [--config-name NAME] [key=value ...]    train; -m sweeps over key=a,b
+  ragen train [--config-name NAME] [key=value ...]    train
+  ragen train -m key=a,b ... [--parallel N]           train with each combination, and compare
+  ragen sweep FILE [--parallel N] [--dry-run]         run an ablation's unfinished jobs, and compare
+  ragen compare FOLDER ...                            the mean and interval over seeds, as a table and a plot
   ragen eval CHECKPOINT [key=value ...]               evaluate a run's checkpoint, as the run validated it
+  ragen eval RUN --all-checkpoints [key=value ...]    the same for each checkpoint of a run
   ragen eval [--config-name NAME] [key=value ...]     evaluate any model
   ragen export CHECKPOINT FOLDER                      write a whole model, with a LoRA adapter merged in
   ragen process [CHECKPOINT] [key=value ...]          write scored groups to a file, for fine-tuning or Atropos
@@ -52,10 +55,11 @@ Start with `ragen train --config-name tiny`. `ragen COMMAND --help` lists a comm
 def main() -> None:
     commands = {"train": train_main, "eval": eval_main, "export": export_main}
     commands |= {"process": process_main, "serve": serve_main, "league": league_main}
+    commands |= {"sweep": sweep_main, "compare": compare_main}
     commands |= {"ui": ui_main, "report": report_main}
     commands |= {"envs": envs_main, "play": play_main, "check-env": check_env_main}
     name, *arguments = sys.argv[1:] or ["--help"]
-    with _short_errors():
+    with short_errors():
         if name in ("-h", "--help"):
             print(USAGE)
         elif name in commands:
@@ -65,12 +69,16 @@ def main() -> None:
 
 
 def train_main(arguments: list[str] | None = None) -> None:
-    with _short_errors():
+    with short_errors():
         _run_hydra(_train, "base", sys.argv[1:] if arguments is None else arguments)
 
 
 def eval_main(arguments: list[str] | None = None) -> None:
-    _run_on_model(evaluate_config, _evaluate_model, sys.argv[1:] if arguments is None else arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if _ALL_CHECKPOINTS in arguments:
+        _evaluate_all([argument for argument in arguments if argument != _ALL_CHECKPOINTS])
+    else:
+        _run_on_model(evaluate_config, _evaluate_model, arguments)
 
 
 def process_main(arguments: list[str]) -> None:
@@ -107,6 +115,13 @@ def _evaluate_model(config: Config) -> None:
         print(f"To use the prompts and tasks of this checkpoint's own run: {_own_command()} eval {shlex.quote(path)}")
 
 
+def _evaluate_all(arguments: list[str]) -> None:
+    with short_errors():
+        if not arguments or any(argument.startswith("-") for argument in arguments):
+            raise ConfigError(f"Write `ragen eval RUN {_ALL_CHECKPOINTS} [key=value ...]`, with no other flag.")
+        evaluate_checkpoints(arguments[0], arguments[1:])
+
+
 def _process(config: Config) -> None:
     file = process_config(config).file
     print(f"\nTo fine-tune on its best episodes, train with:\n\n  sft.source={shlex.quote(str(file))}\n")
@@ -114,7 +129,7 @@ def _process(config: Config) -> None:
 
 def _run_on_model(on_checkpoint: Job, on_any_model: Job, arguments: list[str]) -> None:
     """A first argument that is a checkpoint brings its run's config."""
-    with _short_errors(), explained():
+    with short_errors(), explained():
         if arguments and not arguments[0].startswith("-") and (Path(arguments[0]).exists() or "=" not in arguments[0]):
             _run_hydra(on_checkpoint, register_checkpoint_config(Path(arguments[0])), arguments[1:])
         else:
@@ -122,27 +137,29 @@ def _run_on_model(on_checkpoint: Job, on_any_model: Job, arguments: list[str]) -
 
 
 def _run_hydra(job: Job, default_config: str, arguments: list[str]) -> None:
-    """Run `job` once, or once for each point of a sweep. A sweep goes on past a job that fails."""
-    arguments = _for_hydra(arguments)
-    typed, failures = sys.argv, 0
+    """Run `job`, or with -m, a sweep of it."""
+    parser = argparse.ArgumentParser(prog="ragen", add_help=False, allow_abbrev=False)
+    add_sweep_options(parser)
+    options, arguments = parser.parse_known_args(arguments)
+    arguments, typed = _for_hydra(arguments), sys.argv
+    multirun = Multirun(arguments)
 
     @hydra.main(version_base="1.3", config_path=str(CONFIG_DIR), config_name=default_config)
     def run(composed: DictConfig) -> None:
-        nonlocal failures
         sys.argv = typed  # Hydra has read its version; the run folder records what the user wrote
-        if swept := swept_values(arguments):
-            print("\nJob:", *(f"{key}={value}" for key, value in swept.items()), flush=True)
-        try:
-            job(in_own_folder(validate(composed), swept))
-        except RagenError as error:
-            _report(error)
-            failures += 1
+        if is_multirun() and is_launched_here():
+            multirun.add(composed)
+        elif options.parallel != 1 or options.dry_run:
+            raise ConfigError("--parallel and --dry-run are for sweeps. Add -m, and leave hydra/launcher as it is.")
+        else:
+            job(in_own_folder(validate(composed), swept_values(arguments)))
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and we word them
     sys.argv = [typed[0], *arguments]
     with explained():
         run()
-    if failures:
+    trains = job is _train
+    if multirun.jobs and multirun.run(train_config if trains else job, trains, **vars(options)).failed:
         sys.exit(1)
 
 
@@ -169,34 +186,3 @@ def _own_command() -> str:
     if script is None or script == shutil.which("ragen"):
         return "ragen"
     return shlex.quote(str(Path(script).relative_to(Path.cwd()) if Path(script).is_relative_to(Path.cwd()) else script))
-
-
-@contextlib.contextmanager
-def _short_errors() -> Iterator[None]:
-    # SIGTERM unwinds like Ctrl-C, so that workers are stopped on the way out.
-    signal.signal(signal.SIGTERM, _interrupt)
-    with exiting_safely():
-        try:
-            yield
-        except RagenError as error:
-            _report(error)
-            sys.exit(1)
-        except KeyboardInterrupt as stop:
-            _hush_unfinished_work()
-            print("\nInterrupted.", file=sys.stderr)
-            sys.exit(128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT))
-
-
-def _hush_unfinished_work() -> None:
-    """A signal can land anywhere, and the objects and coroutines that it leaves half made complain at exit."""
-    sys.unraisablehook = lambda _: None
-    warnings.simplefilter("ignore")
-    logging.getLogger("asyncio").disabled = True
-
-
-def _interrupt(number: int, frame: object) -> None:
-    raise Interrupted(number)
-
-
-def _report(error: RagenError) -> None:
-    print(f"error: {error}", file=sys.stderr)

@@ -72,6 +72,8 @@ def explained() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         name = error.missing_cfg_file or ""
+        if name.startswith("hydra/launcher/"):
+            raise ConfigError(f"There is no {name}. To run a sweep's jobs at once, on Ray, add --parallel N.") from None
         group, _, name = name.rpartition("/") if name.startswith("algorithm/") else ("", "", name)
         known = {path.stem for path in (CONFIG_DIR / group).glob("*.yaml")} - PARTS_OF_BASE
         raise ConfigError(f"There is no {group or 'config'} '{name}'. {suggest(name, known)}") from None

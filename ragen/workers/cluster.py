@@ -17,7 +17,7 @@ from ragen.patches import joined_ray
 from ragen.patches.private_ray import loopback_only
 from ragen.settings.schema import Config
 from ragen.signals import stop_signals_to
-from ragen.workers.hardware import ALL_GPUS_VISIBLE, Hardware, hardware_of, own_replicas
+from ragen.workers.hardware import ALL_GPUS_VISIBLE, Hardware, gpus_needed, hardware_of, jobs_at_once, own_replicas
 from ragen.workers.joining import find_head, join, threads_here
 from ragen.workers.meeting import meeting_at, meeting_in_file
 from ragen.workers.node_checks import check_nodes, on_each
@@ -82,7 +82,6 @@ class Cluster:
         os.environ.setdefault(ALL_GPUS_VISIBLE, "1")
         ranks, on_gpus = self.hardware.ranks, self.hardware.device == "cuda"
         replicas = own_replicas(self._config, on_gpus)
-        each = self._config.actor_rollout_ref.rollout.tensor_model_parallel_size
         others = set(psutil.Process().children())
         roots: set[psutil.Process] = set()
         self._held.callback(_stop, roots)
@@ -93,7 +92,7 @@ class Cluster:
                 ray.init(
                     address="local",
                     num_cpus=max(1, ranks + replicas * (not on_gpus)),  # Ray starts an idle process for each
-                    num_gpus=on_gpus * (ranks + replicas * each),
+                    num_gpus=on_gpus * gpus_needed(self._config),
                     object_store_memory=min(OBJECT_STORE_BYTES, psutil.virtual_memory().available // 10),
                     include_dashboard=False,
                     logging_level=logging.ERROR,
@@ -117,7 +116,10 @@ class Cluster:
         self._held.callback(NodeWatch({node.id for node in self._nodes}, self.loss).close)
         if workers := self._nodes[: trainer.nnodes]:
             cpus = min(node.cpus for node in workers)
-            threads = min(on_each(workers, self.loss, threads_here, trainer.n_gpus_per_node, cpus))
+            # As many of a sweep's other jobs as fit may be on the same node.
+            room = max(node.gpus if self._placement.on_gpus else node.cpus for node in workers)
+            ranks = trainer.n_gpus_per_node * min(jobs_at_once(), room // trainer.n_gpus_per_node)
+            threads = min(on_each(workers, self.loss, threads_here, ranks, cpus))
             self.hardware = hardware_of(self._config, self._placement.on_gpus, threads)
             log.info("Reserved %s, on %s.", self.hardware, ", ".join(node.ip for node in workers))
 

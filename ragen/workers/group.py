@@ -75,6 +75,17 @@ class WorkerGroup:
             log.warning("The model has %s, which a prefix tree cannot express, so it runs flat and slower.", reason)
         self.sampler.start()
 
+    @property
+    def can_load_another(self) -> bool:
+        """vLLM loads its model once, as it starts."""
+        return not self._training and isinstance(self.sampler, BuiltInSampler)
+
+    def load_another(self, path: str) -> None:
+        """In the same processes, build the workers anew on another model with the same tokenizer."""
+        assert self.can_load_another
+        self.config = self.config.with_changes({"actor_rollout_ref": {"model": {"path": path}}})
+        _gather(self._launcher.start(self.config, self.hardware, training=False))
+
     def score(self, role: Role, turns: Sequence[Turn]) -> tuple[Tensor, ...]:
         """(log-probs, entropies) from a policy or (values,) from the critic, for the sampled tokens of `turns`."""
         self.sampler.make_room()

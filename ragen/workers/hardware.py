@@ -16,6 +16,8 @@ from ragen.settings.schema import Config
 CPU_LIMIT_BILLIONS = 1.0
 ALL_GPUS_VISIBLE = "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"
 """NCCL needs each rank to see its peers' GPUs, so with this variable Ray hides none, and a rank picks its own."""
+JOBS_VARIABLE = "RAGEN_JOBS_AT_ONCE"
+"""How a sweep tells each job the number that share the cores."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ def choose_hardware(config: Config, training: bool) -> Hardware:
     elif trainer.device == "auto":
         _refuse_large_model(config, training)
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return hardware_of(config, gpus > 0, int(asked) if asked.isdigit() else count_cores() // trainer.n_gpus_per_node)
+    share = count_cores() // (trainer.n_gpus_per_node * jobs_at_once())
+    return hardware_of(config, gpus > 0, int(asked) if asked.isdigit() else share)
 
 
 def hardware_of(config: Config, on_gpus: bool, threads: int) -> Hardware:
@@ -69,6 +72,27 @@ def own_replicas(config: Config, on_gpus: bool) -> int:
     """How many vLLM replicas need room of their own."""
     rollout = config.actor_rollout_ref.rollout
     return (rollout.replicas or 0) if rollout.name == "vllm" or (rollout.name == "auto" and on_gpus) else 0
+
+
+def jobs_at_once() -> int:
+    return int(os.environ.get(JOBS_VARIABLE, 1))
+
+
+def gpus_needed(config: Config) -> int:
+    """On one machine, for the workers and the replicas."""
+    each = config.actor_rollout_ref.rollout.tensor_model_parallel_size
+    return config.trainer.n_gpus_per_node + own_replicas(config, on_gpus=True) * each
+
+
+def local_gpus(config: Config) -> list[str]:
+    """The GPUs of this machine that the run may use, as CUDA_VISIBLE_DEVICES names them."""
+    trainer = config.trainer
+    if trainer.device == "cpu" or trainer.ray_address or config.actor_rollout_ref.rollout.name == "api":
+        return []
+    listed = config.system.CUDA_VISIBLE_DEVICES or os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None or has_cpu_torch():
+        return [str(index) for index in range(_count_gpus())]
+    return [name.strip() for name in listed.split(",") if name.strip() not in ("", "-1")]
 
 
 def assigned_gpus() -> list[int]:
@@ -92,7 +116,7 @@ def has_cpu_torch() -> bool:
 def _check_gpus(config: Config, gpus: int) -> None:
     ranks, replicas = config.trainer.n_gpus_per_node, own_replicas(config, on_gpus=True)
     each = config.actor_rollout_ref.rollout.tensor_model_parallel_size
-    if gpus < ranks + replicas * each:
+    if gpus < gpus_needed(config):
         more = f" and actor_rollout_ref.rollout.replicas takes {replicas} x {each} more" * (replicas > 0)
         raise ConfigError(
             f"trainer.n_gpus_per_node is {ranks}{more}, but PyTorch sees {gpus} GPU(s). "

@@ -1,6 +1,7 @@
 """Where workers live. A launcher starts one for each rank and carries calls to it."""
 
 import contextlib
+import gc
 from concurrent.futures import Future
 from typing import Any, Protocol
 
@@ -33,7 +34,7 @@ class Launcher(Protocol):
 class Host:
     """Holds a worker. It imports nothing heavy itself, so the driver can go on while the models load."""
 
-    _worker: Any
+    _worker: Any = None
 
     def call(self, method: str, *arguments: Any) -> Any:
         try:
@@ -48,6 +49,9 @@ class Host:
             return getattr(self._worker, method)(*arguments)
         from ragen.workers.fsdp_workers import Worker
 
+        if self._worker is not None:  # an earlier model makes room first
+            self._worker = None
+            gc.collect()
         self._worker = Worker(*arguments)
         return self._worker.flat_reasons()
 
@@ -65,6 +69,7 @@ class InlineLauncher:
 
     def submit(self, rank: int, method: str, *arguments: Any) -> Future[Any]:
         future: Future[Any] = Future()
+        self._started &= method != "start"
         future.set_result(self._host.call(method, *arguments))
         self._started = True
         return future

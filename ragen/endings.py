@@ -1,0 +1,44 @@
+"""How a command ends after a mistake or a signal: with one short message, and a status that says which."""
+
+import contextlib
+import logging
+import signal
+import sys
+import warnings
+from collections.abc import Iterator
+
+from ragen.errors import Interrupted, RagenError
+from ragen.patches.joined_ray import exiting_safely
+
+ERROR_PREFIX = "error: "
+
+
+@contextlib.contextmanager
+def short_errors() -> Iterator[None]:
+    # SIGTERM unwinds like Ctrl-C, so that workers are stopped on the way out.
+    signal.signal(signal.SIGTERM, _interrupt)
+    with exiting_safely():
+        try:
+            yield
+        except RagenError as error:
+            report_error(error)
+            sys.exit(1)
+        except KeyboardInterrupt as stop:
+            _hush_unfinished_work()
+            print("\nInterrupted.", file=sys.stderr)
+            sys.exit(128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT))
+
+
+def report_error(error: RagenError | str) -> None:
+    print(f"{ERROR_PREFIX}{error}", file=sys.stderr)
+
+
+def _hush_unfinished_work() -> None:
+    """A signal can land anywhere, and the objects and coroutines that it leaves half made complain at exit."""
+    sys.unraisablehook = lambda _: None
+    warnings.simplefilter("ignore")
+    logging.getLogger("asyncio").disabled = True
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise Interrupted(number)

@@ -1,0 +1,58 @@
+"""`ragen sweep` and `ragen compare`."""
+
+import argparse
+import os
+import re
+import sys
+from pathlib import Path
+
+from ragen.api import compare, sweep
+from ragen.errors import ConfigError
+
+
+def sweep_main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="ragen sweep",
+        description="Run an ablation's jobs and compare them. Started again, it skips those that have finished.",
+        epilog="It also takes key=value overrides, which win over the file's in every run.",
+    )
+    parser.add_argument("file", help="a YAML file with a hypothesis, a base preset, seeds and named runs")
+    parser.add_argument("--runs", nargs="+", metavar="NAME", help="run only these: grpo, seed-1 or grpo/seed-1")
+    add_sweep_options(parser)
+    overrides = [argument for argument in arguments if _is_override(argument)]
+    options = parser.parse_args([argument for argument in arguments if argument not in overrides])
+    if sweep(options.file, overrides, runs=options.runs, parallel=options.parallel, dry_run=options.dry_run).failed:
+        sys.exit(1)
+
+
+def compare_main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="ragen compare", description="Group runs that differ only in their seed, and give each group's mean."
+    )
+    add = parser.add_argument
+    add("runs", nargs="+", metavar="FOLDER", help="a run, or a folder that holds runs")
+    add("--metric", action="append", default=[], help="by default, each tag's success in validation; may be repeated")
+    add("--step", type=int, help="compare at this step, unfinished runs too; by default, finished runs at their end")
+    add("--plot", type=Path, metavar="FILE", help="a .png, .svg or .pdf; compare.png in the one FOLDER, or else here")
+    add("--csv", type=Path, metavar="FILE", help="also write the table here")
+    options = parser.parse_intermixed_args(arguments)
+    if options.csv and options.csv.suffix.lower() != ".csv":
+        raise ConfigError(f"--csv is {options.csv}. Give a name that ends in .csv.")
+    comparison = compare(options.runs, metrics=options.metric, step=options.step)
+    print(f"{comparison}\n")
+    if options.csv:
+        comparison.write_csv(options.csv)
+        print(f"Wrote {options.csv}")
+    plot = options.plot or Path(options.runs[0] if len(options.runs) == 1 else ".", "compare.png")
+    comparison.write_plot(plot)
+    print(f"Wrote {plot}")
+
+
+def add_sweep_options(parser: argparse.ArgumentParser) -> None:
+    """Those that an ablation and a multirun share."""
+    parser.add_argument("--parallel", type=int, default=1, metavar="N", help="run up to N jobs at a time")
+    parser.add_argument("--dry-run", action="store_true", help="check the jobs and list what would run")
+
+
+def _is_override(argument: str) -> bool:
+    return bool(re.match(r"[+~]*\w[\w.-]*=|~\w[\w-]*\.[\w.-]+$", argument)) and not os.path.lexists(argument)

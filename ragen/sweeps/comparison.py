@@ -1,0 +1,185 @@
+"""Compares groups of runs: the mean of a metric over each group's seeds, with an interval."""
+
+import csv
+import io
+import re
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+from ragen.errors import ConfigError, DataError, nearest
+from ragen.sweeps.grouping import Group, differing_keys, group_runs
+from ragen.sweeps.intervals import estimate
+from ragen.sweeps.records import Record
+from ragen.tracking.console import aligned
+from ragen.tracking.reading import find_runs
+from ragen.tracking.whole_files import write_whole
+
+MAX_KEYS_SHOWN = 8
+_TAG_SUCCESS = re.compile(r"val-env/.+/success_low")
+
+
+@dataclass(frozen=True)
+class Row:
+    metric: str
+    group: str
+    step: int
+    """The earliest, where the seeds' runs ended at different steps."""
+    n: int
+    mean: float
+    low: float | None
+    high: float | None
+    std: float | None
+    random: float | None
+    """What a random policy scores on the same tasks."""
+    seeds: dict[int, float]
+    """Each seed's value."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rows: list[Row]
+    notes: list[str]
+    """What was left out, and what to know before trusting the rows."""
+    metrics: list[str]
+    groups: dict[str, Group]
+    """The runs that count."""
+
+    def __str__(self) -> str:
+        tables = [f"{metric}\n{aligned(list(self._cells(metric)))}" for metric in self.metrics]
+        return "\n\n".join([*tables, *(["\n".join(f"note: {note}" for note in self.notes)] if self.notes else [])])
+
+    def write_csv(self, file: str | Path) -> None:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, [field.name for field in fields(Row)])
+        writer.writeheader()
+        for row in self.rows:
+            writer.writerow(asdict(row) | {"seeds": " ".join(f"{seed}={value}" for seed, value in row.seeds.items())})
+        _write(Path(file), text.getvalue().encode())
+
+    def write_plot(self, file: str | Path) -> None:
+        """In the format that the name ends in, such as `.png`, `.svg` or `.pdf`."""
+        from ragen.sweeps.plot import draw  # matplotlib is slow to import
+
+        baselines = {metric: [row.random for row in self.rows if row.metric == metric] for metric in self.metrics}
+        _write(Path(file), draw(self.groups, baselines, Path(file).suffix.lstrip(".").lower()))
+
+    def _cells(self, metric: str) -> Iterator[list[str]]:
+        yield ["group", "step", "n", "mean", "95% interval", "random policy", "each seed"]
+        rows = {row.group: row for row in self.rows if row.metric == metric}
+        for label in self.groups:
+            if row := rows.get(label):
+                interval = "-" if row.low is None else f"{_number(row.low)} to {_number(row.high)}"
+                each = " ".join(map(_number, row.seeds.values()))
+                yield [label, str(row.step), str(row.n), _number(row.mean), interval, _number(row.random), each]
+            else:
+                yield [label, "-", "0", "-", "-", "-", "-"]
+
+
+def compare_runs(paths: Iterable[Path], metrics: Sequence[str] = (), step: int | None = None) -> Comparison:
+    """Finished runs at their last values, or with `step`, all the runs that have come so far, at that step."""
+    notes: list[str] = []
+    runs = _read(paths, notes)
+    groups = {label: list(_counted(group, step, notes)) for label, group in group_runs(runs).items()}
+    chosen = _choose_metrics(runs, metrics, notes)
+    rows = [_row(metric, label, group, step, notes) for metric in chosen for label, group in groups.items()]
+    found = [row for row in rows if row is not None]
+    notes += _cautions(found, [group for group in groups.values() if group])
+    return Comparison(found, list(dict.fromkeys(notes)), chosen, groups)
+
+
+def _read(paths: Iterable[Path], notes: list[str]) -> list[Record]:
+    folders: dict[Path, Path] = {}
+    for path in paths:
+        if not (found := find_runs(path)):
+            fault = "holds no run" if path.is_dir() else "is not a folder"
+            raise DataError(f"{path} {fault}. Give run folders, or folders that hold them, such as results/NAME.")
+        folders |= {run.resolve(): run for run in found}
+    runs = []
+    for folder in folders.values():
+        try:
+            runs.append(Record.read(folder))
+        except DataError as error:
+            notes.append(f"Left out: {error}")
+    if not runs:
+        raise DataError("\n".join(["No run can be read.", *notes]))
+    return runs
+
+
+def _counted(group: Group, step: int | None, notes: list[str]) -> Iterator[Record]:
+    seen: dict[int, Record] = {}
+    for run in sorted(group, key=lambda run: run.seed):
+        if step is None and not run.is_finished:
+            so_far = f"step {run.last_step} of {run.config['trainer']['total_training_steps']}"
+            notes.append(f"Left out: {run.path} is unfinished, at {so_far}. --step compares at an earlier step.")
+        elif step is not None and run.last_step < step:
+            notes.append(f"Left out: {run.path} has only reached step {run.last_step}.")
+        elif (first := seen.setdefault(run.seed, run)) is not run:
+            notes.append(f"Left out: {run.path} has the settings and the seed of {first.path}, so it is no replicate.")
+        else:
+            yield run
+
+
+def _choose_metrics(runs: Sequence[Record], asked: Sequence[str], notes: list[str]) -> list[str]:
+    """By default, each tag's success in validation."""
+    known = list(dict.fromkeys(name for run in runs for line in run.lines for name in line if name != "step"))
+    if not known:
+        raise DataError("No run has logged a step yet. Compare them once one has.")
+    unknown = [_unknown(name, known) for name in asked if name not in known]
+    if asked and len(unknown) == len(asked):
+        raise ConfigError("\n".join(unknown))
+    notes += unknown
+    default = [name.removesuffix("_low") for name in known if _TAG_SUCCESS.fullmatch(name)]
+    fallback = [name for name in known if name in ("train/success", "actor/sft_loss")] or known[:1]
+    return [name for name in dict.fromkeys(asked) if name in known] or default or fallback
+
+
+def _unknown(metric: str, known: Sequence[str]) -> str:
+    match = nearest(metric, known)
+    hint = f"Did you mean '{match}'?" if match else "A run's metrics.jsonl has the names."
+    return f"No run has logged '{metric}'. {hint}"
+
+
+def _row(metric: str, label: str, group: Group, step: int | None, notes: list[str]) -> Row | None:
+    steps, values, baselines = [], {}, []
+    for run in group:
+        logged = [line["step"] for line in run.lines if metric in line]
+        at, curve = max(logged, default=None) if step is None else step, run.curve(metric)
+        if at is not None and at in curve:
+            steps.append(at)
+            values[run.seed] = curve[at]
+            if metric.endswith("/success"):
+                baselines.append(run.curve(metric.removesuffix("success") + "random_success").get(at))
+        elif logged or any(other.curve(metric) for other in group):
+            notes.append(f"Left out: {run.path} has no finite {metric}{'' if at is None else f' at step {at}'}.")
+    if not values:
+        return None
+    if min(steps) < max(steps):
+        notes.append(f"The seeds of {label} end at steps {min(steps)} to {max(steps)}. --step compares at one step.")
+    known = [baseline for baseline in baselines if baseline is not None]
+    random = statistics.fmean(known) if known else None
+    return Row(metric, label, min(steps), len(values), *estimate(list(values.values())), random, values)
+
+
+def _cautions(rows: Sequence[Row], groups: Sequence[Group]) -> Iterator[str]:
+    if any(row.n == 1 for row in rows):
+        yield "One seed gives no interval. Add runs with other values of trainer.seed."
+    if len({(row.metric, row.step) for row in rows}) > len({row.metric for row in rows}):
+        yield "The groups end at different steps. --step compares at one step."
+    if keys := differing_keys(groups):
+        more = f" and {len(keys) - MAX_KEYS_SHOWN} more" * (len(keys) > MAX_KEYS_SHOWN)
+        yield f"The groups differ in {', '.join(keys[:MAX_KEYS_SHOWN])}{more}."
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.3f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.2e}"
+
+
+def _write(file: Path, content: bytes) -> None:
+    try:
+        write_whole(file.expanduser(), content)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {file}: {error.strerror}. Name a file in a writable folder.") from None

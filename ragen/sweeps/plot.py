@@ -1,0 +1,65 @@
+"""Draws each group's mean curve, inside its 95% interval."""
+
+import io
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from ragen.errors import ConfigError
+from ragen.sweeps.grouping import Group
+from ragen.sweeps.intervals import estimate
+
+FORMATS = ("png", "svg", "pdf")
+PANEL_INCHES = (6.4, 4.2)
+COLOURS = 10
+LINE_STYLES = ("-", "--", "-.")
+MAX_MARKED_POINTS = 30
+
+
+def draw(groups: Mapping[str, Group], baselines: Mapping[str, Sequence[float | None]], form: str) -> bytes:
+    """A panel for each metric in `baselines`, which has what a random policy scores in each group."""
+    if form not in FORMATS:
+        raise ConfigError(f"A plot's name must end in one of {', '.join(f'.{known}' for known in FORMATS)}.")
+    columns = min(2, len(baselines))
+    rows = math.ceil(len(baselines) / columns)
+    height = PANEL_INCHES[1] * rows + 0.22 * len(groups) / columns  # the legend's lines
+    figure = Figure(figsize=(PANEL_INCHES[0] * columns, height), layout="constrained")
+    for place, (metric, random) in enumerate(baselines.items(), 1):
+        _draw_panel(figure.add_subplot(rows, columns, place), metric, groups, [r for r in random if r is not None])
+    lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
+    if lines:
+        title = "mean over seeds, with its 95% interval"
+        figure.legend(lines.values(), lines, loc="outside lower center", ncols=columns + 1, title=title, frameon=False)
+    content = io.BytesIO()
+    figure.savefig(content, format=form, dpi=150, bbox_inches="tight")
+    return content.getvalue()
+
+
+def _draw_panel(axes: Axes, metric: str, groups: Mapping[str, Group], baselines: Sequence[float]) -> None:
+    for number, (label, group) in enumerate(groups.items()):
+        if curves := [curve for run in group if (curve := run.curve(metric))]:
+            _draw_group(axes, curves, label.replace("$", r"\$"), number)
+    if baselines:
+        axes.axhline(statistics.fmean(baselines), color="grey", linestyle=":", label="random policy")
+    if metric.endswith("/success"):  # with few seeds the interval is wider than a share can be
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, -0.02), min(high, 1.02))
+    axes.set(title=metric, xlabel="step")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.grid(alpha=0.25)
+
+
+def _draw_group(axes: Axes, curves: Sequence[dict[int, float]], label: str, number: int) -> None:
+    """Only at the steps that every seed has, or the mean would jump where a run ends."""
+    steps = sorted(set(curves[0]).intersection(*curves))
+    points = [estimate([curve[step] for curve in curves]) for step in steps]
+    colour, style = f"C{number % COLOURS}", LINE_STYLES[number // COLOURS % len(LINE_STYLES)]
+    marker = "." if len(steps) <= MAX_MARKED_POINTS else ""
+    axes.plot(steps, [point.mean for point in points], style + marker, color=colour, label=f"{label} (n={len(curves)})")
+    if steps and len(curves) > 1:
+        _, lows, highs, _ = zip(*points, strict=True)
+        axes.fill_between(steps, lows, highs, color=colour, alpha=0.15, linewidth=0)
