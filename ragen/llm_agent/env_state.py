@@ -175,7 +175,7 @@ class EnvState(Slot):
         acted = self.ask(env_calls.act, turn.actions, self.tag.max_actions_per_traj - self.actions_taken)
         self.actions_taken += len(acted.rewards)
         self.settle(turn, acted)
-        self.episode.last_observation = acted.observation or self.views[-1].observation
+        self.episode.last_observation = acted.observation if acted.rewards else self.views[-1].observation
         proxy, is_spent = self.config.agent_proxy, self.actions_taken == self.tag.max_actions_per_traj
         if acted.done or is_spent or (proxy.end_on_no_action and not acted.known):
             self.end("success" if acted.done and turn.info.get("success") else "failure")

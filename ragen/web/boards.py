@@ -38,6 +38,16 @@ def board_of(
     return {"kind": kind, "rows": rows} if is_whole else None
 
 
+def phase_of(observation: str) -> str | None:
+    """The Diplomacy phase that an observation is of, such as F1901R."""
+    if named := re.match(r'\{"meta": \{[^}]*?"phase": "(\w+)"', observation):
+        return named[1]
+    if told := re.match(r"You are \w+, (spring|autumn|winter) (\d+)", observation):
+        kind = "A" if told[1] == "winter" else "R" if "\nRetreat or disband" in observation else "M"
+        return f"{'F' if told[1] == 'autumn' else told[1][0].upper()}{told[2]}{kind}"
+    return None
+
+
 def _sokoban(text: str, own_symbols: Mapping[Any, str]) -> Rows:
     lookup = DEFAULT_SYMBOLS | {int(tile): symbol for tile, symbol in own_symbols.items()}
     symbols = {symbol: _TILES[Tile(tile)] for tile, symbol in lookup.items()}

@@ -7,7 +7,7 @@ from typing import Any
 
 from ragen.errors import RagenError
 from ragen.tracking.reading import json_object
-from ragen.web.boards import board_of
+from ragen.web.boards import board_of, phase_of
 from ragen.web.episodes import Batch, Head, StoredEpisode, head_of
 from ragen.web.library import NotFound, Run
 from ragen.web.runs import config_of
@@ -56,7 +56,7 @@ def overview(batch: Batch) -> list[dict[str, Any]]:
 def _with_boards(batch: Batch, line: int, episode: StoredEpisode) -> dict[str, Any]:
     shown, draw = episode.model_dump() | batch.place(line), _board_reader(batch.run, episode)
     for turn in shown["turns"]:
-        turn["board"] = draw(turn["observation"])
+        turn |= {"board": draw(turn["observation"]), "phase": phase_of(turn["observation"])}
     return shown | {"last_board": draw(episode.last_observation)}
 
 

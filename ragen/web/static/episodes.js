@@ -75,6 +75,7 @@ function results(query, signal) {
       resolve(list);
     };
     const more = async (from) => {
+      footer.ariaBusy = "true";
       try {
         const next = await searchOn({ ...query, ...from }, ROWS, found, signal);
         const onward = next && h("button", { onclick: () => fill(footer) && more(next) }, "Show more");
@@ -83,6 +84,7 @@ function results(query, signal) {
         fill(footer, notice("bad", error.message));
         resolve(list);
       }
+      footer.ariaBusy = "false";
     };
     more({});
   });

@@ -64,15 +64,16 @@ function mark({ actions, tool_calls, reward }, index) {
 }
 
 async function sceneOf({ saved_game, seat }, frames, at) {
-  const seen = frames.slice(0, at + 1).findLast((frame) => frame.observation) ?? frames[at]; // tools leave it as it was
-  const text = h("pre", { class: "observation" }, seen.observation);
-  const picture = seen.board ? drawBoard(seen.board, { before: frames[at - 1]?.board }) : await mapOf(saved_game, seat, frames, at);
+  const [seen, isEnd] = [frames[at], at === frames.length - 1];
+  const text = h("pre", { class: "observation" }, seen.observation || "None was recorded.");
+  const picture = seen.board ? drawBoard(seen.board, { before: frames[at - 1]?.board }) : await mapOf(saved_game, seat, isEnd || seen.phase);
   return picture ? [picture, h("details", {}, h("summary", {}, "The observation, as text"), text)] : [h("h3", {}, "Observation"), text];
 }
 
-async function mapOf(game, seat, frames, at) {
+/** `wanted` is the name of a phase, or true for the last. */
+async function mapOf(game, seat, wanted) {
   if (!Array.isArray(game?.phases)) return null;
-  const phase = at === frames.length - 1 ? game.phases.at(-1) : game.phases.find(({ name }) => name === frames[at].phase);
+  const phase = wanted === true ? game.phases.at(-1) : game.phases.find((each) => each?.name === wanted);
   try {
     return phase && (await (await import("./diplomacy.js")).diplomacyPhase(phase, { seat }));
   } catch (error) {

@@ -15,7 +15,7 @@ export function replyText(text) {
 
 /** `by` is "logprob" or "advantage". `largest` is the size of advantage that gets the full colour. */
 export function replyTokens(tokens, by, largest) {
-  const about = h("p", { class: "muted small" }, by === "logprob" ? "Darker is less likely. Grey tokens were forced." : "Green was made likelier, red less likely. Grey tokens were not trained.");
+  const about = h("p", { class: "muted small" }, by === "logprob" ? "The stronger the colour, the less likely the token. Grey tokens were forced." : "Green is a positive advantage, and red a negative one. Grey tokens were not trained.");
   const token = ({ text, logprob, advantage }) => {
     const value = by === "logprob" ? logprob : advantage;
     const strength = by === "logprob" ? Math.max(SUREST_SHADE, 1 - Math.exp(logprob)) : Math.abs(advantage) / (largest || 1);
