@@ -12,7 +12,7 @@ import hydra
 from omegaconf import DictConfig
 
 from ragen.api import evaluate_checkpoints, evaluate_config, export, process_config, serve_config, train_config
-from ragen.endings import short_errors
+from ragen.endings import report_error, short_errors
 from ragen.env_commands import check_env_main, envs_main, play_main
 from ragen.errors import ConfigError, RagenError, suggest
 from ragen.league_command import league_main
@@ -142,24 +142,28 @@ def _run_hydra(job: Job, default_config: str, arguments: list[str]) -> None:
     add_sweep_options(parser)
     options, arguments = parser.parse_known_args(arguments)
     arguments, typed = _for_hydra(arguments), sys.argv
-    multirun = Multirun(arguments)
+    multirun, errors = Multirun(arguments), []
 
     @hydra.main(version_base="1.3", config_path=str(CONFIG_DIR), config_name=default_config)
     def run(composed: DictConfig) -> None:
         sys.argv = typed  # Hydra has read its version; the run folder records what the user wrote
-        if is_multirun() and is_launched_here():
-            multirun.add(composed)
-        elif options.parallel != 1 or options.dry_run:
-            raise ConfigError("--parallel and --dry-run are for sweeps. Add -m, and leave hydra/launcher as it is.")
-        else:
-            job(in_own_folder(validate(composed), swept_values(arguments)))
+        try:
+            if is_multirun() and is_launched_here():
+                multirun.add(composed)
+            elif options.parallel != 1 or options.dry_run:
+                raise ConfigError("--parallel and --dry-run are for sweeps. Add -m, and leave hydra/launcher as it is.")
+            else:
+                job(in_own_folder(validate(composed), swept_values(arguments)))
+        except RagenError as error:  # Hydra would add words of its own
+            report_error(error)
+            errors.append(error)
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and we word them
     sys.argv = [typed[0], *arguments]
     with explained():
         run()
     trains = job is _train
-    if multirun.jobs and multirun.run(train_config if trains else job, trains, **vars(options)).failed:
+    if errors or (multirun.jobs and multirun.run(train_config if trains else job, trains, **vars(options)).failed):
         sys.exit(1)
 
 

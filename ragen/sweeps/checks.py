@@ -7,8 +7,6 @@ from pathlib import Path
 from ragen.settings.schema import Config
 from ragen.sweeps.job import Job
 from ragen.sweeps.pool import Pool
-from ragen.sweeps.records import settings_of
-from ragen.tracking.manifest import as_stored
 from ragen.workers.hardware import count_cores
 
 
@@ -25,7 +23,8 @@ def problems_of(jobs: Sequence[Job]) -> dict[str, str]:
 
 def _key(config: Config) -> str:
     """Seeds of one run pass or fail together."""
-    return repr((settings_of(as_stored(config)), config.trainer.launcher, config.trainer.ray_address, config.system))
+    nameless = config.with_changes({"trainer": {"seed": 0, "experiment_name": ""}, "output": {"dir": ""}})
+    return repr(nameless)
 
 
 def _check(config: Config) -> None:
@@ -34,6 +33,7 @@ def _check(config: Config) -> None:
     from ragen.llm_agent.es_manager import build_factory
     from ragen.plugins import load_credit_function, load_loss_function
     from ragen.settings.checks import check_evaluation, check_training
+    from ragen.tracking.trackers.group import check_trackers
     from ragen.workers.samplers.choice import check_engine
 
     check_api(config, training=True)
@@ -43,6 +43,7 @@ def _check(config: Config) -> None:
     for tag in dict.fromkeys([*config.es_manager.val.group_tags(), *config.es_manager.train_tags()]):
         build_factory(tag, config)
     load_reward_function(config)
+    check_trackers(config)
     if ":" in config.algorithm.adv_estimator:
         load_credit_function(config.algorithm.adv_estimator)
     if ":" in config.algorithm.policy_loss:

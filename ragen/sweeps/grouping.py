@@ -9,8 +9,7 @@ from typing import Any
 from ragen.settings.sweeps import short_name
 from ragen.sweeps.records import Record
 
-MAX_KEYS_IN_LABEL = 3
-MAX_VALUE_IN_LABEL = 40
+MAX_LABEL = 64
 Group = list[Record]
 
 
@@ -21,7 +20,12 @@ def group_runs(runs: Sequence[Record]) -> dict[str, Group]:
         repeats_a_seed = len({run.seed for run in alike}) < len(alike)
         groups += _split(alike, _without_seed) if repeats_a_seed else [alike]
     keys = differing_keys(groups)
-    labels = [_label(group, keys) for group in groups]
+    by_keys = [_by_keys(group, keys) for group in groups]
+    keys_will_do = bool(keys) and max(map(len, by_keys)) <= MAX_LABEL
+    labels = [
+        own if keys_will_do and not _is_named(group) else _name(group)
+        for own, group in zip(by_keys, groups, strict=True)
+    ]
     for fallback in (_without_seed, lambda run: str(run.path)):
         counts = Counter(labels)
         labels = [fallback(group[0]) if counts[own] > 1 else own for own, group in zip(labels, groups, strict=True)]
@@ -44,25 +48,24 @@ def _has_tag(settings: dict[str, Any], key: str) -> bool:
     return f"custom_envs.{key.split('.')[1]}.env_type" in settings
 
 
-def _label(group: Group, keys: Sequence[str]) -> str:
-    names = {_without_seed(run) for run in group}
-    name = _without_seed(group[0]).rpartition("/")[2]
-    is_named = len(names) == 1 and all(run.name.endswith(f"/seed-{run.seed}") for run in group)
-    if is_named or not 0 < len(keys) <= MAX_KEYS_IN_LABEL:
-        return name if len(names) == 1 else f"{name}, ..."
+def _is_named(group: Group) -> bool:
+    """Whether its runs are the seeds of one of an ablation's."""
+    return len(set(map(_without_seed, group))) == 1 and all(run.name.endswith(f"/seed-{run.seed}") for run in group)
+
+
+def _name(group: Group) -> str:
+    return _without_seed(group[0]).rpartition("/")[2] + ", ..." * (len(set(map(_without_seed, group))) > 1)
+
+
+def _by_keys(group: Group, keys: Sequence[str]) -> str:
     settings = group[0].settings
-    return " ".join(f"{_short(key, settings, keys)}={_shown(settings.get(key))}" for key in keys)
-
-
-def _short(key: str, settings: dict[str, Any], keys: Sequence[str]) -> str:
-    """`lr` alone would not say whose."""
-    return short_name(key, {*settings, *keys})
+    known = {*settings, *keys}  # all of them, because `lr` alone would not say whose
+    return " ".join(f"{short_name(key, known)}={_shown(settings.get(key))}" for key in keys)
 
 
 def _shown(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":")).replace('"', "")
-    text = " ".join(text.split())
-    return text if len(text) <= MAX_VALUE_IN_LABEL else f"...{text[-MAX_VALUE_IN_LABEL:]}"
+    return " ".join(text.split())
 
 
 def _without_seed(run: Record) -> str:

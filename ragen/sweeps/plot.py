@@ -2,7 +2,6 @@
 
 import io
 import math
-import statistics
 from collections.abc import Mapping, Sequence
 
 from matplotlib.axes import Axes
@@ -43,8 +42,8 @@ def _draw_panel(axes: Axes, metric: str, groups: Mapping[str, Group], baselines:
     for number, (label, group) in enumerate(groups.items()):
         if curves := [curve for run in group if (curve := run.curve(metric))]:
             _draw_group(axes, curves, label.replace("$", r"\$"), number)
-    if baselines:
-        axes.axhline(statistics.fmean(baselines), color="grey", linestyle=":", label="random policy")
+    for baseline in set(baselines):
+        axes.axhline(baseline, color="grey", linestyle=":", label="random policy")
     if metric.endswith("/success"):  # with few seeds the interval is wider than a share can be
         low, high = axes.get_ylim()
         axes.set_ylim(max(low, -0.02), min(high, 1.02))
@@ -59,7 +58,8 @@ def _draw_group(axes: Axes, curves: Sequence[dict[int, float]], label: str, numb
     points = [estimate([curve[step] for curve in curves]) for step in steps]
     colour, style = f"C{number % COLOURS}", LINE_STYLES[number // COLOURS % len(LINE_STYLES)]
     marker = "." if len(steps) <= MAX_MARKED_POINTS else ""
-    axes.plot(steps, [point.mean for point in points], style + marker, color=colour, label=f"{label} (n={len(curves)})")
+    means = [point.mean for point in points]
+    axes.plot(steps, means, linestyle=style, marker=marker, color=colour, label=f"{label} (n={len(curves)})")
     if steps and len(curves) > 1:
         _, lows, highs, _ = zip(*points, strict=True)
         axes.fill_between(steps, lows, highs, color=colour, alpha=0.15, linewidth=0)

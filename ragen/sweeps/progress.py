@@ -24,7 +24,8 @@ def progress_of(config: Config) -> Progress:
     if record is not None and record.lines and (record.last_step or record.is_finished):
         _refuse_another_run(record, config)
         if record.has_finished(as_stored(config)):
-            return Progress(True, f"finished at step {record.last_step}{_changes_since(record, config)}")
+            lacks = " (it has no checkpoint)" * (not checkpoints_in(run.path))
+            return Progress(True, f"finished at step {record.last_step}{lacks}{_changes_since(record, config)}")
     run.check()
     if saved := checkpoints_in(run.path):
         return Progress(False, f"to resume from step {step_of(saved[-1])}")
