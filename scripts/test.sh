@@ -7,8 +7,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 if [[ " $* " == *" --all "* ]]; then
     bash scripts/setup_ragen.sh all
     bash scripts/setup_atropos_hub.sh
-    if ! type bwrap strace ip >/dev/null 2>&1 && command -v apt-get >/dev/null && [[ $EUID == 0 ]]; then
-        apt-get update -qq && apt-get install -y -qq bubblewrap strace iproute2  # strace shows what a run connects to
+    if ! type bwrap strace ip chromium >/dev/null 2>&1 && command -v apt-get >/dev/null && [[ $EUID == 0 ]]; then
+        apt-get update -qq && apt-get install -y -qq bubblewrap strace iproute2 chromium  # strace shows what a run contacts
     fi
 else
     bash scripts/setup_ragen.sh dev

@@ -30,7 +30,11 @@ const help = h(
   "dialog",
   { "aria-label": "Keys", onclick: () => help.close() },
   h("h2", {}, "Keys"),
-  h("table", {}, KEYS.map(([key, effect]) => h("tr", {}, h("td", {}, h("kbd", {}, key)), h("td", {}, effect)))),
+  h(
+    "table",
+    {},
+    KEYS.map(([key, effect]) => h("tr", {}, h("td", {}, h("kbd", {}, key)), h("td", {}, effect))),
+  ),
 );
 let leaving = new AbortController();
 let run = null; // the last that a page was about, which the other sections then open
@@ -66,7 +70,13 @@ function showSections(current) {
 
 function failure(error) {
   const home = h("p", {}, h("a", { href: link("") }, "All runs"));
-  return h("div", { class: "empty" }, h("h1", {}, "This page cannot be shown"), h("p", { role: "alert" }, error.message), home);
+  return h(
+    "div",
+    { class: "empty" },
+    h("h1", {}, "This page cannot be shown"),
+    h("p", { role: "alert" }, error.message),
+    home,
+  );
 }
 
 function goToSection() {

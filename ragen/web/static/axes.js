@@ -16,7 +16,11 @@ export function extent(values) {
  * the tooltip, and `onStep(step)` answers a click or Enter.
  */
 export function plot({ label, across, up, height = 190, draw, stops, describe, onStep }) {
-  const [canvas, tip, cursor] = [svg("svg", { height }), h("div", { class: "tip", role: "status" }), h("div", { class: "cursor" })];
+  const [canvas, tip, cursor] = [
+    svg("svg", { height }),
+    h("div", { class: "tip", role: "status" }),
+    h("div", { class: "cursor" }),
+  ];
   const frame = h("div", { class: "plot", tabindex: 0, role: "group", "aria-label": label }, canvas, cursor, tip);
   let x;
   let at = null;
@@ -67,7 +71,9 @@ function ticks({ low, high }, wanted) {
   const power = 10 ** Math.floor(Math.log10((high - low) / wanted));
   const gap = power * [1, 2, 5, 10].find((factor) => (high - low) / (power * factor) <= wanted * 1.001);
   const first = Math.ceil(low / gap);
-  return Array.from({ length: Math.floor(high / gap) - first + 1 }, (_, index) => Number(((first + index) * gap).toPrecision(12)));
+  return Array.from({ length: Math.floor(high / gap) - first + 1 }, (_, index) =>
+    Number(((first + index) * gap).toPrecision(12)),
+  );
 }
 
 function grid(x, y, width, height) {
@@ -76,5 +82,8 @@ function grid(x, y, width, height) {
     svg("text", { class: "tick", x: MARGIN.left - 7, y: y(value) + 4, "text-anchor": "end" }, number(value)),
   ]);
   const steps = ticks(x, Math.max(2, width / 70)).filter((step) => Number.isInteger(step) && step >= 0);
-  return [rows, steps.map((step) => svg("text", { class: "tick", x: x(step), y: height - 5, "text-anchor": "middle" }, step))];
+  return [
+    rows,
+    steps.map((step) => svg("text", { class: "tick", x: x(step), y: height - 5, "text-anchor": "middle" }, step)),
+  ];
 }

@@ -25,8 +25,16 @@ export function drawBoard({ kind, rows }, { onCell, before } = {}) {
   const cells = rows.map((row, y) =>
     row.map((cell, x) => {
       const isNew = before?.rows[y]?.[x] !== undefined && before.rows[y][x] !== cell;
-      const place = { class: `cell ${cell.replace(/\S+/g, "is-$&")}${isNew ? " changed" : ""}`, transform: `translate(${x} ${y})` };
-      return svg("g", { ...place, ...(onCell && asButton(cell, y, x, onCell)) }, square("ground", 0.02, 0.1), pieces(cell));
+      const place = {
+        class: `cell ${cell.replace(/\S+/g, "is-$&")}${isNew ? " changed" : ""}`,
+        transform: `translate(${x} ${y})`,
+      };
+      return svg(
+        "g",
+        { ...place, ...(onCell && asButton(cell, y, x, onCell)) },
+        square("ground", 0.02, 0.1),
+        pieces(cell),
+      );
     }),
   );
   const about = { role: onCell ? "group" : "img", "aria-label": `A ${kind} board of ${height} by ${width}` };

@@ -13,12 +13,33 @@ const FEW_POINTS = 30;
 export function lineChart({ title, note, lines, levels = [], shades = [], height, onStep }) {
   lines = lines.map((line) => ({ ...line, shown: smoothed(line.values, line.smoothing ?? 0) }));
   const stops = [...new Set(lines.flatMap((line) => line.steps))].sort((a, b) => a - b);
-  const heights = [...lines.flatMap((line) => [line.values, line.low ?? [], line.high ?? []].flat()), ...levels.map((l) => l.value)];
-  const draw = (x, y) => [shades.map((each) => shade(each, x, y)), levels.map((each) => level(each, x, y)), lines.map((each) => marks(each, x, y))];
+  const heights = [
+    ...lines.flatMap((line) => [line.values, line.low ?? [], line.high ?? []].flat()),
+    ...levels.map((l) => l.value),
+  ];
+  const draw = (x, y) => [
+    shades.map((each) => shade(each, x, y)),
+    lines.map((each) => marks(each, x, y)),
+    levels.map((each, index) => level(each, index / levels.length, x, y)),
+  ];
   const describe = (step) => [h("b", {}, `Step ${step}`), lines.map((line) => reading(line, step))];
   const latest = lines.length === 1 && h("span", { class: "latest" }, number(lines[0].values.at(-1)));
-  const caption = h("figcaption", {}, h("div", {}, h("h3", {}, title), h("span", { class: "muted small" }, note)), latest);
-  const frame = plot({ label: title, across: extent(stops), up: extent(heights), height, draw, stops, describe, onStep });
+  const caption = h(
+    "figcaption",
+    {},
+    h("div", {}, h("h3", {}, title), h("span", { class: "muted small" }, note)),
+    latest,
+  );
+  const frame = plot({
+    label: title,
+    across: extent(stops),
+    up: extent(heights),
+    height,
+    draw,
+    stops,
+    describe,
+    onStep,
+  });
   return h("figure", { class: "card chart" }, caption, frame);
 }
 
@@ -37,26 +58,46 @@ function marks({ colour, steps, values, shown, low, high, smoothing }, x, y) {
     low?.length === steps.length && high?.length === steps.length && band(),
     smoothing > 0 && svg("polyline", { class: "raw", points: points(values).join(" ") }),
     svg("polyline", { class: "curve", points: points(shown).join(" ") }),
-    steps.length < FEW_POINTS && steps.map((step, index) => svg("circle", { class: "point", cx: x(step), cy: y(shown[index]), r: steps.length > 1 ? 2.5 : 4 })),
+    steps.length < FEW_POINTS &&
+      steps.map((step, index) =>
+        svg("circle", { class: "point", cx: x(step), cy: y(shown[index]), r: steps.length > 1 ? 2.5 : 4 }),
+      ),
   );
 }
 
-function level({ name, value }, x, y) {
+/** Its label stands a share `back` of the way from the right, so that those of near levels do not meet. */
+function level({ name, value }, back, x, y) {
   return svg(
     "g",
     { class: "level" },
     svg("line", { x1: x(x.low), x2: x(x.high), y1: y(value), y2: y(value) }),
-    svg("text", { x: x(x.high), y: y(value) + (y(value) < 22 ? 13 : -5), "text-anchor": "end" }, `${name} ${number(value)}`),
+    svg(
+      "text",
+      { x: x(x.high - back * (x.high - x.low)), y: y(value) + (y(value) < 22 ? 13 : -5), "text-anchor": "end" },
+      `${name} ${number(value)}`,
+    ),
   );
 }
 
 function shade({ first, last }, x, y) {
   const [from, to] = [Math.max(first, x.low), Math.min(last, x.high)];
-  return from <= to && svg("rect", { class: "shade", x: x(from), width: Math.max(2, x(to) - x(from)), y: y(y.high), height: y(y.low) - y(y.high) });
+  return (
+    from <= to &&
+    svg("rect", {
+      class: "shade",
+      x: x(from),
+      width: Math.max(2, x(to) - x(from)),
+      y: y(y.high),
+      height: y(y.low) - y(y.high),
+    })
+  );
 }
 
 function reading({ name, colour, steps, values, low, high }, step) {
   const index = steps.indexOf(step);
   const interval = low && high && h("span", { class: "muted" }, `${number(low[index])} to ${number(high[index])}`);
-  return index >= 0 && h("div", {}, swatch(colour), h("span", { class: "name" }, name), h("b", {}, number(values[index])), interval);
+  return (
+    index >= 0 &&
+    h("div", {}, swatch(colour), h("span", { class: "name" }, name), h("b", {}, number(values[index])), interval)
+  );
 }

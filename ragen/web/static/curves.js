@@ -3,7 +3,19 @@
 import { get, isReport } from "./api.js";
 import { lineChart } from "./chart.js";
 import { fill, h, link } from "./dom.js";
-import { asText, button, counted, empty, field, heading, keepFresh, notice, rewrite, seriesColour, swatch } from "./parts.js";
+import {
+  asText,
+  button,
+  counted,
+  empty,
+  field,
+  heading,
+  keepFresh,
+  notice,
+  rewrite,
+  seriesColour,
+  swatch,
+} from "./parts.js";
 import { states } from "./runs.js";
 import { settings } from "./settings.js";
 import { remembered } from "./theme.js";
@@ -23,22 +35,34 @@ const USUAL = {
   "rollout/logprob_gap_max": "Log-prob gap, sampler to trainer",
 };
 const SIGNS = {
-  sameness: "Its episodes have become alike: entropy and the spread of returns have fallen, with success low and not rising.",
+  sameness:
+    "Its episodes have become alike: entropy and the spread of returns have fallen, with success low and not rising.",
   template: "Its replies no longer depend on the prompt.",
   crash: "Reward has crashed, with a leap in the gradient's norm.",
 };
 
 export async function curvesPage(params, signal) {
   const names = params.getAll("run");
-  const [top, charts, time] = [h("div", { class: "stack" }), h("div", { class: "charts" }), h("div", { class: "stack" })];
+  const [top, charts, time] = [
+    h("div", { class: "stack" }),
+    h("div", { class: "charts" }),
+    h("div", { class: "stack" }),
+  ];
   const search = h("input", { type: "search", placeholder: "kl, critic/, timing_s…", value: params.get("metric") });
   const smoothing = h("input", { type: "range", min: 0, max: 0.98, step: 0.02, value: remembered("smoothing") ?? 0.8 });
   let runs = [];
   let curves = [];
 
   const drawCharts = () => {
-    const figures = chosenMetrics(runs, search.value).map((metric) => chart(metric, runs, curves, Number(smoothing.value)));
-    fill(charts, figures.some(Boolean) ? figures : empty("No curves", search.value ? "No metric has that in its name." : "No step has finished yet."));
+    const figures = chosenMetrics(runs, search.value).map((metric) =>
+      chart(metric, runs, curves, Number(smoothing.value)),
+    );
+    fill(
+      charts,
+      figures.some(Boolean)
+        ? figures
+        : empty("No curves", search.value ? "No metric has that in its name." : "No step has finished yet."),
+    );
   };
   const loadCurves = async () => {
     const wanted = search.value;
@@ -55,8 +79,13 @@ export async function curvesPage(params, signal) {
     if (runs.length && (progress(fresh) === progress(runs) || isBeingRead)) return;
     runs = fresh;
     await loadCurves();
-    fill(top, title(runs), runs.map((run) => notices(run, runs.length > 1)));
-    fill(time, runs.map((run) => run.time && timeCard(runs.length > 1 ? run.name : "Seconds in a step", run.time)));
+    fill(
+      top,
+      title(runs),
+      runs.map((run) => notices(run, runs.length > 1)),
+    );
+    const cards = runs.map((run) => run.time && timeCard(runs.length > 1 ? run.name : "Seconds in a step", run.time));
+    fill(time, cards.some(Boolean) && h("h2", {}, "Where the time went"), cards);
   };
 
   search.addEventListener("input", () => {
@@ -74,20 +103,29 @@ export async function curvesPage(params, signal) {
     !isReport && keepFresh(refresh, signal),
     h("div", { class: "row spread" }, h("h2", {}, "Curves"), controls),
     charts,
-    h("h2", {}, "Where the time went"),
+    runs.length > 1 && settings(runs),
     time,
-    settings(runs),
+    runs.length === 1 && settings(runs),
   );
 }
 
 function title(runs) {
   if (runs.length !== 1) {
-    const entry = (run, index) => h("a", { class: "key", href: link("curves", { run: run.name }) }, swatch(seriesColour(index)), run.name);
+    const entry = (run, index) =>
+      h("a", { class: "key", href: link("curves", { run: run.name }) }, swatch(seriesColour(index)), run.name);
     return heading(counted(runs.length, "run"), runs.map(entry));
   }
   const [run] = runs;
-  const facts = [run.step != null && `step ${run.step} of ${run.total_steps ?? "?"}`, run.model, run.algorithm, ...run.tags];
-  const pages = [button("Episodes", link("episodes", { run: run.name })), run.has_league && button("League", link("league", { run: run.name }))];
+  const facts = [
+    run.step != null && `step ${run.step} of ${run.total_steps ?? "?"}`,
+    run.model,
+    run.algorithm,
+    ...run.tags,
+  ];
+  const pages = [
+    button("Episodes", link("episodes", { run: run.name })),
+    run.has_league && button("League", link("league", { run: run.name })),
+  ];
   return heading(run.name, [states(run), facts.filter(Boolean).map(asText).join(" · ")], !isReport && pages);
 }
 
@@ -96,7 +134,12 @@ function notices({ name, problems, warnings }, isOneOfSeveral) {
   const warning = ({ first, last, signs }) => {
     const steps = first === last ? `step ${first}` : `steps ${first} to ${last}`;
     const read = !isReport && h("a", { href: link("episodes", { run: name, from_step: last }) }, "Read its episodes");
-    return notice("warn", h("b", {}, whose, `Collapse at ${steps}. `), signs.map((sign) => `${SIGNS[sign] ?? sign} `), read);
+    return notice(
+      "warn",
+      h("b", {}, whose, `Collapse at ${steps}. `),
+      signs.map((sign) => `${SIGNS[sign] ?? sign} `),
+      read,
+    );
   };
   const earlier = warnings.length - MOST_WARNINGS;
   return [
@@ -108,7 +151,8 @@ function notices({ name, problems, warnings }, isOneOfSeveral) {
 
 function chosenMetrics(runs, wanted) {
   const all = [...new Set(runs.flatMap((run) => run.metrics))].sort();
-  if (wanted.trim()) return all.filter((name) => name.toLowerCase().includes(wanted.trim().toLowerCase())).slice(0, MOST_CHARTS);
+  if (wanted.trim())
+    return all.filter((name) => name.toLowerCase().includes(wanted.trim().toLowerCase())).slice(0, MOST_CHARTS);
   const successes = ["val-env", "train"].flatMap((mode) => all.filter((name) => successOf(name)?.mode === mode));
   return [...successes.slice(0, MOST_CHARTS), ...Object.keys(USUAL).filter((name) => all.includes(name))];
 }
@@ -128,14 +172,18 @@ function chart(metric, runs, curves, smoothing) {
   const lines = runs.flatMap(({ name }, index) => {
     const own = curves[index];
     const interval = { low: own[low]?.values, high: own[high]?.values };
-    return own[metric] ? [{ name, colour: seriesColour(index), ...own[metric], ...interval, smoothing: mode === "val" ? 0 : smoothing }] : [];
+    return own[metric]
+      ? [{ name, colour: seriesColour(index), ...own[metric], ...interval, smoothing: mode === "val" ? 0 : smoothing }]
+      : [];
   });
   const chances = new Set(curves.flatMap((own) => own[chance]?.values.slice(-1) ?? []));
   const onStep = (step) => (location.hash = link("episodes", { run: runs[0].name, mode, step, tag: success?.tag }));
   return (
     lines.length > 0 &&
     lineChart({
-      title: success ? `${mode === "val" ? "Validation" : "Training"} success, ${success.tag}` : (USUAL[metric] ?? metric),
+      title: success
+        ? `${mode === "val" ? "Validation" : "Training"} success, ${success.tag}`
+        : (USUAL[metric] ?? metric),
       note: (success || metric in USUAL) && metric,
       lines,
       levels: [...chances].map((value) => ({ name: "random policy", value })),

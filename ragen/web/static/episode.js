@@ -12,7 +12,10 @@ export async function episodePage(params, signal) {
   const { tag, seed, group, in_group, seats } = episode;
   const toLine = (other) => (other === undefined ? null : episodeLink(run, { mode, step, line: other }));
   const neighbour = (by) => toLine(in_group[in_group.indexOf(episode.line) + by]);
-  const [previous, next] = [button("←", neighbour(-1), { "aria-label": "Previous episode" }), button("→", neighbour(1), { "aria-label": "Next episode" })];
+  const [previous, next] = [
+    button("←", neighbour(-1), { "aria-label": "Previous episode" }),
+    button("→", neighbour(1), { "aria-label": "Next episode" }),
+  ];
 
   const player = replay(episode, {
     first: Number(params.get("turn") ?? 1) - 1 || 0,
@@ -24,13 +27,29 @@ export async function episodePage(params, signal) {
   });
   onKeys({ ...player.keys, "[": () => previous.click(), "]": () => next.click() }, signal);
 
-  const whence = h("a", { href: link("episodes", { run, mode, step }) }, `${run}, ${mode === "val" ? "validation" : "training"} step ${step}`);
+  const whence = h(
+    "a",
+    { href: link("episodes", { run, mode, step }) },
+    `${run}, ${mode === "val" ? "validation" : "training"} step ${step}`,
+  );
   const follow = mode === "val" && button("Follow this task across training", link("task", { run, tag, seed }));
-  const seat = (other) => h("a", { class: "chip", href: toLine(other.line), "aria-current": other.line === episode.line && "true" }, h("b", {}, other.seat), ` ${other.player}`);
+  const seat = (other) =>
+    h(
+      "a",
+      { class: "chip", href: toLine(other.line), "aria-current": other.line === episode.line && "true" },
+      h("b", {}, other.seat),
+      ` ${other.player}`,
+    );
   return h(
     "div",
     { class: "stack" },
-    heading(`${tag}, episode ${line}`, [aboutEpisode(episode), whence], follow, button(`Group ${group}`, link("group", { run, mode, step, group })), in_group.length > 1 && [previous, next]),
+    heading(
+      `${tag}, episode ${line}`,
+      [aboutEpisode(episode), whence],
+      follow,
+      button(`Group ${group}`, link("group", { run, mode, step, group })),
+      in_group.length > 1 && [previous, next],
+    ),
     seats.length > 0 && h("div", { class: "row" }, seats.map(seat)),
     player,
   );

@@ -2,26 +2,50 @@
 
 import { get } from "./api.js";
 import { fill, h, link, onKeys } from "./dom.js";
-import { badge, counted, empty, field, heading, keptBadge, mean, notice, number, numberCell, runChooser, select, table } from "./parts.js";
+import {
+  badge,
+  counted,
+  empty,
+  field,
+  heading,
+  keptBadge,
+  mean,
+  notice,
+  number,
+  numberCell,
+  runChooser,
+  select,
+  table,
+} from "./parts.js";
 
 const ROWS = 50;
 const OUTCOMES = ["success", "failure", "max_turn", "overflow", "error"];
 const COLUMNS = ["Episode", "#Step", "Group", "Tag", "Outcome", "#Reward", "#Turns", "Filter", "Actions"];
 
 export async function episodesPage(params, signal) {
-  const { run, chooser } = await runChooser("episodes", params, ({ name, step }) => step != null || name === params.get("run"));
+  const { run, chooser } = await runChooser(
+    "episodes",
+    params,
+    ({ name, step }) => step != null || name === params.get("run"),
+  );
   if (!run) return empty("No episodes yet", "They appear once a run has finished a step.");
   const details = await get("/api/run", { run });
   const mode = params.get("mode") ?? (details.episode_steps.train.length ? "train" : "val");
   const query = { ...Object.fromEntries(params), run, mode };
   const steps = details.episode_steps[mode] ?? [];
-  const toStep = (step) => step !== undefined && (location.hash = link("episodes", { ...query, step, from_step: null }));
+  const toStep = (step) =>
+    step !== undefined && (location.hash = link("episodes", { ...query, step, from_step: null }));
   const here = query.step ?? Infinity;
-  onKeys({ "[": () => toStep(steps.findLast((step) => step < here)), "]": () => toStep(steps.find((step) => step > here)) }, signal);
+  onKeys(
+    { "[": () => toStep(steps.findLast((step) => step < here)), "]": () => toStep(steps.find((step) => step > here)) },
+    signal,
+  );
 
   const isSaved = steps.includes(Number(query.step));
   const [groups, list] = await Promise.all([isSaved && overview(query).catch(() => null), results(query, signal)]);
-  const saved = steps.length ? `Saved at ${counted(steps.length, "step")}, from ${steps[0]} to ${steps.at(-1)}` : "None are saved";
+  const saved = steps.length
+    ? `Saved at ${counted(steps.length, "step")}, from ${steps[0]} to ${steps.at(-1)}`
+    : "None are saved";
   return h("div", { class: "stack" }, heading("Episodes", saved, chooser), filters(query, details.tags), groups, list);
 }
 
@@ -49,7 +73,13 @@ function filters(query, tags) {
   return h(
     "form",
     { class: "card row filters", onchange: apply, onsubmit: apply },
-    field("From", chosen("mode", [["train", "Training"], ["val", "Validation"]])),
+    field(
+      "From",
+      chosen("mode", [
+        ["train", "Training"],
+        ["val", "Validation"],
+      ]),
+    ),
     field("Step", typed("step", { type: "number", min: 0, placeholder: "Any" })),
     field("Tag", chosen("tag", [any, ...tags])),
     field("Outcome", chosen("outcome", [any, ...OUTCOMES])),
@@ -63,7 +93,11 @@ function filters(query, tags) {
 
 /** It shows once the first part is in, while the search goes on. */
 function results(query, signal) {
-  const [body, footer, damage] = [h("tbody"), h("div", { class: "row muted", role: "status" }), h("div", { hidden: true })];
+  const [body, footer, damage] = [
+    h("tbody"),
+    h("div", { class: "row muted", role: "status" }),
+    h("div", { hidden: true }),
+  ];
   const list = h("div", { class: "stack" }, damage, table(COLUMNS, body), footer);
   let damaged = 0;
   return new Promise((resolve) => {
@@ -109,18 +143,38 @@ function row(run, episode) {
 
 /** The step's groups, with a square for each episode. */
 async function overview({ run, mode, step }) {
-  const episodes = (await get("/api/step", { run, mode, step })).filter(({ player }) => (player ?? "learner") === "learner");
+  const episodes = (await get("/api/step", { run, mode, step })).filter(
+    ({ player }) => (player ?? "learner") === "learner",
+  );
   const groups = [...Map.groupBy(episodes, ({ group }) => group)];
   if (groups.length === episodes.length) return null;
   const isKept = (members) => members.some(({ kept }) => kept !== false);
   const chip = ([group, members]) => {
-    const squares = members.map(({ outcome, score }) => h("i", { class: `dot ${outcome}`, title: `${outcome}, ${number(score)}` }));
-    const about = h("span", { class: "row spread small" }, h("b", {}, `Group ${group}`), `mean ${number(mean(members.map(({ score }) => score)))}`);
-    const attributes = { class: `chip ${isKept(members) ? "" : "dropped"}`, href: link("group", { run, mode, step, group }) };
+    const squares = members.map(({ outcome, score }) =>
+      h("i", { class: `dot ${outcome}`, title: `${outcome}, ${number(score)}` }),
+    );
+    const about = h(
+      "span",
+      { class: "row spread small" },
+      h("b", {}, `Group ${group}`),
+      `mean ${number(mean(members.map(({ score }) => score)))}`,
+    );
+    const attributes = {
+      class: `chip ${isKept(members) ? "" : "dropped"}`,
+      href: link("group", { run, mode, step, group }),
+    };
     return h("a", attributes, about, h("span", { class: "dots" }, squares));
   };
   const kept = groups.filter(([, members]) => isKept(members)).length;
-  const title = mode === "train" ? `The filter kept ${kept} of ${counted(groups.length, "group")}` : counted(groups.length, "group");
+  const title =
+    mode === "train"
+      ? `The filter kept ${kept} of ${counted(groups.length, "group")}`
+      : counted(groups.length, "group");
   const key = h("span", { class: "muted small" }, "A green square is a success. A dashed group was left out.");
-  return h("section", { class: "card stack tight" }, h("div", { class: "row spread" }, h("h2", {}, title), key), h("div", { class: "chips" }, groups.map(chip)));
+  return h(
+    "section",
+    { class: "card stack tight" },
+    h("div", { class: "row spread" }, h("h2", {}, title), key),
+    h("div", { class: "chips" }, groups.map(chip)),
+  );
 }

@@ -12,26 +12,51 @@ export async function groupPage(params, signal) {
     const other = groups[groups.indexOf(Number(group)) + by];
     return other === undefined ? null : link("group", { run, mode, step, group: other });
   };
-  const [previous, next] = [button("←", neighbour(-1), { "aria-label": "Previous group" }), button("→", neighbour(1), { "aria-label": "Next group" })];
+  const [previous, next] = [
+    button("←", neighbour(-1), { "aria-label": "Previous group" }),
+    button("→", neighbour(1), { "aria-label": "Next group" }),
+  ];
   onKeys({ "[": () => previous.click(), "]": () => next.click() }, signal);
 
   const [{ tag, seed, seat, player }] = episodes;
-  const whence = h("a", { href: link("episodes", { run, mode, step }) }, `${run}, ${mode === "val" ? "validation" : "training"} step ${step}`);
-  const about = [`${counted(episodes.length, "episode")} on task ${seed}${seat ? `, with ${player} as ${seat}` : ""} · `, whence];
+  const whence = h(
+    "a",
+    { href: link("episodes", { run, mode, step }) },
+    `${run}, ${mode === "val" ? "validation" : "training"} step ${step}`,
+  );
+  const about = [
+    `${counted(episodes.length, "episode")} on task ${seed}${seat ? `, with ${player} as ${seat}` : ""} · `,
+    whence,
+  ];
   const one = (episode) => {
     const { line, score, advantage, kept } = episode;
-    const credit = advantage == null ? keptBadge(kept) : badge(`advantage ${signed(advantage)}`, advantage > 0 ? "good" : advantage < 0 ? "bad" : "");
+    const credit =
+      advantage == null
+        ? keptBadge(kept)
+        : badge(`advantage ${signed(advantage)}`, advantage > 0 ? "good" : advantage < 0 ? "bad" : "");
     return column(run, episode, `Episode ${line}`, [`score ${number(score)}`, credit]);
   };
   const bestFirst = episodes.toSorted((a, b) => b.score - a.score);
-  return h("div", { class: "stack" }, heading(`${tag}, group ${group}`, about, previous, next), mode === "train" && verdict(episodes), sharedStart(episodes[0]), columns(bestFirst.map(one)));
+  return h(
+    "div",
+    { class: "stack" },
+    heading(`${tag}, group ${group}`, about, previous, next),
+    mode === "train" && verdict(episodes),
+    sharedStart(episodes[0]),
+    columns(bestFirst.map(one)),
+  );
 }
 
 function verdict(episodes) {
-  if ((episodes[0].player ?? "learner") !== "learner") return notice("", "These are an opponent's episodes, which are never trained on.");
+  if ((episodes[0].player ?? "learner") !== "learner")
+    return notice("", "These are an opponent's episodes, which are never trained on.");
   const scores = episodes.filter(({ outcome }) => outcome !== "error").map(({ score }) => score);
   const range = `Its scores run from ${number(Math.min(...scores))} to ${number(Math.max(...scores))}, with a mean of ${number(mean(scores))}.`;
   const spread = new Set(scores).size > 1 ? range : "No episode scored better than another.";
   const isKept = episodes.some(({ kept }) => kept);
-  return notice(isKept ? "" : "warn", h("b", {}, isKept ? "The filter kept this group. " : "This group was left out of training. "), spread);
+  return notice(
+    isKept ? "" : "warn",
+    h("b", {}, isKept ? "The filter kept this group. " : "This group was left out of training. "),
+    spread,
+  );
 }

@@ -11,7 +11,13 @@ const RESULTS = { win: "var(--good)", draw: "var(--series-7)", loss: "var(--bad)
 
 export async function leaguePage(params, signal) {
   const { run, chooser } = await runChooser("league", params, ({ has_league }) => has_league);
-  if (!run) return empty("No run here has a league", "Start one with ", h("code", {}, "ragen train --config-name tic-tac-toe-league"), ".");
+  if (!run)
+    return empty(
+      "No run here has a league",
+      "Start one with ",
+      h("code", {}, "ragen train --config-name tic-tac-toe-league"),
+      ".",
+    );
   const content = h("div", { class: "stack" });
   let shown;
   const refresh = async () => {
@@ -27,16 +33,37 @@ export async function leaguePage(params, signal) {
 export async function leagueParts(run, league) {
   const { metrics } = await get("/api/run", { run });
   const opponents = metrics.flatMap((name) => name.match(/^matches\/(.+)\/games$/)?.[1] ?? []);
-  const results = opponents.flatMap((opponent) => Object.keys(RESULTS).map((result) => `matches/${opponent}/${result}`));
+  const results = opponents.flatMap((opponent) =>
+    Object.keys(RESULTS).map((result) => `matches/${opponent}/${result}`),
+  );
   const curves = await get("/api/curves", { run, metric: ["league/rating", "league/elo", ...results] });
   const key = (colour, name) => h("span", { class: "key" }, swatch(colour), name);
   const size = counted(Object.keys(league.members).length, "member");
   return [
-    h("div", { class: "row spread" }, h("h2", {}, `${league.tag}, after step ${league.step}: ${size}`), h("div", { class: "row muted" }, key(seriesColour(0), "the learner, as it was rated then"), key(seriesColour(1), "checkpoints, as they are rated now"))),
-    h("div", { class: "charts two" }, ratings("Rating", "mu − 3 sigma", "rating", league, curves), ratings("Elo", "the same games, in order", "elo", league, curves)),
+    h(
+      "div",
+      { class: "row spread" },
+      h("h2", {}, `${league.tag}, after step ${league.step}: ${size}`),
+      h(
+        "div",
+        { class: "row muted" },
+        key(seriesColour(0), "the learner, as it was rated then"),
+        key(seriesColour(1), "checkpoints, as they are rated now"),
+      ),
+    ),
+    h(
+      "div",
+      { class: "charts two" },
+      ratings("Rating", "mu − 3 sigma", "rating", league, curves),
+      ratings("Elo", "from the same games", "elo", league, curves),
+    ),
     standings(league),
     opponents.length > 0 && h("h2", {}, "Matches against fixed opponents"),
-    h("div", { class: "charts" }, opponents.map((opponent) => matches(opponent, curves))),
+    h(
+      "div",
+      { class: "charts" },
+      opponents.map((opponent) => matches(opponent, curves)),
+    ),
   ];
 }
 
@@ -45,23 +72,45 @@ function ratings(title, note, scale, { members }, curves) {
   const checkpoints = others.filter(([, { kind }]) => kind === "checkpoint");
   const point = ([name, member]) => ({ name, colour: seriesColour(1), steps: [member.step], values: [member[scale]] });
   const learner = curves[`league/${scale}`];
-  const lines = [...(learner ? [{ name: "learner", colour: seriesColour(0), ...learner }] : []), ...checkpoints.map(point)];
-  const levels = others.filter((other) => !checkpoints.includes(other)).map(([name, member]) => ({ name, value: member[scale] }));
+  const lines = [
+    ...(learner ? [{ name: "learner", colour: seriesColour(0), ...learner }] : []),
+    ...checkpoints.map(point),
+  ];
+  const levels = others
+    .filter((other) => !checkpoints.includes(other))
+    .map(([name, member]) => ({ name, value: member[scale] }));
   return lines.length > 0 && lineChart({ title, note, lines, levels, height: HEIGHT });
 }
 
 function matches(opponent, curves) {
-  const line = ([name, colour]) => (curves[`matches/${opponent}/${name}`] ? [{ name, colour, ...curves[`matches/${opponent}/${name}`] }] : []);
+  const line = ([name, colour]) =>
+    curves[`matches/${opponent}/${name}`] ? [{ name, colour, ...curves[`matches/${opponent}/${name}`] }] : [];
   const lines = Object.entries(RESULTS).flatMap(line);
-  return lines.length > 0 && lineChart({ title: opponent, note: lines.map(({ name, colour }) => h("span", { class: "key" }, swatch(colour), name)), lines });
+  return (
+    lines.length > 0 &&
+    lineChart({
+      title: opponent,
+      note: lines.map(({ name, colour }) => h("span", { class: "key" }, swatch(colour), name)),
+      lines,
+    })
+  );
 }
 
 function standings({ table: [labels, ...rows], head_to_head }) {
   const isNumber = (index) => index > 0 && !TEXT_COLUMNS.includes(labels[index]);
   const row = (cells) => {
     const against = head_to_head.learner?.[cells[1]];
-    const record = h("td", { class: "number" }, against ? `${against.wins} / ${against.draws} / ${against.losses}` : "");
-    return h("tr", { class: cells[2] }, cells.map((cell, index) => h("td", { class: isNumber(index) && "number" }, cell)), record);
+    const record = h(
+      "td",
+      { class: "number" },
+      against ? `${against.wins} / ${against.draws} / ${against.losses}` : "",
+    );
+    return h(
+      "tr",
+      { class: cells[2] },
+      cells.map((cell, index) => h("td", { class: isNumber(index) && "number" }, cell)),
+      record,
+    );
   };
   const titles = labels.map((label, index) => (isNumber(index) ? "#" : "") + label[0].toUpperCase() + label.slice(1));
   return table([...titles, "#The learner won / drew / lost"], h("tbody", {}, rows.map(row)));

@@ -20,7 +20,11 @@ export const asText = (value) => (typeof value === "string" ? value : JSON.strin
 export const seriesColour = (index) => `var(--series-${index % 8})`;
 
 export function duration(seconds) {
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 1.5 * size) ?? [1, "s"];
+  const [size, unit] = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ].find(([size]) => seconds >= 1.5 * size) ?? [1, "s"];
   return `${(seconds / size).toLocaleString("en", { maximumSignificantDigits: 2 })} ${unit}`;
 }
 
@@ -34,8 +38,13 @@ export const button = (label, href, attributes) => h("a", { class: "button", hre
 
 /** `options` are values, or pairs of a value and its label. */
 export function select(attributes, options, chosen) {
-  const option = ([value, label = value]) => h("option", { value, selected: String(value) === String(chosen ?? "") }, label);
-  return h("select", attributes, options.map((each) => option([each].flat())));
+  const option = ([value, label = value]) =>
+    h("option", { value, selected: String(value) === String(chosen ?? "") }, label);
+  return h(
+    "select",
+    attributes,
+    options.map((each) => option([each].flat())),
+  );
 }
 
 export function heading(title, about, ...actions) {
@@ -61,7 +70,14 @@ export async function runChooser(page, params, fits = () => true) {
   const latest = runs.toSorted((a, b) => b.updated - a.updated)[0];
   const run = runs.find(({ name }) => name === params.get("run"))?.name ?? latest?.name;
   const onchange = (event) => (location.hash = link(page, { run: event.target.value }));
-  return { run, chooser: select({ id: "run", onchange, "aria-label": "Run" }, runs.map(({ name }) => name), run) };
+  return {
+    run,
+    chooser: select(
+      { id: "run", onchange, "aria-label": "Run" },
+      runs.map(({ name }) => name),
+      run,
+    ),
+  };
 }
 
 /** Calls `refresh` every few seconds while the page is open and in sight. A failure shows until the next success. */

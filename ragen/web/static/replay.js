@@ -16,7 +16,9 @@ export function replay(episode, { first = 0, prompt, onTurn } = {}) {
   const frames = [...turns, { observation: episode.last_observation, board: episode.last_board }];
   const largest = extent(turns.flatMap((turn) => turn.tokens ?? []).map(({ advantage }) => Math.abs(advantage)))[1];
   const [scene, story] = [h("div", { class: "card scene" }), h("div", { class: "card stack story" })];
-  const marks = frames.map((frame, index) => h("button", { class: "turn", onclick: () => go(index) }, mark(frame, index)));
+  const marks = frames.map((frame, index) =>
+    h("button", { class: "turn", onclick: () => go(index) }, mark(frame, index)),
+  );
   const playButton = h("button", { class: "primary", onclick: () => play(!timer) }, "Play");
   let [at, timer, colour] = [0, null, remembered("colour") ?? "text"];
 
@@ -30,29 +32,56 @@ export function replay(episode, { first = 0, prompt, onTurn } = {}) {
   }
   function play(isOn) {
     clearInterval(timer);
-    timer = isOn ? setInterval(() => (at < turns.length && element.isConnected ? go(at + 1) : play(false)), PLAY_MS) : null;
+    timer = isOn
+      ? setInterval(() => (at < turns.length && element.isConnected ? go(at + 1) : play(false)), PLAY_MS)
+      : null;
     fill(playButton, isOn ? "Pause" : "Play");
     if (isOn && at === turns.length) go(0);
   }
   function turnStory() {
     const turn = turns[at];
     const reply = h("div");
-    const choices = Object.entries(COLOURS).map(([name, label]) => h("button", { value: name, disabled: !turn.tokens?.length, onclick: () => colourBy(name) }, label));
+    const choices = Object.entries(COLOURS).map(([name, label]) =>
+      h("button", { value: name, disabled: !turn.tokens?.length, onclick: () => colourBy(name) }, label),
+    );
     const colourBy = (name) => {
       colour = remembered("colour", name);
       const asTokens = name !== "text" && turn.tokens?.length;
-      choices.forEach((button) => button.setAttribute("aria-pressed", String(button.value === (asTokens ? name : "text"))));
+      choices.forEach((button) =>
+        button.setAttribute("aria-pressed", String(button.value === (asTokens ? name : "text"))),
+      );
       fill(reply, asTokens ? replyTokens(turn.tokens, name, largest) : replyText(turn.reply));
     };
     colourBy(colour);
-    const top = h("div", { class: "row spread" }, h("h2", {}, `Turn ${at + 1} of ${turns.length}`), h("div", { class: "row segments" }, choices));
+    const top = h(
+      "div",
+      { class: "row spread" },
+      h("h2", {}, `Turn ${at + 1} of ${turns.length}`),
+      h("div", { class: "row segments" }, choices),
+    );
     const without = episode.no_tokens && h("p", { class: "muted small" }, `No tokens to colour: ${episode.no_tokens}`);
-    return [top, reply, without, consequences(turn), prompt && turn.tokens?.length > 0 && lazily("The whole prompt, as the model saw it", () => prompt(at))];
+    return [
+      top,
+      reply,
+      without,
+      consequences(turn),
+      prompt && turn.tokens?.length > 0 && lazily("The whole prompt, as the model saw it", () => prompt(at)),
+    ];
   }
 
-  const element = h("div", { class: "stack replay" }, h("div", { class: "row turns" }, playButton, marks), h("div", { class: `stage ${episode.saved_game ? "wide" : ""}` }, scene, story));
+  const element = h(
+    "div",
+    { class: "stack replay" },
+    h("div", { class: "row turns" }, playButton, marks),
+    h("div", { class: `stage ${episode.saved_game ? "wide" : ""}` }, scene, story),
+  );
   go(first);
-  const keys = { ArrowLeft: () => go(at - 1), ArrowRight: () => go(at + 1), Home: () => go(0), End: () => go(Infinity) };
+  const keys = {
+    ArrowLeft: () => go(at - 1),
+    ArrowRight: () => go(at + 1),
+    Home: () => go(0),
+    End: () => go(Infinity),
+  };
   return Object.assign(element, { keys });
 }
 
@@ -66,8 +95,12 @@ function mark({ actions, tool_calls, reward }, index) {
 async function sceneOf({ saved_game, seat }, frames, at) {
   const [seen, isEnd] = [frames[at], at === frames.length - 1];
   const text = h("pre", { class: "observation" }, seen.observation || "None was recorded.");
-  const picture = seen.board ? drawBoard(seen.board, { before: frames[at - 1]?.board }) : await mapOf(saved_game, seat, isEnd || seen.phase);
-  return picture ? [picture, h("details", {}, h("summary", {}, "The observation, as text"), text)] : [h("h3", {}, "Observation"), text];
+  const picture = seen.board
+    ? drawBoard(seen.board, { before: frames[at - 1]?.board })
+    : await mapOf(saved_game, seat, isEnd || seen.phase);
+  return picture
+    ? [picture, h("details", {}, h("summary", {}, "The observation, as text"), text)]
+    : [h("h3", {}, "Observation"), text];
 }
 
 /** `wanted` is the name of a phase, or true for the last. */
@@ -83,8 +116,20 @@ async function mapOf(game, seat, wanted) {
 
 function consequences(turn) {
   const actions = turn.actions.map((action) => h("code", { class: "action" }, action));
-  const call = ({ name, arguments: given, result, failed }) => h("div", { class: `call ${failed ? "bad" : ""}` }, h("pre", {}, `${name}(${given})`), h("pre", { class: "muted" }, asText(result)));
-  const candidate = ({ reply, reward, credit }) => h("div", { class: "call" }, h("pre", {}, asText(reply)), h("span", { class: "muted small" }, `reward ${number(reward)}, credit ${number(credit)}`));
+  const call = ({ name, arguments: given, result, failed }) =>
+    h(
+      "div",
+      { class: `call ${failed ? "bad" : ""}` },
+      h("pre", {}, `${name}(${given})`),
+      h("pre", { class: "muted" }, asText(result)),
+    );
+  const candidate = ({ reply, reward, credit }) =>
+    h(
+      "div",
+      { class: "call" },
+      h("pre", {}, asText(reply)),
+      h("span", { class: "muted small" }, `reward ${number(reward)}, credit ${number(credit)}`),
+    );
   return facts([
     ["Actions", turn.tool_calls.length ? [] : actions.length ? actions : badge("none could be read", "warn")],
     ["Tool calls", turn.tool_calls.map(call)],
@@ -92,22 +137,45 @@ function consequences(turn) {
     ["Notes", turn.notes.map((note) => h("pre", {}, note))],
     ["Candidates", turn.candidates.map(candidate)],
     ["Info", pairs(turn.info)],
-    ["Reply", [turn.finish_reason === "length" && badge("cut off", "warn"), pairs({ finish_reason: turn.finish_reason, policy_version: turn.policy_version })]],
+    [
+      "Reply",
+      [
+        turn.finish_reason === "length" && badge("cut off", "warn"),
+        pairs({ finish_reason: turn.finish_reason, policy_version: turn.policy_version }),
+      ],
+    ],
   ]);
 }
 
 function ending({ outcome, error, reward, penalty, score, metrics }) {
-  const rows = [["Outcome", badge(outcome)], ["Reward", number(reward)], ["Penalty", number(penalty)], ["Score", h("b", {}, number(score))], ["Metrics", pairs(metrics)]];
+  const rows = [
+    ["Outcome", badge(outcome)],
+    ["Reward", number(reward)],
+    ["Penalty", number(penalty)],
+    ["Score", h("b", {}, number(score))],
+    ["Metrics", pairs(metrics)],
+  ];
   return [h("h2", {}, "The end"), error && notice("bad", error), facts(rows)];
 }
 
 function facts(rows) {
   const filled = rows.filter(([, content]) => [content].flat(2).some(Boolean));
-  return h("dl", { class: "facts" }, filled.map(([name, content]) => [h("dt", {}, name), h("dd", { class: "row" }, content)]));
+  return h(
+    "dl",
+    { class: "facts" },
+    filled.map(([name, content]) => [h("dt", {}, name), h("dd", { class: "row" }, content)]),
+  );
 }
 
 function pairs(values) {
-  const pair = ([name, value]) => h("span", { class: "pair" }, h("span", { class: "muted" }, name), " ", typeof value === "number" ? number(value) : asText(value));
+  const pair = ([name, value]) =>
+    h(
+      "span",
+      { class: "pair" },
+      h("span", { class: "muted" }, name),
+      " ",
+      typeof value === "number" ? number(value) : asText(value),
+    );
   return Object.entries(values ?? {}).map(pair);
 }
 

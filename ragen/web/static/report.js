@@ -24,8 +24,17 @@ const { name, has_league } = await get("/api/run");
 const samples = await get("/api/samples");
 const league = has_league && (await get("/api/league").catch(() => null));
 const page = await curvesPage(new URLSearchParams({ run: name }));
-const parts = [league && (await leagueParts(name, league)), samples.length > 0 && h("h2", {}, "Replays"), samples.map(sample)];
+const parts = [
+  league && (await leagueParts(name, league)),
+  samples.length > 0 && h("h2", {}, "Replays"),
+  samples.map(sample),
+];
 page.lastElementChild.before(h("div", { class: "stack" }, parts));
 document.title = `${name} · RAGEN`;
-fill(document.getElementById("top"), h("span", { class: "brand" }, "RAGEN"), h("nav", { class: "muted" }, "Report"), themeButton());
+fill(
+  document.getElementById("top"),
+  h("span", { class: "brand" }, "RAGEN"),
+  h("nav", { class: "muted" }, "Report"),
+  themeButton(),
+);
 fill(document.querySelector("main"), page);

@@ -2,7 +2,19 @@
 
 import { get } from "./api.js";
 import { fill, h, link } from "./dom.js";
-import { asText, badge, button, counted, duration, empty, heading, keepFresh, number, numberCell, table } from "./parts.js";
+import {
+  asText,
+  badge,
+  button,
+  counted,
+  duration,
+  empty,
+  heading,
+  keepFresh,
+  number,
+  numberCell,
+  table,
+} from "./parts.js";
 
 const COLUMNS = ["", "Run", "State", "Steps", "Validation success", "Model", "Algorithm", "#Seed", "#Last step"];
 
@@ -10,9 +22,21 @@ export async function runsPage(params, signal) {
   const chosen = new Set();
   let listing = await get("/api/runs");
   const [body, about] = [h("tbody"), h("span")];
-  const search = h("input", { type: "search", placeholder: "Filter runs", "aria-label": "Filter runs", oninput: () => draw() });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Filter runs",
+    "aria-label": "Filter runs",
+    oninput: () => draw(),
+  });
   const overlay = button("", null, { class: "button primary" });
-  const none = empty("No runs here yet", "Start one with ", h("code", {}, "ragen train --config-name tiny"), ", or ", h("a", { href: link("play") }, "play an environment"), ".");
+  const none = empty(
+    "No runs here yet",
+    "Start one with ",
+    h("code", {}, "ragen train --config-name tiny"),
+    ", or ",
+    h("a", { href: link("play") }, "play an environment"),
+    ".",
+  );
   const list = table(COLUMNS, body);
 
   const choose = (name, isChosen) => {
@@ -25,8 +49,11 @@ export async function runsPage(params, signal) {
     const focused = body.contains(document.activeElement) && document.activeElement.id;
     const shown = listing.runs.filter(({ name }) => name.toLowerCase().includes(search.value.toLowerCase()));
     const newestFirst = shown.sort((a, b) => asText(b.created ?? "").localeCompare(asText(a.created ?? "")));
-    fill(body, newestFirst.map((run) => row(run, chosen.has(run.name), choose)));
-    fill(about, `${counted(listing.runs.length, "run")} in ${listing.folder}`);
+    fill(
+      body,
+      newestFirst.map((run) => row(run, chosen.has(run.name), choose)),
+    );
+    fill(about, `${counted(listing.runs.length, "run")} in ${listing.folder}/`);
     [list.hidden, none.hidden] = [!listing.runs.length, Boolean(listing.runs.length)];
     if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
   };
@@ -44,7 +71,13 @@ export async function runsPage(params, signal) {
 
 function row(run, isChosen, choose) {
   const onchange = (event) => choose(run.name, event.target.checked);
-  const box = h("input", { type: "checkbox", id: `tick ${run.name}`, checked: isChosen, onchange, "aria-label": `Overlay ${run.name}` });
+  const box = h("input", {
+    type: "checkbox",
+    id: `tick ${run.name}`,
+    checked: isChosen,
+    onchange,
+    "aria-label": `Overlay ${run.name}`,
+  });
   const progress = { "--done": Math.min(1, run.step / run.total_steps || 0) };
   return h(
     "tr",
@@ -62,7 +95,11 @@ function row(run, isChosen, choose) {
 }
 
 export function states(run) {
-  return [badge(run.status), run.has_warned && badge("collapse", "warn"), run.problems.length > 0 && badge("damaged", "bad")];
+  return [
+    badge(run.status),
+    run.has_warned && badge("collapse", "warn"),
+    run.problems.length > 0 && badge("damaged", "bad"),
+  ];
 }
 
 function success([tag, { success, random_success }]) {

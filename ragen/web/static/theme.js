@@ -21,5 +21,9 @@ export function themeButton() {
   system.addEventListener("change", () => apply(remembered("theme")));
   const toggle = () => apply(remembered("theme", root.dataset.theme === "dark" ? "light" : "dark"));
   const label = "Switch between light and dark";
-  return h("button", { class: "quiet", onclick: toggle, title: label, "aria-label": label }, h("span", { class: "moon" }));
+  return h(
+    "button",
+    { class: "quiet", onclick: toggle, title: label, "aria-label": label },
+    h("span", { class: "moon" }),
+  );
 }

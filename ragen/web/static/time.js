@@ -4,29 +4,36 @@ import { extent, plot } from "./axes.js";
 import { h, svg } from "./dom.js";
 import { duration, seriesColour, swatch } from "./parts.js";
 
+// The first seven have a colour each, the same in every run. The others are grey.
 const NAMES = {
   gen: "Rollouts",
   update_actor: "Actor update",
+  testing: "Validation",
   update_critic: "Critic update",
   old_log_prob: "Old log-probs",
   ref: "Reference model",
+  save_checkpoint: "Checkpoints",
+  other: "Everything else",
   values: "Values",
   adv: "Advantages",
   model_rewards: "Model rewards",
   publish: "Sending weights",
   probe: "Log-prob probe",
   collapse: "Collapse watch",
-  testing: "Validation",
   matches: "Matches",
   league: "League",
-  save_checkpoint: "Checkpoints",
-  other: "Everything else",
 };
+const GREY = 7;
+
+function colourOf(phase) {
+  const index = Object.keys(NAMES).indexOf(phase);
+  return seriesColour(index < 0 ? GREY : Math.min(index, GREY));
+}
 
 export function timeCard(title, { bars, phases }) {
   const parts = Object.entries(phases)
     .sort(([, a], [, b]) => b.total - a.total)
-    .map(([key, spent], index) => ({ ...spent, name: NAMES[key] ?? key, colour: seriesColour(Math.min(index, 7)) }));
+    .map(([key, spent]) => ({ ...spent, name: NAMES[key] ?? key, colour: colourOf(key) }));
   const whole = parts.reduce((sum, part) => sum + part.total, 0);
   const below = (bar, count) => parts.slice(0, count).reduce((sum, part) => sum + part.per_step[bar], 0);
   const middles = bars.map(([first, last]) => (first + last) / 2);
@@ -42,15 +49,32 @@ export function timeCard(title, { bars, phases }) {
     const bar = middles.indexOf(middle);
     const [first, last] = bars[bar];
     const line = ({ name, colour, per_step }) =>
-      per_step[bar] > 0 && h("div", {}, swatch(colour), h("span", { class: "name" }, name), h("b", {}, duration(per_step[bar])));
+      per_step[bar] > 0 &&
+      h("div", {}, swatch(colour), h("span", { class: "name" }, name), h("b", {}, duration(per_step[bar])));
     return [h("b", {}, first === last ? `Step ${first}` : `Steps ${first} to ${last}, on average`), parts.map(line)];
   };
   const across = [bars[0][0] - 0.5, bars.at(-1)[1] + 0.5];
   const up = [0, extent(bars.map((_, bar) => below(bar, parts.length)))[1]];
   const share = ({ name, colour, total }) =>
-    h("div", {}, swatch(colour), h("span", { class: "name" }, name), h("span", { class: "muted" }, duration(total)), h("b", {}, `${((100 * total) / (whole || 1)).toFixed(1)}%`));
+    h(
+      "div",
+      {},
+      swatch(colour),
+      h("span", { class: "name" }, name),
+      h("span", { class: "muted" }, duration(total)),
+      h("b", {}, `${((100 * total) / (whole || 1)).toFixed(1)}%`),
+    );
 
-  const caption = h("figcaption", {}, h("div", {}, h("h3", {}, title), h("span", { class: "muted small" }, `${duration(whole)} in all`)));
+  const caption = h(
+    "figcaption",
+    {},
+    h("div", {}, h("h3", {}, title), h("span", { class: "muted small" }, `${duration(whole)} in all`)),
+  );
   const frame = plot({ label: title, across, up, draw, stops: middles, describe });
-  return h("figure", { class: "card chart" }, caption, h("div", { class: "time" }, frame, h("div", { class: "shares" }, parts.map(share))));
+  return h(
+    "figure",
+    { class: "card chart" },
+    caption,
+    h("div", { class: "time" }, frame, h("div", { class: "shares" }, parts.map(share))),
+  );
 }
