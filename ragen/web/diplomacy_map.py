@@ -20,7 +20,7 @@ def geometry() -> dict[str, Any]:
     places: dict[str, dict[str, Any]] = {}
     for province in drawing.iterfind(".//{*}PROVINCE"):
         name = province.attrib["name"].upper().replace("-", "/")
-        if (place := board.PLACE_ALIASES.get(name, name)) in board.PLACE_NAMES:
+        if place := board.PLACE_ALIASES.get(name):
             places[place] = {"name": _in_words(board.PLACE_NAMES[place]), "unit": _middle(province[0], size=40)}
     for centre in layers["SupplyCenterLayer"]:
         places[centre.attrib["id"].removeprefix("sc_")]["centre"] = _middle(centre, size=20)

@@ -28,8 +28,8 @@ UNITS: tuple[str, ...] = tuple(
 )
 """Every army and fleet that the map has room for."""
 PLACE_NAMES: Mapping[str, str] = {place: name for name, place in _MAP.loc_name.items()}
-PLACE_ALIASES: Mapping[str, str] = _MAP.aliases
-"""The usual abbreviation for each of a place's others, such as MAO for MID."""
+PLACE_ALIASES: Mapping[str, str] = _MAP.aliases | {place: place for place in PLACE_NAMES}
+"""The usual abbreviation for each of a place's, such as MAO for MID."""
 MAP_FILE: str = _MAP.svg_path
 
 Json = dict[str, Any]

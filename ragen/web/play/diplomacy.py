@@ -1,6 +1,7 @@
 """Diplomacy for the page: what one power may see, and its orders and messages as a reply in the game's own form."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from ragen.env.diplomacy.board import ADJUSTMENTS, MOVEMENT, Board
@@ -23,7 +24,7 @@ def table_view(game: DiplomacyEnv, seat: str, is_over: bool) -> dict[str, Any]:
     phases = [
         phase
         | {
-            "state": {key: phase["state"][key] for key in ("units", "centers")},
+            "state": {key: phase["state"][key] for key in ("units", "centers", "influence")},
             "messages": [message for message in phase["messages"] if is_over or _may_read(seat, message)],
         }
         for phase in game.saved_game()["phases"]
@@ -78,7 +79,7 @@ def _press_view(game: DiplomacyPressEnv, seat: str) -> dict[str, Any]:
     }
 
 
-def _completed(board: Board, seat: str, given: list[str]) -> list[str]:
+def _completed(board: Board, seat: str, given: Sequence[str]) -> list[str]:
     """Every order that is due, in the order that constrained decoding has. A unit with none holds or disbands."""
     orders = read_orders(board, seat, write_orders(given))
     if orders.illegal:

@@ -29,11 +29,11 @@ class Answer(Fields):
     thought: Words = ""
     reply: Words | None = None
     """The whole reply, as it stands."""
-    actions: list[Words] = []
+    actions: tuple[Words, ...] = ()
     hold: bool = False
     """Leave the turn open while it has room for more actions."""
-    orders: list[Words] = []
-    messages: list[Letter] = []
+    orders: tuple[Words, ...] = ()
+    messages: tuple[Letter, ...] = ()
     goals: Words = ""
     diary: Words = ""
 
