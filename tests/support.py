@@ -3,6 +3,8 @@
 import hashlib
 import json
 import random
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +19,7 @@ from ragen.settings.schema.models import ModelConfig
 
 ROOT = Path(__file__).parent.parent
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 FAMILIES = ["llama", "qwen2", "qwen3"]
 SHAPE = {
     "num_hidden_layers": 2,
@@ -145,3 +148,16 @@ def is_alive(process):
 def run_python(*arguments, cwd=ROOT, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900, **options)
+
+
+def run_cut_off(*arguments, cwd, **options):
+    """Run Python where only loopback exists, so a stray connection reaches nothing. Also returns what it tried."""
+    assert shutil.which("strace"), "this test needs strace"
+    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    traced = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg", "-o", "trace"]
+    command = [*isolated, *traced, sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    trace = (cwd / "trace").read_text()
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]*)"', trace))
+    return result, addresses | ({"a name server"} if "htons(53)" in trace else set())

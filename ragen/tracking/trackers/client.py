@@ -9,6 +9,10 @@ GENERATIONS = "val/generations"
 Ending = Literal["finished", "interrupted", "failed"]
 
 
+class NoLogin(Exception):
+    """Its message says how to log in."""
+
+
 class Generation(TypedDict):
     tag: str
     seed: int
@@ -39,12 +43,16 @@ class Tell(Protocol):
 class Client(ABC):
     """One tracker's side of a run. Any method may block or raise: training sees neither."""
 
+    mode_variable: str | None = None
+    """For a client that can do without its server, the variable to set to `offline`."""
+
     def __init__(self, run: TrackedRun, folder: Path, tell: Tell) -> None:
         """`folder` is for the client's files, and `tell` reaches the user."""
         self.run, self.folder, self.tell = run, folder, tell
 
     @abstractmethod
-    def open(self) -> None: ...
+    def open(self) -> None:
+        """Start the tracker's run, or continue it. A missing key is a `NoLogin`."""
 
     def begin(self, step: int) -> None:  # noqa: B027
         """Training goes on from the checkpoint of `step`, or from 0. Later steps that were logged will come again."""

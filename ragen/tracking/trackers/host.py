@@ -17,10 +17,11 @@ from typing import IO, Any
 import psutil
 from filelock import FileLock
 
-from ragen.tracking.trackers.client import Client, TrackedRun
+from ragen.tracking.trackers.client import Client, NoLogin, TrackedRun
 from ragen.tracking.trackers.faults import cause_of, without_keys
 
 POLL_S = 0.1
+_SERVERLESS_MODES = ("offline", "local", "disabled")
 Message = tuple[str, dict[str, Any]]
 
 
@@ -28,15 +29,22 @@ def kill_with_children(pid: int) -> None:
     """wandb's client has a helper process, in a session of its own."""
     with contextlib.suppress(psutil.Error):
         parent = psutil.Process(pid)
-        for process in (*parent.children(recursive=True), parent):
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+        _kill([*parent.children(recursive=True), parent])
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
 
 
 class Host:
     def __init__(self, name: str, folder: Path, trainer_pid: int) -> None:
         self._name, self._folder, self._trainer_pid = name, folder, trainer_pid
         self._queue, self._notices = _take_streams()
+        self._first_environment = dict(os.environ)  # wandb adds the address of its helper process
+        self._decided = threading.Lock()
+        """Taken for good by whichever comes first: the server's answer, or the end of our patience."""
 
     def serve(self) -> None:
         run = TrackedRun(**json.loads(self._next_line())[1])
@@ -50,12 +58,39 @@ class Host:
             self._tell(f"stopped with {cause_of(error)}. Training goes on without it.", warning=True)
 
     def _drive(self, client: Client) -> None:
-        client.open()
+        self._open(client)
         for method, arguments in self._messages():
             getattr(client, method)(**arguments)
             if method == "close":
                 return
         client.close("failed", "The training process was killed.")
+
+    def _open(self, client: Client) -> None:
+        """The clients' own timeouts leave some of their waits out, so the limit is kept here."""
+        if (variable := client.mode_variable) is None or os.environ.get(variable) in _SERVERLESS_MODES:
+            client.open()
+            return
+        limit = client.run.answer_timeout_s
+        timer = threading.Timer(limit, self._go_offline, (variable, f"its server gave no answer in {limit:.3g} s."))
+        timer.start()
+        try:
+            client.open()
+        except NoLogin as advice:
+            self._go_offline(variable, f"there is no login. {advice}")
+        except Exception as error:
+            self._go_offline(variable, f"cannot open the run ({cause_of(error)}).")
+        timer.cancel()
+        self._decided.acquire()
+
+    def _go_offline(self, variable: str, why: str) -> None:
+        """Start this process again, since a client that has failed or hangs cannot be trusted to start twice."""
+        self._decided.acquire()
+        self._tell(f"{why} It logs offline, for you to upload later.", warning=True)
+        _kill(psutil.Process().children(recursive=True))
+        os.dup2(self._queue.fileno(), 0)
+        os.dup2(self._notices.fileno(), 1)
+        os.lseek(0, 0, os.SEEK_SET)
+        os.execve(sys.executable, sys.orig_argv, self._first_environment | {variable: "offline"})
 
     def _messages(self) -> Iterator[Message]:
         while line := self._next_line():

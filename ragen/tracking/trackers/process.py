@@ -18,6 +18,16 @@ from ragen.tracking.trackers.host import kill_with_children
 log = logging.getLogger(__name__)
 
 LOG_FILE = "client.log"
+_UNLESS_SET = {
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_X_DISABLE_STATS": "true",
+    "WANDB_X_DISABLE_META": "true",
+    "WANDB_X_DISABLE_MACHINE_INFO": "true",
+    "WANDB_X_SAVE_REQUIREMENTS": "false",
+    "WANDB_DISABLE_GIT": "true",
+    "WANDB_DISABLE_CODE": "true",
+}
+"""What wandb would report unasked. It must find these before it is imported."""
 
 
 class TrackerProcess:
@@ -70,7 +80,7 @@ class TrackerProcess:
                 stdin=queue,
                 stdout=subprocess.PIPE,
                 stderr=output,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": "1"},
+                env=_environment(),
                 start_new_session=True,  # no terminal to prompt on, and none to get Ctrl-C from
             )
 
@@ -104,3 +114,9 @@ class TrackerProcess:
     def _warn(self, text: str) -> None:
         if self._first_warning.acquire(blocking=False):
             log.warning("%s: %s Its log is %s", self._name, text, self._log_file)
+
+
+def _environment() -> dict[str, str]:
+    variables = _UNLESS_SET | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": "1"}
+    variables.pop("WANDB_SERVICE", None)  # the helper process of a notebook's own wandb run
+    return variables

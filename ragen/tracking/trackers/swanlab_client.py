@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import os
 import re
 import shlex
 from typing import Any
@@ -9,23 +10,22 @@ from typing import Any
 import swanlab
 from swanlab import Settings
 
-from ragen.tracking.trackers.client import GENERATIONS, Client, Ending, Generation, Tell, caption
-from ragen.tracking.trackers.faults import cause_of
+from ragen.tracking.trackers.client import GENERATIONS, Client, Ending, Generation, NoLogin, Tell, caption
 
 _PROBES = ("hardware", "runtime", "requirements", "conda", "git", "swanlab", "monitor")
 
 
 class SwanlabClient(Client):
+    mode_variable = "SWANLAB_MODE"
+
     def open(self) -> None:
         try:
             self._swanlab = self._init()
-        except Exception as error:
-            self._swanlab = self._init(mode="offline")
-            self.tell(
-                f"{_trouble(error)} It logs offline; to upload later, run `{self._sync_command()}`.", warning=True
-            )
-        else:
-            self.tell(self._whereabouts())
+        except RuntimeError as error:
+            if "no API key" in str(error):
+                raise NoLogin("Set SWANLAB_API_KEY, or run `swanlab login`.") from None
+            raise
+        self.tell(self._whereabouts())
         logging.getLogger("swanlab.internal").addHandler(_FailedUploads(self.tell))
 
     def log(self, step: int, metrics: dict[str, float], generations: list[Generation]) -> None:
@@ -35,7 +35,7 @@ class SwanlabClient(Client):
     def close(self, ending: Ending, error: str | None) -> None:
         self._swanlab.finish({"finished": "success", "failed": "crashed", "interrupted": "aborted"}[ending], error)
 
-    def _init(self, mode: str | None = None) -> Any:
+    def _init(self) -> Any:
         settings = Settings(
             interactive=False,
             terminal=Settings.Terminal(proxy_type="none"),
@@ -48,7 +48,7 @@ class SwanlabClient(Client):
             name=self.run.name,
             config=self.run.config,
             log_dir=str(self.folder),
-            mode=mode,
+            mode=os.environ.get(self.mode_variable),  # over any swanlab.yaml
             on_online_error="raise",  # it would go offline without a word to the user
             settings=settings,
         )
@@ -58,17 +58,12 @@ class SwanlabClient(Client):
             case "online":
                 return self._swanlab.url
             case "offline":
-                return f"logging offline, for `{self._sync_command()}`"
+                return f"logging offline, for `swanlab sync {shlex.quote(str(self._swanlab.dir))}`"
             case "local" if importlib.util.find_spec("swanboard"):
                 return f"logging for `swanlab watch {shlex.quote(str(self.folder))}`"
             case "local":
-                return (
-                    f"logging to {self.folder}. `swanlab watch` shows only runs made with swanlab[dashboard] installed"
-                )
+                return f"logging to {self.folder}. For `swanlab watch` to show a run, install swanlab[dashboard] first."
         return "disabled by its own settings"
-
-    def _sync_command(self) -> str:
-        return f"swanlab sync {shlex.quote(str(self._swanlab.dir))}"
 
 
 class _FailedUploads(logging.Handler):
@@ -81,9 +76,3 @@ class _FailedUploads(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if "Upload failed" in record.getMessage():
             self._tell("its server is not taking uploads. It keeps trying.", warning=True)
-
-
-def _trouble(error: Exception) -> str:
-    if "no API key" in str(error):
-        return "there is no login. Set SWANLAB_API_KEY, or run `swanlab login`."
-    return f"cannot open the run ({cause_of(error)})."
