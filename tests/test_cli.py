@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from ragen.settings.sweeps import short_name
-from tests.support import ROOT, SMALL_RUN, SMOLLM, is_alive, read_lines, run_python
+from tests.support import LOOPBACK, ROOT, SMALL_RUN, SMOLLM, is_alive, read_lines, run_cut_off, run_python
 
 TRAIN = ROOT / "train.py"
 RAGEN = Path(sys.executable).with_name("ragen")
@@ -33,6 +33,11 @@ def succeeds(*arguments, cwd):
         ("train --config-name tny", "Did you mean 'tiny'?"),
         ("train --config-name tiny custom_envs.FrozenLake.env_config.size=one", "env_config.size is 'one'"),
         ("train --config-name tiny trainer.seed=1,2", "--multirun"),
+        ("train --config-name tiny --parallel 2", "Add -m"),
+        ("train --config-name tiny -m hydra/launcher=ray", "--parallel N"),
+        ("sweep nothing.yaml", "Cannot read nothing.yaml"),
+        ("compare nothing", "nothing is not a folder"),
+        ("eval nothing --all-checkpoints", "not a run folder"),
         ("train system.CUDA_VISIBLE_DEVICES=-1", "about 102 GB of GPU memory"),
         ("train system.CUDA_VISIBLE_DEVICES=-1", "--config-name quickstart"),
         ("eval results/nothing/global_step_1/actor", "not a run folder"),
@@ -74,15 +79,17 @@ def test_training_prints_an_evaluation_command_that_works(tmp_path):
     assert "CoordSokoban  8 x 2" in default.stdout and "pass@2" in default.stdout and default.stderr == ""
 
 
-def test_a_sweep_gives_each_job_a_folder_and_outlives_a_bad_one(tmp_path):
-    sweep = "algorithm.adv_estimator=gae,gpro,grpo", "trainer.seed=1,2", "trainer.experiment_name=sweep"
-    result = run_python(TRAIN, "--config-name", "tiny", *SMALL_RUN, "-m", *sweep, cwd=tmp_path)
-    assert result.returncode == 1 and result.stderr.count("Did you mean 'grpo'?") == 2
-    assert "Job: algorithm.adv_estimator=gpro trainer.seed=1" in result.stdout
-    jobs = {run.name: read_lines(run / "metrics.jsonl")[-1] for run in (tmp_path / "results" / "sweep").iterdir()}
-    assert {name: "critic/vf_loss" in last for name, last in jobs.items()} == {
-        f"adv_estimator-{name}_seed-{seed}": name == "gae" for name in ("gae", "grpo") for seed in (1, 2)
-    }
+def test_a_multirun_outlives_bad_jobs_ends_with_the_table_and_finds_its_runs_again(tmp_path):
+    (tmp_path / "crash.py").write_text("import os\nos._exit(3)")
+    sweep = TRAIN, "--config-name", "tiny", *SMALL_RUN, "-m", "algorithm.adv_estimator=gae,gpro,crash.py:credit,grpo"
+    result = run_python(*sweep, "--parallel", 2, cwd=tmp_path)
+    assert result.returncode == 1 and "Did you mean 'grpo'?" in result.stderr and "with status 3" in result.stderr
+    assert re.findall(r"^adv_estimator=(\w+) +2 +1 ", result.stdout, re.MULTILINE) == ["gae", "grpo"]
+    [folder] = tmp_path.glob("results/tiny-*")
+    jobs = {file.parent.name: "critic/vf_loss" in read_lines(file)[-1] for file in folder.glob("*/metrics.jsonl")}
+    assert jobs == {"adv_estimator-gae": True, "adv_estimator-grpo": False}
+    again = run_python(*sweep, cwd=tmp_path).stdout
+    assert "2 of 4 jobs finished (2 before this start) and 2 failed" in again and "Starting" not in again
 
 
 def test_swept_keys_that_end_alike_are_told_apart():
@@ -117,24 +124,9 @@ def test_a_run_on_ray_leaves_no_process_behind(tmp_path, moment, stop, status):
 
 @pytest.mark.large
 def test_a_run_on_ray_talks_only_to_loopback(tmp_path):
-    assert shutil.which("strace"), "this test needs strace"
-    # In a network namespace with loopback alone, a stray connection shows in the trace but reaches nothing.
-    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
-    traced = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg", "-o", "trace"]
-    train = [
-        sys.executable,
-        TRAIN,
-        "--config-name",
-        "tiny",
-        *SMALL_RUN,
-        "trainer.launcher=ray",
-        "trainer.n_gpus_per_node=2",
-    ]
-    subprocess.run([*isolated, *traced, *train], cwd=tmp_path, check=True, timeout=900)
-    trace = (tmp_path / "trace").read_text()
-    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]*)"', trace))
-    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert "htons(53)" not in trace
+    train = [TRAIN, "--config-name", "tiny", *SMALL_RUN, "trainer.launcher=ray", "trainer.n_gpus_per_node=2"]
+    _, addresses = run_cut_off(*train, cwd=tmp_path)
+    assert addresses and addresses <= LOOPBACK
 
 
 @pytest.mark.large
@@ -162,6 +154,9 @@ def test_an_installed_package_trains_outside_the_checkout(tmp_path, source):
     run(venv / "bin" / "ragen", "train", "--config-name", "tiny", "trainer.total_training_steps=2", cwd=tmp_path)
     assert len(list(tmp_path.glob("results/tiny-*/global_step_2/actor/model.safetensors"))) == 1
     assert list(venv.glob("lib/*/site-packages/ragen/env/lean/Checker.lean"))
+    static = [{file.name for file in folder.iterdir()} for folder in venv.glob("lib/*/site-packages/ragen/web/static")]
+    assert static == [{file.name for file in (ROOT / "ragen/web/static").glob("[!.]*")}]
+    run(venv / "bin" / "ragen", "report", *tmp_path.glob("results/tiny-*"))
     missing = subprocess.run([venv / "bin" / "ragen", "play", "GSM8K"], capture_output=True, text=True, cwd=tmp_path)
     assert missing.returncode == 1 and "setup_ragen.sh math" in missing.stderr
     shutil.rmtree(venv)
