@@ -28,6 +28,7 @@ class LLMAgentProxy:
     def __init__(self, config: Config, engine: Engine, tokenizer: "PreTrainedTokenizerBase | None") -> None:
         self.config = config
         self.engine = engine
+        self.tokenizer = tokenizer
         self.step = 0
         """Training rollouts so far."""
         self.actors = ActorPool(config)

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
@@ -22,6 +22,9 @@ from ragen.tracking.episodes import to_json, write_episodes, write_games, write_
 from ragen.tracking.manifest import as_stored, read_config, read_manifest, write_manifest
 from ragen.tracking.reading import read_metrics
 from ragen.tracking.whole_files import flush, remove_folder, remove_leftovers, whole_folder, write_whole
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +85,11 @@ class RunFolder:
         if (keep := self.config.trainer.max_actor_ckpt_to_keep) and len(own) > keep:
             advice = "To keep them, stop now and set trainer.max_actor_ckpt_to_keep=null."
             log.warning("The next save will remove %d of this run's checkpoints. %s", len(own) + 1 - keep, advice)
+
+    def keep_tokenizer(self, tokenizer: "PreTrainedTokenizerBase | None") -> None:
+        """So that the stored tokens can be read without the model. One written in Python has no such file."""
+        if backend := getattr(tokenizer, "backend_tokenizer", None):
+            write_whole(self.path / "tokenizer.json", backend.to_str().encode())
 
     def read_metrics(self) -> list[dict[str, Any]]:
         return read_metrics(self.path)

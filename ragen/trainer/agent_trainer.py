@@ -86,6 +86,7 @@ class RayAgentTrainer:
                 log.info("Resuming from %s", checkpoint)
                 loop.restore(checkpoint, state)
             self.run.begin()
+            self.run.keep_tokenizer(session.proxy.tokenizer)
             log.info("Writing to %s", self.run.path)
             trackers.begin(state["step"])
             loop.run()

@@ -59,7 +59,9 @@ def write_report(folder: Path) -> Path:
     try:
         write_whole(file, page.encode())
     except OSError as error:
-        raise ConfigError(f"Cannot write {file}: {error.strerror}. Copy the run to a folder that you can write.") from None
+        raise ConfigError(
+            f"Cannot write {file}: {error.strerror}. Copy the run to a folder that you can write."
+        ) from None
     return file
 
 

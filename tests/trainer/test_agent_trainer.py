@@ -131,6 +131,7 @@ def test_the_run_folder(train, tmp_path):
         ".lock",
         "config.yaml",
         "run.json",
+        "tokenizer.json",
         "metrics.jsonl",
         "episodes",
         "global_step_2",

@@ -1,0 +1,245 @@
+"""The pages that read runs, and the report, in Chromium."""
+
+import http.server
+import re
+import shutil
+import threading
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect
+
+from ragen.errors import ConfigError
+from ragen.league.registry import read_registry
+from ragen.web.report import write_report
+from tests.support import read_lines, run_python
+from tests.web.stored import HOSTILE, add_validation, append_metrics, train, train_mixed
+
+pytestmark = pytest.mark.large
+expect.set_options(timeout=30_000)
+ODD_NAME = "odd <b>name & #1"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    add_validation(train_mixed(folder), 3, HOSTILE)
+    train_mixed(folder, "faster", "actor_rollout_ref.actor.optim.lr=0.01")
+    league = ["league.matches.games=4", "agent_proxy.max_turn=5"]
+    train(folder, "duel", *league, preset="tic-tac-toe-league")
+    press = [
+        f"es_manager.{split}={{env_groups: 1, group_size: 2, env_configs: {{tags: [DiplomacyPress]}}}}"
+        for split in ("train", "val")
+    ]
+    rules = "horizon: 1, observation: compact, analysis_tokens: 0, min_messages: 1, message_tokens: 8"
+    game = f"custom_envs.DiplomacyPress.env_config={{{rules}}}"
+    room = ["actor_rollout_ref.rollout.response_length=400", "agent_proxy.max_turn=8", "trainer.val_only=true"]
+    train(folder, "press", *press, game, *room)
+    odd = shutil.copytree(folder / "mixed", folder / ODD_NAME)
+    append_metrics(odd, {"step": 3, HOSTILE: 1, "collapse/warning": 1, "collapse/warning/sameness": 1})
+    for name in ("metrics.jsonl", "episodes/train_step_2.jsonl"):
+        with (odd / name).open("a") as file:
+            file.write('{"step": 4, "tag": "Simple')
+    (odd / "config.yaml").write_text("trainer: [")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def url(serving, folder):
+    with serving(folder) as address:
+        yield address
+
+
+@pytest.fixture
+def visit(page, url):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    yield lambda name, **params: page.goto(f"{url}#/{name}?{urlencode(params, doseq=True)}")
+    assert all(address.startswith(url) for address in asked)
+
+
+def drawn(board):
+    return board.locator(".cell").evaluate_all("cells => cells.map((cell) => cell.getAttribute('class'))")
+
+
+def test_from_the_list_to_a_replay_by_keyboard_alone(page, visit, folder):
+    visit("")
+    expect(page.locator("tbody tr")).to_have_count(5)
+    page.keyboard.press("/")
+    page.keyboard.type("mixed")
+    for key in ("Tab", "j", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("h1")).to_have_text("mixed")
+    chart = page.locator("figure", has_text="Validation success, FrozenLake")
+    chance = read_lines(folder / "mixed" / "metrics.jsonl")[-1]["val-env/FrozenLake/random_success"]
+    expect(chart.locator(".level")).to_have_text(f"random policy {chance:.3g}")
+    expect(chart.locator(".point")).to_have_count(3)
+    expect(page.locator(".shares")).to_contain_text("Rollouts")
+
+    page.keyboard.type("ge")
+    expect(page.locator("tbody tr")).to_have_count(32)
+    page.keyboard.press("j")
+    page.keyboard.press("Enter")
+    episode = read_lines(folder / "mixed" / "episodes" / "train_step_2.jsonl")[0]
+    for number, turn in enumerate(episode["turns"], 1):
+        expect(page.locator(".story h2")).to_have_text(f"Turn {number} of {len(episode['turns'])}")
+        expect(page.locator(".action")).to_have_text(turn["actions"])
+        cells = turn["observation"].replace("\n", "")
+        assert ["is-player" in cell for cell in drawn(page.locator(".board"))] == [cell in "PS" for cell in cells]
+        page.keyboard.press("ArrowRight")
+    expect(page.locator(".story")).to_contain_text(episode["outcome"].replace("_", " "))
+    page.reload()
+    expect(page.locator(".story h2")).to_have_text("The end")
+
+
+def test_overlaid_runs_show_the_settings_that_differ(page, visit):
+    visit("")
+    page.get_by_label("Overlay mixed").check()
+    page.get_by_label("Overlay faster").check()
+    page.get_by_role("link", name="Overlay 2 runs").click()
+    expect(page.locator("figure", has_text="Entropy").locator(".curve")).to_have_count(2)
+    differences = ["actor_rollout_ref.actor.optim.lr", "0.001", "0.01", "trainer.experiment_name", "mixed", "faster"]
+    expect(page.locator(".settings td")).to_have_text(differences)
+    page.get_by_label("Any metric").fill("ppo_kl")
+    expect(page.locator(".charts h3")).to_have_text(["actor/ppo_kl"])
+
+
+def test_curves_grow_while_the_page_is_open(page, visit, folder):
+    visit("curves", run="faster")
+    entropy = page.locator("figure", has_text="Entropy")
+    expect(entropy.locator(".point")).to_have_count(2)
+    append_metrics(folder / "faster", {"step": 3, "actor/entropy": 0.125})
+    expect(entropy.locator(".latest")).to_have_text("0.125")
+
+
+def test_filters_and_the_groups_that_were_kept(page, visit, folder):
+    stored = read_lines(folder / "mixed" / "episodes" / "train_step_1.jsonl")
+    visit("episodes", run="mixed")
+    page.get_by_label("Step", exact=True).fill("1")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="The filter kept 2 of 4 groups")).to_be_visible()
+    page.get_by_label("Tag").select_option("FrozenLake")
+    expect(page.locator("tbody tr")).to_have_count(sum(episode["tag"] == "FrozenLake" for episode in stored))
+    page.get_by_label("Reward from").fill("100")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("No episode matches.")).to_be_visible()
+    page.locator(".chip.dropped").first.click()
+    expect(page.locator(".notice")).to_contain_text("left out of training")
+    expect(page.locator(".column")).to_have_count(4)
+
+
+def test_tokens_are_coloured_by_log_prob_and_by_advantage(page, visit, folder):
+    stored = read_lines(folder / "mixed" / "episodes" / "train_step_1.jsonl")
+    means = {group: sum(e["score"] for e in stored if e["group"] == group) / 4 for group in range(4)}
+    best = max((e for e in stored if e["kept"]), key=lambda e: e["score"] - means[e["group"]])
+    visit("episode", run="mixed", mode="train", step=1, line=best["id"])
+    page.get_by_role("button", name="Log-prob").click()
+    expect(page.locator(".token.warn")).to_have_text([best["turns"][0]["actions"][0][0]])  # the rest is forced
+    page.get_by_role("button", name="Advantage").click()
+    advantage = re.escape(f"advantage +{best['score'] - means[best['group']]:.3g}")
+    expect(page.locator(".token.good")).to_have_attribute("title", re.compile(f"{advantage}$"))
+    page.get_by_text("The whole prompt").click()
+    expect(page.locator(".story .observation")).to_contain_text("<|assistant|><answer>")
+
+
+def test_a_reply_with_html_and_script_appears_as_text(page, visit):
+    visit("episode", run="mixed", mode="val", step=3, line=0)
+    expect(page.locator(".thinking pre")).to_have_text(HOSTILE)
+    page.get_by_role("button", name="Log-prob").click()
+    expect(page.locator(".tokens")).to_contain_text(HOSTILE)
+    page.get_by_role("link", name="Follow this task").click()
+    expect(page.locator(".column header b")).to_have_text(["Step 0", "Step 1", "Step 2", "Step 3"])
+    expect(page.locator(".column").last).to_contain_text(HOSTILE)
+    expect(page.locator("main :is(img, script)")).to_have_count(0)
+
+
+def test_a_damaged_run_shows_what_is_left_of_it(page, visit):
+    visit("")
+    expect(page.locator("tr", has_text=ODD_NAME).locator(".badge")).to_contain_text(["collapse", "damaged"])
+    page.get_by_role("link", name=ODD_NAME).click()
+    expect(page.locator(".notice:visible")).to_contain_text(
+        ["config.yaml is damaged", "Collapse at step 3. Its episodes"]
+    )
+    page.get_by_label("Any metric").fill("<img")
+    expect(page.locator(".charts h3")).to_have_text([HOSTILE])
+    page.get_by_role("link", name="Read its episodes").click()
+    expect(page.locator("tbody tr")).to_have_count(32)
+    expect(page.locator(".notice")).to_have_text("Left out: 1 damaged or half-written line.")
+    visit("episode", run="gone", mode="val", step=0, line=0)
+    expect(page.get_by_role("alert")).to_contain_text("There is no run named 'gone'")
+
+
+def test_the_league_has_its_table_and_ratings_over_time(page, visit, folder):
+    visit("league")
+    expect(page.locator("tbody td:nth-child(2)")).to_have_text(
+        read_registry(folder / "duel/league/registry.json").ranking()
+    )
+    page.get_by_role("group", name="Elo").press("ArrowLeft")
+    elo = read_lines(folder / "duel" / "metrics.jsonl")[-1]["league/elo"]
+    expect(page.locator(".tip:visible")).to_contain_text(f"Step 2learner{elo:,.0f}")
+
+
+def test_a_diplomacy_replay_has_the_map_and_the_messages(page, visit, folder):
+    episodes = read_lines(folder / "press" / "episodes" / "val_step_0.jsonl")
+    line = next(number for number, episode in enumerate(episodes) if episode["player"] == "learner")
+    messages = read_lines(folder / "press" / "games" / "val_step_0.jsonl")[0]["phases"][0]["messages"]
+    visit("episode", run="press", mode="val", step=0, line=line)
+    expect(page.locator("a.chip")).to_have_count(7)
+    expect(page.locator(".scene svg").first).to_be_visible()
+    expect(page.locator(".scene")).to_contain_text(
+        next(m["message"] for m in messages if m["sender"] != episodes[line]["seat"])
+    )
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(page, visit):
+    page.emulate_media(color_scheme="dark")
+    visit("")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(15, 18, 24)")
+    page.get_by_label("Switch between light and dark").click()
+    page.reload()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 248)")
+
+
+def test_a_page_of_another_site_gets_nothing(page, url):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as other:
+        threading.Thread(target=other.serve_forever, daemon=True).start()
+        page.goto(f"http://localhost:{other.server_port}/")
+        with page.expect_response(f"{url}api/play/games") as answer:
+            page.set_content(f'<form method="post" action="{url}api/play/games"><button>Send</button></form>')
+            page.click("button")
+        other.shutdown()
+    assert answer.value.status == 403
+    assert page.goto(url.replace("127.0.0.1", "rebound.test")).status == 403
+
+
+def test_with_a_token_the_printed_address_opens_the_page(page, serving, folder):
+    with serving(folder / "mixed", RAGEN_UI_TOKEN="a-token-of-some-length") as address:
+        assert page.goto(address.partition("?")[0]).status == 401
+        page.goto(address)
+        expect(page.locator("a.open")).to_have_text(["mixed"])
+        assert "token" not in page.url
+
+
+@pytest.mark.parametrize(
+    ("name", "part"), [("mixed", ".board"), ("duel", "tr.learner"), ("press", ".scene svg"), (ODD_NAME, ".notice.bad")]
+)
+def test_a_report_is_one_file_that_asks_for_no_other(page, folder, tmp_path, name, part):
+    file = shutil.copy(write_report(folder / name), tmp_path / "moved.html")
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(file.as_uri())
+    expect(page.locator("h1")).to_have_text(name)
+    expect(page.locator(part).first).to_be_visible()
+    sample = page.locator(".sample").last
+    if name == "mixed":
+        expect(sample.locator(".thinking pre")).to_have_text(HOSTILE)
+    sample.get_by_role("button", name="End", exact=True).click()
+    expect(sample.locator(".story h2")).to_have_text("The end")
+    assert [address for address in asked if not address.startswith("data:")] == [file.as_uri()]
+
+
+def test_the_report_command_writes_into_the_run_and_refuses_other_folders(folder):
+    said = run_python("-c", "from ragen.cli import main; main()", "report", folder / "faster")
+    assert said.stdout == f"Wrote {folder / 'faster' / 'report.html'}\n"
+    with pytest.raises(ConfigError, match=r"is not a run.*such as .*duel"):
+        write_report(folder)
