@@ -68,7 +68,7 @@ def read_episodes(path: Path) -> list[Episode]:
             raise ValueError("its lines do not match its tokens")
         turns = _read_turns([turn for record in records for turn in record["turns"]], arrays)
         return [_episode(record, list(itertools.islice(turns, len(record["turns"])))) for record in records]
-    except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise DataError(
             f"{path} or the .safetensors file beside it is damaged ({type(error).__name__}: {error}). "
             "Restore both, or remove both."

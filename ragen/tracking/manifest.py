@@ -75,7 +75,7 @@ def as_stored(config: Config) -> dict[str, Any]:
 def _reading(file: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, yaml.YAMLError) as error:
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         cause = str(error).splitlines()[0]
         raise DataError(f"{file} is missing or damaged ({cause}). Restore it, or start a new run.") from None
 

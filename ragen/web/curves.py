@@ -82,6 +82,9 @@ def _at(steps: np.ndarray, curve: Curve) -> np.ndarray:
 class _Follower:
     """Parses only the lines that are new since the last call."""
 
+    _end: int
+    _last_line: bytes
+
     def __init__(self, file: Path) -> None:
         self._file = file
         self._lock = threading.Lock()

@@ -1,6 +1,7 @@
 """What the pages say of a run as a whole. A damaged file costs only what it held."""
 
 import functools
+import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ import yaml
 from ragen.errors import DataError, RagenError
 from ragen.league.registry import read_registry
 from ragen.league.standings import table_rows
+from ragen.tracking.episodes import to_json
 from ragen.tracking.manifest import read_manifest
 from ragen.tracking.reading import metrics_in
 from ragen.web.curves import WARNING, collapse_warnings, curves_of, is_finite, time_spent
@@ -99,7 +101,8 @@ def _stamp(file: Path) -> tuple[Path, int, float]:
 @functools.lru_cache(512)
 def _config(file: Path, size: int, changed: float) -> Mapping[str, Any]:
     try:
-        return dict(_flat(yaml.load(file.read_bytes(), _LOADER)))
+        config = dict(_flat(yaml.load(file.read_bytes(), _LOADER)))
+        return json.loads(to_json(config))  # YAML can hold what no page can, such as a list that contains itself
     except (yaml.YAMLError, ValueError, AttributeError, RecursionError):
         raise DataError("config.yaml is damaged. Restore it to see the run's settings and its boards.") from None
 

@@ -48,7 +48,7 @@ def test_a_run_is_its_base_then_the_shared_overrides_then_its_own_then_the_typed
     assert (wordy.es_manager.val.env_groups, wordy.es_manager.val.env_configs.tags) == (3, ["Bandit", "FrozenLake"])
 
 
-@pytest.mark.parametrize("file", ROOT.glob("examples/ablations/*.yaml"), ids=lambda file: file.name)
+@pytest.mark.parametrize("file", sorted(ROOT.glob("examples/ablations/*.yaml")), ids=lambda file: file.name)
 def test_the_examples_load(file):
     assert {type(config) for config in configs_of(file).values()} == {Config}
 

@@ -56,7 +56,7 @@ def test_an_ablations_groups_have_its_names_even_where_two_are_set_alike(tmp_pat
         ("trainer.max_lag=1", ["max_lag=0", "max_lag=1"]),
         ("model_path=random:llama", ["model_path=random:qwen2", "model_path=random:llama"]),
         ("actor_rollout_ref.actor.optim.lr=0.1", ["actor.optim.lr=0.001", "actor.optim.lr=0.1"]),
-        ("algorithm=dapo", ["a", "b"]),
+        ("algorithm=scalerl", ["a", "b"]),  # too many keys for a label
         ("custom_envs.Bandit.max_actions_per_traj=3", ["a, ..."]),
         ("trainer.launcher=inline", ["a, ..."]),
     ],

@@ -147,7 +147,7 @@ def test_the_run_folder(train, tmp_path):
     assert episodes == read_lines(tmp_path / "extra" / "2.jsonl")
     assert (
         " ".join(episodes[0])
-        == "id tag seed group game seat policy reward penalty score outcome error kept metrics turns"
+        == "id tag seed group game seat policy reward penalty score outcome error kept metrics turns last_observation"
     )
     turns = [turn for episode in episodes for turn in episode["turns"]]
     assert " ".join(turns[0]) == "observation reply actions tool_calls reward info finish_reason policy_version"

@@ -186,9 +186,9 @@ def test_a_diplomacy_replay_has_the_map_and_the_messages(page, visit, folder):
     visit("episode", run="press", mode="val", step=0, line=line)
     expect(page.locator("a.chip")).to_have_count(7)
     expect(page.locator(".scene svg").first).to_be_visible()
-    expect(page.locator(".scene")).to_contain_text(
-        next(m["message"] for m in messages if m["sender"] != episodes[line]["seat"])
-    )
+    expect(page.locator(".letters li")).to_have_count(len(messages))
+    theirs = next(m["message"] for m in messages if m["sender"] != episodes[line]["seat"])
+    expect(page.locator(".letters")).to_contain_text(theirs.split('"')[1])
 
 
 def test_the_theme_follows_the_system_until_it_is_switched(page, visit):

@@ -69,7 +69,7 @@ def test_a_sokoban_level_is_won_by_keyboard_alone(page, set_up, folder):
 def test_a_diplomacy_year_is_played_on_the_map_against_bots_and_exported(page, set_up, folder):
     set_up("Diplomacy")
     page.get_by_label("Power").select_option("TURKEY")
-    page.get_by_label("Opponents").select_option("bot:hold")
+    page.get_by_label("Opponents").select_option("bot:defensive")
     page.get_by_label("Years").fill("1")
     start(page)
     click_on_map(page, "CON", "BUL", "ANK", "BLA")

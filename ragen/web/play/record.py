@@ -60,8 +60,8 @@ class Move(Fields):
     @classmethod
     def of(cls, seat: str, observation: str, turn: Turn) -> Self:
         fields = {name: getattr(turn, name) for name in ("text", "actions", "penalty", "feedback", "notes")}
-        reply = {"finish_reason": turn.reply.finish_reason, "tokens": turn.reply.tokens}
-        return cls(seat=seat, saw=digest(observation), tool_calls=turn.tool_calls, **fields, **reply)
+        fields |= {"finish_reason": turn.reply.finish_reason, "tokens": turn.reply.tokens}
+        return cls(seat=seat, saw=digest(observation), tool_calls=turn.tool_calls, **fields)
 
     def turn(self, observation: str) -> Turn:
         reply = Reply(finish_reason=self.finish_reason, written=None if self.tokens else Written("", self.text))

@@ -92,7 +92,8 @@ class Rooms:
 
     @contextlib.contextmanager
     def visit(self, name: str) -> Iterator[Room]:
-        room = self._open[name] = self._open.pop(name, None) or Room(name, self._saves, self._catalogue)
+        room = self._open.pop(name) if name in self._open else Room(name, self._saves, self._catalogue)
+        self._open[name] = room
         room.visitors += 1
         try:
             yield room

@@ -91,7 +91,7 @@ function goToSection() {
 function moveInTable(by) {
   const rows = [...main.querySelectorAll("tbody a.open")];
   const here = rows.findIndex((a) => a.closest("tr").contains(document.activeElement));
-  rows[Math.max(0, here + by)]?.focus();
+  rows[Math.min(Math.max(0, here + by), rows.length - 1)]?.focus();
 }
 
 const keysButton = h("button", { class: "quiet", onclick: () => help.showModal() }, "Keys");

@@ -22,12 +22,34 @@ export function drawMap(map, phase, { onProvince, marks = {} } = {}) {
   const marked = map.areas.filter((area) => marks[area.province]);
   return svg(
     "svg",
-    { class: "map", viewBox: `6 6 ${map.size[0] - 12} ${map.size[1] - 12}`, role: "img", "aria-label": "The map of Europe", onclick: onProvince && clicked },
+    {
+      class: "map",
+      viewBox: `6 6 ${map.size[0] - 12} ${map.size[1] - 12}`,
+      role: "img",
+      "aria-label": "The map of Europe",
+      onclick: onProvince && clicked,
+    },
     svg("g", shifted, areas(map, owners, holders(phase.state.influence))),
-    svg("g", shifted, marked.map(({ province, outline }) => svg("path", { class: `mark ${marks[province]}`, d: outline, "data-province": province }))),
-    svg("g", { class: "signs" }, Object.entries(map.places).map(([name, place]) => signs(name, place, owners[name]))),
-    svg("g", { class: "arrows" }, POWERS.map((power) => orderMarks(map, phase, power, units))),
-    units.map((unit) => piece(unit, pointOf(map, unit), `${titled(unit.power)}: ${unit.type} ${map.places[unit.place].name}`)),
+    svg(
+      "g",
+      shifted,
+      marked.map(({ province, outline }) =>
+        svg("path", { class: `mark ${marks[province]}`, d: outline, "data-province": province }),
+      ),
+    ),
+    svg(
+      "g",
+      { class: "signs" },
+      Object.entries(map.places).map(([name, place]) => signs(name, place, owners[name])),
+    ),
+    svg(
+      "g",
+      { class: "arrows" },
+      POWERS.map((power) => orderMarks(map, phase, power, units)),
+    ),
+    units.map((unit) =>
+      piece(unit, pointOf(map, unit), `${titled(unit.power)}: ${unit.type} ${map.places[unit.place].name}`),
+    ),
   );
 }
 
@@ -48,7 +70,11 @@ function areas(map, owners, visitors) {
     const place = map.places[province];
     const power = ground === "land" && (place?.centre ? owners : visitors)[province];
     const name = [ground, power && `held ${power}`, place?.centre && "rich"].filter(Boolean).join(" ");
-    return svg("path", { class: name, d: outline, "data-province": province }, place && svg("title", {}, `${place.name} (${province})`));
+    return svg(
+      "path",
+      { class: name, d: outline, "data-province": province },
+      place && svg("title", {}, `${place.name} (${province})`),
+    );
   });
 }
 
@@ -71,12 +97,16 @@ function pointOf(map, { place, isDislodged }) {
 }
 
 function orderMarks(map, phase, power, units) {
-  const isOnMap = ({ place, helped, to }) => [place, helped ?? place, to ?? place].every((name) => Object.hasOwn(map.places, name));
-  return (phase.orders?.[power] ?? []).map(parseOrder).filter(isOnMap).map((order) => {
-    const unit = units.find((one) => one.power === power && one.place === order.place) ?? { ...order, power };
-    const hasFailed = (phase.results?.[order.unit] ?? []).some((note) => note !== "disband" || order.kind !== "D");
-    return svg("g", { class: `order ${power}${hasFailed ? " failed" : ""}` }, orderMark(map, order, unit));
-  });
+  const isOnMap = ({ place, helped, to }) =>
+    [place, helped ?? place, to ?? place].every((name) => Object.hasOwn(map.places, name));
+  return (phase.orders?.[power] ?? [])
+    .map(parseOrder)
+    .filter(isOnMap)
+    .map((order) => {
+      const unit = units.find((one) => one.power === power && one.place === order.place) ?? { ...order, power };
+      const hasFailed = (phase.results?.[order.unit] ?? []).some((note) => note !== "disband" || order.kind !== "D");
+      return svg("g", { class: `order ${power}${hasFailed ? " failed" : ""}` }, orderMark(map, order, unit));
+    });
 }
 
 function orderMark(map, order, unit) {
@@ -94,7 +124,10 @@ function orderMark(map, order, unit) {
     case "C": {
       const name = order.kind === "S" ? "dashed" : "dotted";
       const end = there ? between(helped, there, 0.55) : short(here, helped, RADIUS + 14);
-      return [svg("path", { class: `line ${name}`, d: `M${here}L${end}` }), there ? ring(9, end, "knot") : ring(RADIUS + 14, helped, name)];
+      return [
+        svg("path", { class: `line ${name}`, d: `M${here}L${end}` }),
+        there ? ring(9, end, "knot") : ring(RADIUS + 14, helped, name),
+      ];
     }
     default:
       return there && arrow(here, there, order.byConvoy ? "dotted" : "");

@@ -12,7 +12,11 @@ export async function diplomacyPhase(phase, { seat } = {}) {
   const messages = phase.messages?.length ? section("Messages", messageList(phase.messages, seat)) : null;
   const orders = section(`${phaseInWords(phase.name)}`, orderList(phase, seat));
   const side = h("div", { class: "stack" }, section("Supply centres", standings(phase.state, seat)), orders, messages);
-  return h("div", { class: "diplomacy" }, h("div", { class: "war-table" }, h("div", { class: "stack tight" }, map, mapKey()), side));
+  return h(
+    "div",
+    { class: "diplomacy" },
+    h("div", { class: "war-table" }, h("div", { class: "stack tight" }, map, mapKey()), side),
+  );
 }
 
 export function section(title, ...content) {
@@ -26,7 +30,11 @@ export function powerName(power) {
 export function mapKey() {
   const entry = (name, meaning) => h("span", {}, h("i", { class: name }), meaning);
   const entries = { move: "Move", support: "Support", convoy: "Convoy", failed: "Failed", centre: "Supply centre" };
-  return h("p", { class: "map-key muted small" }, Object.entries(entries).map(([name, meaning]) => entry(`key-${name}`, meaning)));
+  return h(
+    "p",
+    { class: "map-key muted small" },
+    Object.entries(entries).map(([name, meaning]) => entry(`key-${name}`, meaning)),
+  );
 }
 
 /** `notes` has a few words for any of the powers. */
@@ -48,19 +56,39 @@ export function standings(state, seat, notes = {}) {
 export function orderList(phase, seat) {
   const line = (text) => {
     const notes = phase.results?.[parseOrder(text).unit] ?? [];
-    return h("li", {}, h("code", {}, text), notes.map((note) => h("span", { class: "badge bad" }, note)));
+    return h(
+      "li",
+      {},
+      h("code", {}, text),
+      notes.map((note) => h("span", { class: "badge bad" }, note)),
+    );
   };
-  const powers = POWERS.filter((power) => phase.orders?.[power]?.length).toSorted((a, b) => (b === seat) - (a === seat));
+  const powers = POWERS.filter((power) => phase.orders?.[power]?.length).toSorted(
+    (a, b) => (b === seat) - (a === seat),
+  );
   if (!powers.length) return h("p", { class: "muted" }, "No orders.");
-  return h("div", { class: "order-list" }, powers.map((power) => h("div", {}, powerName(power), h("ul", {}, phase.orders[power].map(line)))));
+  return h(
+    "div",
+    { class: "order-list" },
+    powers.map((power) => h("div", {}, powerName(power), h("ul", {}, phase.orders[power].map(line)))),
+  );
 }
 
 export function messageList(messages, seat) {
   const letter = ({ sender, recipient, message }) => {
     const { type, pledge, text } = parseMessage(String(message));
     const to = recipient === "GLOBAL" ? "everyone" : powerName(String(recipient));
-    const kind = type && h("span", { class: `badge ${{ promise: "accent", threat: "bad", accept: "good" }[type] ?? ""}` }, type);
-    const heading = h("div", { class: "row small" }, powerName(String(sender)), "to", h("span", {}, to), kind, pledge && h("code", {}, pledge));
+    const kind =
+      type && h("span", { class: `badge ${{ promise: "accent", threat: "bad", accept: "good" }[type] ?? ""}` }, type);
+    const heading = h(
+      "div",
+      { class: "row small" },
+      powerName(String(sender)),
+      "to",
+      h("span", {}, to),
+      kind,
+      pledge && h("code", {}, pledge),
+    );
     return h("li", { class: sender === seat ? "sent" : null }, heading, text && h("p", {}, text));
   };
   return h("ul", { class: "letters" }, messages.map(letter));

@@ -23,13 +23,28 @@ export function diplomacyTable(game, signal) {
     const [phase, isNow] = [phases[shown], shown === now];
     const drafted = pad && isNow ? { ...phase, orders: { [seat]: pad.orders } } : phase;
     fill(mapBox, drawMap(geometry, drafted, pad && isNow ? pad.mapOptions : {}));
-    const step = (id, label, sign, by, disabled) => h("button", { id, "aria-label": label, disabled, onclick: () => show(shown + by) }, sign);
+    const step = (id, label, sign, by, disabled) =>
+      h("button", { id, "aria-label": label, disabled, onclick: () => show(shown + by) }, sign);
     const title = isNow && view.is_over ? "The final position" : phaseInWords(phase.name);
-    const note = isNow ? h("span", { class: "muted" }, `last year ${lastYear}`) : h("button", { id: "now", onclick: () => show(now) }, "Back to now");
-    refill(stepper, step("earlier", "Earlier phase", "‹", -1, !shown), step("later", "Later phase", "›", 1, isNow), h("h2", {}, title), note);
+    const note = isNow
+      ? h("span", { class: "muted" }, `last year ${lastYear}`)
+      : h("button", { id: "now", onclick: () => show(now) }, "Back to now");
+    refill(
+      stepper,
+      step("earlier", "Earlier phase", "‹", -1, !shown),
+      step("later", "Later phase", "›", 1, isNow),
+      h("h2", {}, title),
+      note,
+    );
     if (pad) pad.toolbar.hidden = !isNow;
     const centres = section("Supply centres", standings(phase.state, seat, notesOn(view)));
-    refill(lookBack, centres, isNow ? now > 0 && lastResults(phases[now - 1], seat, () => show(now - 1)) : section("Orders", orderList(phase, seat)));
+    refill(
+      lookBack,
+      centres,
+      isNow
+        ? now > 0 && lastResults(phases[now - 1], seat, () => show(now - 1))
+        : section("Orders", orderList(phase, seat)),
+    );
   }
 
   show(game.isWatched && now > 0 && !press?.is_open ? now - 1 : now);
@@ -37,9 +52,19 @@ export function diplomacyTable(game, signal) {
   const form = isMine && h("div", { class: "card" }, pad ? pad.form : pressForm(game));
   const mail = press && h("div", { class: "card stack" }, promises(press), mailbox(phases, seat));
   const record = h("div", { class: "card stack" }, promptOf(view, game.kept), turnList(view));
-  const chart = h("div", { class: "stack tight" }, h("div", { class: "row spread map-bar" }, stepper, pad?.toolbar), mapBox, mapKey());
+  const chart = h(
+    "div",
+    { class: "stack tight" },
+    h("div", { class: "row spread map-bar" }, stepper, pad?.toolbar),
+    mapBox,
+    mapKey(),
+  );
   const side = h("div", { class: "stack" }, form, mail, h("div", { class: "card" }, lookBack));
-  return h("div", { class: "diplomacy" }, h("div", { class: "war-table" }, h("div", { class: "stack" }, chart, record), side));
+  return h(
+    "div",
+    { class: "diplomacy" },
+    h("div", { class: "war-table" }, h("div", { class: "stack" }, chart, record), side),
+  );
 }
 
 function notesOn({ setup, diplomacy }) {
@@ -58,14 +83,26 @@ function lastResults(phase, seat, showOnMap) {
 
 function promises(press) {
   const verdict = ({ from, pledge, kept }) =>
-    h("div", { class: "row" }, powerName(from), h("code", {}, pledge), h("span", { class: `badge ${kept ? "good" : "bad"}` }, kept ? "kept" : "broken"));
+    h(
+      "div",
+      { class: "row" },
+      powerName(from),
+      h("code", {}, pledge),
+      h("span", { class: `badge ${kept ? "good" : "bad"}` }, kept ? "kept" : "broken"),
+    );
   return press.promises.length > 0 && section("The last promises", press.promises.map(verdict));
 }
 
 /** The latest phase first. */
 function mailbox(phases, seat) {
   const bundles = phases.filter(({ messages }) => messages.length).reverse();
-  const bundle = ({ name, messages }) => [h("p", { class: "muted small" }, phaseInWords(name)), messageList(messages, seat)];
+  const bundle = ({ name, messages }) => [
+    h("p", { class: "muted small" }, phaseInWords(name)),
+    messageList(messages, seat),
+  ];
   const all = h("div", { class: "stack tight mailbox", tabindex: 0 }, bundles.map(bundle));
-  return section("Messages", bundles.length ? all : h("p", { class: "muted" }, "None yet. They arrive when everyone has written."));
+  return section(
+    "Messages",
+    bundles.length ? all : h("p", { class: "muted" }, "None yet. They arrive when everyone has written."),
+  );
 }

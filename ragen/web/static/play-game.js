@@ -5,7 +5,18 @@ import { fill, h, link, onKeys } from "./dom.js";
 import { boardTable } from "./play-board.js";
 import { loadGeometry } from "./diplomacy-map.js";
 import { diplomacyTable } from "./play-diplomacy.js";
-import { beginGame, gamePath, keyHint, opponentsOf, outcomeOf, playerName, problem, refill, rounded, seatName } from "./play-parts.js";
+import {
+  beginGame,
+  gamePath,
+  keyHint,
+  opponentsOf,
+  outcomeOf,
+  playerName,
+  problem,
+  refill,
+  rounded,
+  seatName,
+} from "./play-parts.js";
 import { exportGames } from "./play-saved.js";
 
 const PAUSE_MS = 600; // between the turns of a player that plays on
@@ -28,7 +39,11 @@ class Game {
   constructor(view, geometry, signal) {
     Object.assign(this, { geometry, signal, path: gamePath(view.id) });
     this.isWatched = view.setup.players[view.setup.seat] !== "person";
-    [this.heading, this.status, this.table] = [h("header", { class: "row spread" }), h("div", { class: "stack tight status" }), h("div")];
+    [this.heading, this.status, this.table] = [
+      h("header", { class: "row spread" }),
+      h("div", { class: "stack tight status" }),
+      h("div"),
+    ];
     this.element = h("div", { class: "stack game" }, this.heading, this.status, this.table);
     const watching = this.isWatched && { ".": () => this.nextTurn(), a: () => this.playOn(!this.#playsOn) };
     onKeys({ ...(!geometry && { r: () => this.again(0), n: () => this.again(1) }), ...watching }, signal);
@@ -94,7 +109,11 @@ class Game {
     this.#failure = null;
     this.#drawStatus();
     const buttons = () => [
-      h("button", { onclick: () => this.#ask(body.revision == null ? {} : { revision: this.view.revision }) }, "Try again"),
+      h(
+        "button",
+        { onclick: () => this.#ask(body.revision == null ? {} : { revision: this.view.revision }) },
+        "Try again",
+      ),
       this.view.awaited.length > 0 && h("button", { onclick: () => this.#ask({}, "stand-in") }, "Let a bot take over"),
     ];
     await this.#request(route, body, buttons);
@@ -110,7 +129,10 @@ class Game {
       this.show(view);
     } catch (error) {
       this.report(error);
-      await get(this.path).then((view) => this.show(view), () => {});
+      await get(this.path).then(
+        (view) => this.show(view),
+        () => {},
+      );
       this.report(error, buttons());
     }
   }
@@ -125,15 +147,23 @@ class Game {
 
   #title() {
     const { setup } = this.view;
-    const who = playerName(setup.players[setup.seat]) + (setup.seat && ` as ${seatName(setup.seat)}, against ${opponentsOf(setup).join(", ")}`);
+    const who =
+      playerName(setup.players[setup.seat]) +
+      (setup.seat && ` as ${seatName(setup.seat)}, against ${opponentsOf(setup).join(", ")}`);
     const settings = setup.config.startsWith("run:") && `settings of ${setup.config.slice(4)}`;
-    const facts = [who, `seed ${setup.seed}`, !setup.seat && (setup.split === "val" ? "validation task" : "training task"), settings];
+    const facts = [
+      who,
+      `seed ${setup.seed}`,
+      !setup.seat && (setup.split === "val" ? "validation task" : "training task"),
+      settings,
+    ];
     return h("div", {}, h("h1", {}, setup.tag), h("p", { class: "muted" }, facts.filter(Boolean).join(" · ")));
   }
 
   #buttons() {
     const { id, setup, turns } = this.view;
-    const button = (name, label, key, onclick) => h("button", { id: name, onclick }, label, !this.geometry && keyHint(key));
+    const button = (name, label, key, onclick) =>
+      h("button", { id: name, onclick }, label, !this.geometry && keyHint(key));
     return h(
       "div",
       { class: "row" },
@@ -147,13 +177,29 @@ class Game {
   #drawStatus() {
     const { summary, awaited, turn, is_over: isOver } = this.view;
     const [words, tone] = outcomeOf(summary);
-    const result = summary.outcome && h("p", { class: `notice ${tone}`, role: "status" }, h("strong", {}, `${words}.`), ` Total reward ${rounded(summary.reward)}.`);
+    const result =
+      summary.outcome &&
+      h(
+        "p",
+        { class: `notice ${tone}`, role: "status" },
+        h("strong", {}, `${words}.`),
+        ` Total reward ${rounded(summary.reward)}.`,
+      );
     const names = awaited.length ? awaited.map(seatName).join(", ") : "the reply";
-    const waiting = this.#isAsking && (this.isWatched || !turn) && h("span", { class: "waiting muted", role: "status" }, `Waiting for ${names}…`);
-    const controls = this.isWatched && !isOver && [
-      h("button", { id: "next-turn", class: "primary", onclick: () => this.nextTurn() }, "Next turn", keyHint(".")),
-      h("button", { id: "play-on", "aria-pressed": String(this.#playsOn), onclick: () => this.playOn(!this.#playsOn) }, "Play on", keyHint("A")),
-    ];
+    const waiting =
+      this.#isAsking &&
+      (this.isWatched || !turn) &&
+      h("span", { class: "waiting muted", role: "status" }, `Waiting for ${names}…`);
+    const controls = this.isWatched &&
+      !isOver && [
+        h("button", { id: "next-turn", class: "primary", onclick: () => this.nextTurn() }, "Next turn", keyHint(".")),
+        h(
+          "button",
+          { id: "play-on", "aria-pressed": String(this.#playsOn), onclick: () => this.playOn(!this.#playsOn) },
+          "Play on",
+          keyHint("A"),
+        ),
+      ];
     refill(this.status, result, this.#failure, (controls || waiting) && h("div", { class: "row" }, controls, waiting));
   }
 }

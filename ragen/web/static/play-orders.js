@@ -33,7 +33,10 @@ export class OrderPad {
     this.submit = h("button", { class: "primary", id: "submit" }, "Submit orders");
     this.form = this.#form();
     const byKey = (key) => () => this.#begin(this.#kinds().find((kind) => KEYS[kind] === key));
-    onKeys({ ...Object.fromEntries(Object.values(KEYS).map((key) => [key, byKey(key)])), Escape: () => this.#set(null) }, signal);
+    onKeys(
+      { ...Object.fromEntries(Object.values(KEYS).map((key) => [key, byKey(key)])), Escape: () => this.#set(null) },
+      signal,
+    );
     this.#drawPanels();
   }
 
@@ -44,7 +47,11 @@ export class OrderPad {
   get mapOptions() {
     const marked = (provinces, mark) => Object.fromEntries([...provinces].map((province) => [province, mark]));
     const chosen = this.#draft ? [this.#draft.province, ...this.#draft.clicks] : [];
-    const marks = { ...marked(this.legal.keys(), this.stage === "A" ? "target" : "ready"), ...marked(this.#targets(), "target"), ...marked(chosen, "chosen") };
+    const marks = {
+      ...marked(this.legal.keys(), this.stage === "A" ? "target" : "ready"),
+      ...marked(this.#targets(), "target"),
+      ...marked(chosen, "chosen"),
+    };
     return { marks, onProvince: (province) => this.#click(province) };
   }
 
@@ -80,7 +87,9 @@ export class OrderPad {
   #candidates() {
     if (!this.#draft) return [];
     const { province, kind, clicks } = this.#draft;
-    return this.legal.get(province).filter((order) => order.kind === kind && clicks.every((click, at) => clicksOf(order)[at] === click));
+    return this.legal
+      .get(province)
+      .filter((order) => order.kind === kind && clicks.every((click, at) => clicksOf(order)[at] === click));
   }
 
   #targets() {
@@ -93,7 +102,9 @@ export class OrderPad {
   }
 
   #kinds() {
-    return Object.keys(KINDS).filter((kind) => this.legal.get(this.#draft?.province)?.some((order) => order.kind === kind));
+    return Object.keys(KINDS).filter((kind) =>
+      this.legal.get(this.#draft?.province)?.some((order) => order.kind === kind),
+    );
   }
 
   #drawPanels() {
@@ -112,10 +123,17 @@ export class OrderPad {
     const { province, kind, clicks } = this.#draft;
     const whole = this.#whole();
     if (whole.length) {
-      const choice = ({ text }, index) => h("button", { class: "mono", autofocus: !index, onclick: () => this.#give(province, text) }, text);
+      const choice = ({ text }, index) =>
+        h("button", { class: "mono", autofocus: !index, onclick: () => this.#give(province, text) }, text);
       return [h("span", {}, "Which?"), whole.map(choice)];
     }
-    const tool = (one) => h("button", { id: `kind-${KINDS[one]}`, "aria-pressed": String(one === kind), onclick: () => this.#begin(one) }, KINDS[one], keyHint(KEYS[one].toUpperCase()));
+    const tool = (one) =>
+      h(
+        "button",
+        { id: `kind-${KINDS[one]}`, "aria-pressed": String(one === kind), onclick: () => this.#begin(one) },
+        KINDS[one],
+        keyHint(KEYS[one].toUpperCase()),
+      );
     return [h("span", { class: "muted" }, QUESTIONS[kind][clicks.length]), !clicks.length && this.#kinds().map(tool)];
   }
 
@@ -124,21 +142,51 @@ export class OrderPad {
     const usual = { M: "Holds", R: "Disbands", A: this.builds > 0 ? "No build" : "Stays" }[this.stage];
     const group = ([kind, label]) => {
       // Without the unit's name, typing a province's first letters finds a move there.
-      const short = ({ text, unit, to }) => (this.stage === "A" ? text : kind === "-" ? text.slice(text.lastIndexOf(to)) : text.slice(unit.length + 1));
+      const short = ({ text, unit, to }) =>
+        this.stage === "A" ? text : kind === "-" ? text.slice(text.lastIndexOf(to)) : text.slice(unit.length + 1);
       const ofKind = orders.filter((order) => order.kind === kind);
-      return ofKind.length > 0 && h("optgroup", { label }, ofKind.map((order) => option(order.text, short(order))));
+      return (
+        ofKind.length > 0 &&
+        h(
+          "optgroup",
+          { label },
+          ofKind.map((order) => option(order.text, short(order))),
+        )
+      );
     };
     const onchange = (event) => this.#give(province, event.target.value);
-    return h("select", { id: `order-${province}`, class: "mono", onchange }, option("", usual), Object.entries(KINDS).map(group));
+    return h(
+      "select",
+      { id: `order-${province}`, class: "mono", onchange },
+      option("", usual),
+      Object.entries(KINDS).map(group),
+    );
   }
 
   #form() {
     const { diplomacy, turn } = this.game.view;
-    const title = { M: "Your orders", R: "Your retreats", A: `${this.builds > 0 ? "Build" : "Disband"} ${counted(this.due, "unit")}` }[this.stage];
-    const row = ([province, select]) => h("label", { class: "order-row" }, h("code", {}, this.builds > 0 ? province : this.legal.get(province)[0].unit), select);
+    const title = {
+      M: "Your orders",
+      R: "Your retreats",
+      A: `${this.builds > 0 ? "Build" : "Disband"} ${counted(this.due, "unit")}`,
+    }[this.stage];
+    const row = ([province, select]) =>
+      h(
+        "label",
+        { class: "order-row" },
+        h("code", {}, this.builds > 0 ? province : this.legal.get(province)[0].unit),
+        select,
+      );
     const thought = h("textarea", { id: "thought", rows: 2 });
-    const analysis = (diplomacy.analyses || turn.thinks) && field("Analysis (optional, private, and exported)", thought);
+    const analysis =
+      (diplomacy.analyses || turn.thinks) && field("Analysis (optional, private, and exported)", thought);
     const send = () => this.game.send({ orders: this.orders, thought: thought.value });
-    return turnForm(send, h("div", { class: "row spread" }, h("h2", {}, title), this.count), [...this.selects].map(row), analysis, this.submit);
+    return turnForm(
+      send,
+      h("div", { class: "row spread" }, h("h2", {}, title), this.count),
+      [...this.selects].map(row),
+      analysis,
+      this.submit,
+    );
   }
 }

@@ -52,7 +52,12 @@ export function keyHint(key) {
 }
 
 export function problem(error, ...buttons) {
-  return h("div", { class: "notice bad row spread", role: "alert" }, h("span", {}, error.message), h("span", { class: "row" }, buttons));
+  return h(
+    "div",
+    { class: "notice bad row spread", role: "alert" },
+    h("span", {}, error.message),
+    h("span", { class: "row" }, buttons),
+  );
 }
 
 /** `fill`, after which the keyboard is where it was, or else on what asks for it. */

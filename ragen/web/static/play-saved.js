@@ -2,7 +2,17 @@
 
 import { get, post, remove } from "./api.js";
 import { fill, h, link } from "./dom.js";
-import { counted, gamePath, opponentsOf, outcomeOf, playerName, problem, rounded, seatName, showDialog } from "./play-parts.js";
+import {
+  counted,
+  gamePath,
+  opponentsOf,
+  outcomeOf,
+  playerName,
+  problem,
+  rounded,
+  seatName,
+  showDialog,
+} from "./play-parts.js";
 
 const PAGE = 50;
 
@@ -23,13 +33,42 @@ export async function savedGames() {
   };
   const draw = () => {
     const playable = games.filter((game) => game.summary?.turns).map(({ id }) => id);
-    const all = h("input", { type: "checkbox", "aria-label": "Choose all", onchange: () => choose(playable, all.checked) });
+    const all = h("input", {
+      type: "checkbox",
+      "aria-label": "Choose all",
+      onchange: () => choose(playable, all.checked),
+    });
     const names = ["Environment", "Player", "Opponents", "Result"].map((name) => h("th", {}, name));
-    const head = h("tr", {}, h("th", {}, all), names, ["Turns", "Reward", "Saved", ""].map((name) => h("th", { class: "number" }, name)));
-    const table = h("table", {}, h("thead", {}, head), h("tbody", {}, games.slice(0, shown).map((game) => row(game, choose, forget))));
-    const more = games.length > shown && h("button", { onclick: () => ((shown += PAGE), draw()) }, `Show more of ${games.length}`);
-    const list = h("div", { class: "card flush" }, games.length ? table : h("p", { class: "empty" }, "Games that you start are kept here."));
-    fill(element, h("div", { class: "row spread" }, h("h2", {}, "Saved games"), games.length > 0 && exportButton), list, more);
+    const head = h(
+      "tr",
+      {},
+      h("th", {}, all),
+      names,
+      ["Turns", "Reward", "Saved", ""].map((name) => h("th", { class: "number" }, name)),
+    );
+    const table = h(
+      "table",
+      {},
+      h("thead", {}, head),
+      h(
+        "tbody",
+        {},
+        games.slice(0, shown).map((game) => row(game, choose, forget)),
+      ),
+    );
+    const more =
+      games.length > shown && h("button", { onclick: () => ((shown += PAGE), draw()) }, `Show more of ${games.length}`);
+    const list = h(
+      "div",
+      { class: "card flush" },
+      games.length ? table : h("p", { class: "empty" }, "Games that you start are kept here."),
+    );
+    fill(
+      element,
+      h("div", { class: "row spread" }, h("h2", {}, "Saved games"), games.length > 0 && exportButton),
+      list,
+      more,
+    );
     choose([], false);
   };
   draw();
@@ -41,7 +80,13 @@ function row(game, choose, forget) {
   const deletion = h("button", { class: "quiet", onclick: () => askToDelete(game.id, forget) }, "Delete");
   const ending = [h("td", { class: "number muted" }, when), h("td", { class: "number" }, deletion)];
   if (game.damaged) {
-    const cause = h("td", { colspan: 6 }, h("span", { class: "badge bad" }, "Damaged"), " ", h("span", { class: "muted" }, game.damaged));
+    const cause = h(
+      "td",
+      { colspan: 6 },
+      h("span", { class: "badge bad" }, "Damaged"),
+      " ",
+      h("span", { class: "muted" }, game.damaged),
+    );
     return h("tr", {}, h("td"), cause, ending);
   }
   const { id, setup, summary } = game;
@@ -51,7 +96,11 @@ function row(game, choose, forget) {
   return h(
     "tr",
     { onclick: (event) => event.target.closest("a, button, td:first-child") || open.click() },
-    h("td", {}, h("input", { type: "checkbox", value: id, "aria-label": `Choose ${id}`, disabled: !summary.turns, onchange })),
+    h(
+      "td",
+      {},
+      h("input", { type: "checkbox", value: id, "aria-label": `Choose ${id}`, disabled: !summary.turns, onchange }),
+    ),
     h("td", {}, open, h("span", { class: "muted small" }, ` seed ${setup.seed}`)),
     h("td", {}, playerName(setup.players[setup.seat]), setup.seat && ` as ${seatName(setup.seat)}`),
     h("td", {}, opponentsOf(setup).join(", ")),
@@ -63,19 +112,40 @@ function row(game, choose, forget) {
 }
 
 function askToDelete(id, forget) {
-  const onclick = () => remove(gamePath(id)).then(() => forget(id), (error) => showFailure("The game was not deleted", error));
-  const buttons = h("div", { class: "row" }, h("button", { autofocus: true }, "Keep it"), h("button", { class: "danger", onclick }, "Delete for good"));
-  showDialog("Delete this game?", h("p", { class: "muted" }, `This removes play/${id}.json. Exports of it stay.`), buttons);
+  const onclick = () =>
+    remove(gamePath(id)).then(
+      () => forget(id),
+      (error) => showFailure("The game was not deleted", error),
+    );
+  const buttons = h(
+    "div",
+    { class: "row" },
+    h("button", { autofocus: true }, "Keep it"),
+    h("button", { class: "danger", onclick }, "Delete for good"),
+  );
+  showDialog(
+    "Delete this game?",
+    h("p", { class: "muted" }, `This removes play/${id}.json. Exports of it stay.`),
+    buttons,
+  );
 }
 
 export async function exportGames(ids) {
   try {
     const { id, file, games, replies } = await post("/api/play/exports", { games: ids });
-    const download = h("a", { class: "button primary", href: `api/play/exports/${id}`, download: true, autofocus: true }, "Download");
+    const download = h(
+      "a",
+      { class: "button primary", href: `api/play/exports/${id}`, download: true, autofocus: true },
+      "Download",
+    );
     const path = /^[\w/.-]+$/.test(file) ? file : `"'${file}'"`; // once for the shell, and once for Hydra
     showDialog(
       "Exported as SFT data",
-      h("p", {}, `${counted(replies, "turn")} of ${counted(games, "game")}, with the prompts that training shows. To train on them:`),
+      h(
+        "p",
+        {},
+        `${counted(replies, "turn")} of ${counted(games, "game")}, with the prompts that training shows. To train on them:`,
+      ),
       h("pre", { class: "command" }, `ragen train sft.source=${path}`),
       h("div", { class: "row" }, download, h("button", {}, "Close")),
     );

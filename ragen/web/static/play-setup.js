@@ -37,7 +37,12 @@ class SetupForm {
     this.start = h("button", { class: "primary" }, "Start");
     const onsubmit = (event) => (event.preventDefault(), this.begin());
     const side = h("div", { class: "card stack" }, this.options, this.notice, this.start);
-    this.element = h("form", { class: "setup", "aria-label": "New game", onsubmit }, h("div", { class: "card" }, this.picker), side);
+    this.element = h(
+      "form",
+      { class: "setup", "aria-label": "New game", onsubmit },
+      h("div", { class: "card" }, this.picker),
+      side,
+    );
   }
 
   async open(run) {
@@ -77,7 +82,8 @@ class SetupForm {
   }
 
   takeDetails(details) {
-    const isOffered = (player) => !/^(bot|api):/.test(player) || [...details.bots, ...details.api_players].includes(player);
+    const isOffered = (player) =>
+      !/^(bot|api):/.test(player) || [...details.bots, ...details.api_players].includes(player);
     const kept = (player, usual) => (player && isOffered(player) ? player : usual);
     this.details = details;
     this.horizon = details.horizon;
@@ -105,14 +111,26 @@ class SetupForm {
       const radio = h("input", { type: "radio", name: "tag", id: `tag-${tag}`, checked: tag === this.tag, onchange });
       return h("label", { class: "tile" }, radio, tag);
     };
-    const familyOf = ({ type, own }) => (own ? "In these settings" : (Object.keys(FAMILIES).find((name) => FAMILIES[name].includes(type)) ?? "Others"));
+    const familyOf = ({ type, own }) =>
+      own ? "In these settings" : (Object.keys(FAMILIES).find((name) => FAMILIES[name].includes(type)) ?? "Others");
     const family = (name) => {
       const members = this.tags.filter((entry) => familyOf(entry) === name);
-      return members.length > 0 && h("fieldset", {}, h("legend", {}, name), h("div", { class: "tiles" }, members.map(tile)));
+      return (
+        members.length > 0 && h("fieldset", {}, h("legend", {}, name), h("div", { class: "tiles" }, members.map(tile)))
+      );
     };
     const configs = this.choices.configs.map(({ id, label }) => option(id, label, this.config));
-    const settings = h("select", { id: "config", onchange: (event) => ((this.config = event.target.value), this.load()) }, configs);
-    const heading = h("div", { class: "row spread" }, h("h2", {}, "Environment"), h("label", { class: "row muted" }, "Settings", settings));
+    const settings = h(
+      "select",
+      { id: "config", onchange: (event) => ((this.config = event.target.value), this.load()) },
+      configs,
+    );
+    const heading = h(
+      "div",
+      { class: "row spread" },
+      h("h2", {}, "Environment"),
+      h("label", { class: "row muted" }, "Settings", settings),
+    );
     refill(this.picker, heading, ["In these settings", ...Object.keys(FAMILIES), "Others"].map(family));
   }
 
@@ -123,10 +141,18 @@ class SetupForm {
     const player = field("Player", this.playerSelect("player", this.player, choose, { withPerson: true }));
     const splits = [option("train", "Training", this.usedSplit), option("val", "Validation", this.usedSplit)];
     const split = h("select", { id: "split", onchange: (event) => (this.split = event.target.value) }, splits);
-    const horizon = this.horizon != null && field("Years", this.input(this, "horizon", { type: "number", min: 1, max: 99 }));
+    const horizon =
+      this.horizon != null && field("Years", this.input(this, "horizon", { type: "number", min: 1, max: 99 }));
     const seed = field("Seed", this.input(this, "seed", { type: "number", min: 0, max: Number.MAX_SAFE_INTEGER }));
     const task = h("div", { class: "fields" }, horizon, seed, !this.seat && field("Tasks", split));
-    refill(this.options, title, h("div", { class: "fields" }, player, this.seat && this.seatField()), this.seat && this.opponentFields(), this.serverFields(), task);
+    refill(
+      this.options,
+      title,
+      h("div", { class: "fields" }, player, this.seat && this.seatField()),
+      this.seat && this.opponentFields(),
+      this.serverFields(),
+      task,
+    );
   }
 
   /** What a person plays may be trained on, so they get no validation task unless they ask. */
@@ -150,24 +176,44 @@ class SetupForm {
       this.follow(player, { always: false });
     };
     const players = new Set(this.others.map((seat) => this.opponents[seat]));
-    const all = this.playerSelect("opponents", players.size === 1 ? [...players][0] : null, seatAll(this.details.seats));
+    const all = this.playerSelect(
+      "opponents",
+      players.size === 1 ? [...players][0] : null,
+      seatAll(this.details.seats),
+    );
     if (this.others.length < 2) return field("Opponent", all);
-    const each = this.others.map((seat) => field(seatName(seat), this.playerSelect(`seat-${seat}`, this.opponents[seat], seatAll([seat]))));
+    const each = this.others.map((seat) =>
+      field(seatName(seat), this.playerSelect(`seat-${seat}`, this.opponents[seat], seatAll([seat]))),
+    );
     const ontoggle = (event) => (this.showsEach = event.target.open);
-    const more = h("details", { open: this.showsEach, ontoggle }, h("summary", { class: "small" }, "Choose one by one"), h("div", { class: "fields" }, each));
+    const more = h(
+      "details",
+      { open: this.showsEach, ontoggle },
+      h("summary", { class: "small" }, "Choose one by one"),
+      h("div", { class: "fields" }, each),
+    );
     return h("div", { class: "stack tight" }, field("Opponents", all), more);
   }
 
   playerSelect(id, chosen, choose, { withPerson = false } = {}) {
     const group = (label, players, ...more) =>
-      players.length + more.length > 0 && h("optgroup", { label }, players.map((player) => option(player, playerName(player), chosen)), more);
+      players.length + more.length > 0 &&
+      h(
+        "optgroup",
+        { label },
+        players.map((player) => option(player, playerName(player), chosen)),
+        more,
+      );
     return h(
       "select",
       { id, onchange: (event) => choose(event.target.value) },
       chosen === null && h("option", { selected: true, disabled: true }, "Several"),
       withPerson && option(PERSON, "You", chosen),
       group("Bots", this.details.bots),
-      group("Checkpoints", this.choices.checkpoints.map(({ player }) => player)),
+      group(
+        "Checkpoints",
+        this.choices.checkpoints.map(({ player }) => player),
+      ),
       group("Servers", this.details.api_players, option(TYPED, "A server's address…", chosen)),
     );
   }
@@ -175,11 +221,22 @@ class SetupForm {
   serverFields() {
     if (![this.player, ...this.others.map((seat) => this.opponents[seat])].includes(TYPED)) return null;
     const address = this.input(this.server, "address", { type: "url", placeholder: "http://localhost:8000/v1" });
-    return h("div", { class: "fields" }, field("OpenAI-compatible address", address), field("Model", this.input(this.server, "model")));
+    return h(
+      "div",
+      { class: "fields" },
+      field("OpenAI-compatible address", address),
+      field("Model", this.input(this.server, "model")),
+    );
   }
 
   input(owner, key, attributes) {
-    return h("input", { id: key, value: owner[key], required: true, oninput: (event) => (owner[key] = event.target.value), ...attributes });
+    return h("input", {
+      id: key,
+      value: owner[key],
+      required: true,
+      oninput: (event) => (owner[key] = event.target.value),
+      ...attributes,
+    });
   }
 
   async begin() {
@@ -189,7 +246,14 @@ class SetupForm {
     const numbers = { seed: Number(this.seed), horizon: this.horizon == null ? null : Number(this.horizon) };
     fill(this.start, "Starting…").disabled = true;
     try {
-      await beginGame({ config: this.config, tag: this.tag, split: this.usedSplit, seat: this.seat, players, ...numbers });
+      await beginGame({
+        config: this.config,
+        tag: this.tag,
+        split: this.usedSplit,
+        seat: this.seat,
+        players,
+        ...numbers,
+      });
     } catch (error) {
       fill(this.notice, problem(error));
       fill(this.start, "Start").disabled = false;

@@ -7,7 +7,11 @@ import { setupForm } from "./play-setup.js";
 
 export async function playPage(params, signal) {
   if (params.has("game")) return gamePage(params.get("game"), signal);
-  const about = h("p", { class: "muted" }, "Play an environment yourself, or watch a model play it. Every move is saved.");
+  const about = h(
+    "p",
+    { class: "muted" },
+    "Play an environment yourself, or watch a model play it. Every move is saved.",
+  );
   const parts = await Promise.all([setupForm(params), savedGames()]);
   return h("div", { class: "stack lobby" }, h("header", {}, h("h1", {}, "Play"), about), parts);
 }
