@@ -60,8 +60,11 @@ def _token_file(batch: Batch) -> Iterator[Any]:
     name = f"episodes/{batch.stem}.safetensors"
     try:
         with safe_open(batch.run.file(name), "numpy") as file:
-            if len(file.get_tensor("turns")) != sum(1 for _ in batch.lines()):
+            turns, lengths = file.get_tensor("turns"), file.get_tensor("reply_length")
+            if len(turns) != sum(1 for _ in batch.lines()):
                 raise ValueError("it has another number of episodes")
+            if [turns.sum(), lengths.sum()] != [len(lengths), *file.get_slice("reply_ids").get_shape()]:
+                raise ValueError("its lengths do not add up")
             yield file
     except (SafetensorError, ValueError, IndexError, TypeError, OverflowError) as error:
         raise DataError(f"{name} is damaged ({error}).") from None

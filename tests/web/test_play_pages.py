@@ -76,9 +76,9 @@ def test_a_diplomacy_year_is_played_on_the_map_against_bots_and_exported(page, s
     page.locator("#order-SMY").select_option("A SMY - CON")
     page.get_by_role("button", name="Submit orders").click()
 
-    expect(page.get_by_role("heading", name="Fall 1901")).to_be_visible()
+    expect(page.get_by_role("heading", name="Autumn 1901")).to_be_visible()
     page.reload()
-    expect(page.get_by_role("heading", name="Fall 1901")).to_be_visible()
+    expect(page.get_by_role("heading", name="Autumn 1901")).to_be_visible()
     click_on_map(page, "BUL", "RUM", "BLA")
     page.keyboard.press("s")
     click_on_map(page, "BUL", "RUM")

@@ -95,7 +95,12 @@ export async function curvesPage(params, signal) {
   });
   smoothing.addEventListener("input", () => remembered("smoothing", smoothing.value) && drawCharts());
   await refresh();
-  const controls = h("div", { class: "row controls" }, field("Any metric", search), field("Smoothing", smoothing));
+  const controls = h(
+    "div",
+    { class: "row chart-controls" },
+    field("Any metric", search),
+    field("Smoothing", smoothing),
+  );
   return h(
     "div",
     { class: "stack" },

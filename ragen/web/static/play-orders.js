@@ -96,9 +96,10 @@ export class OrderPad {
     return this.#candidates().flatMap((order) => clicksOf(order)[this.#draft.clicks.length] ?? []);
   }
 
-  /** Those that need no further click. Several differ by a coast, a convoy or the kind of unit. */
+  /** Those that need no further click. Several differ by a coast or the kind of unit. A land route beats a convoy. */
   #whole() {
-    return this.#candidates().filter((order) => clicksOf(order).length === this.#draft.clicks.length);
+    const whole = this.#candidates().filter((order) => clicksOf(order).length === this.#draft.clicks.length);
+    return whole.filter((order) => !whole.some(({ text }) => order.text === `${text} VIA`));
   }
 
   #kinds() {
