@@ -50,7 +50,7 @@ def pages(steps: int) -> dict[str, tuple[str, str]]:
         "replay": (f"episode?{at}&line=100", ".board"),
         "task": ("task?run=long&tag=SimpleSokoban&seed={seed}", ".board"),
         "league": ("league?run=long", ".curve"),
-        "play": ("play", "select"),
+        "play": ("play", ".primary:enabled"),
     }
 
 
@@ -75,7 +75,7 @@ def make_run(folder: Path, steps: int) -> Path:
 def serving(folder: Path) -> Iterator[tuple[str, int]]:
     """A new server's address and process id."""
     command = [sys.executable, "-c", "from ragen.cli import main; main()", "ui", str(folder), "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
             yield re.search(r"http://\S+", server.stdout.readline())[0], server.pid
         finally:

@@ -2,10 +2,10 @@
 
 import functools
 import itertools
+import math
 import sys
 import threading
 from array import array
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ RUNS_REMEMBERED = 32
 TIME_BARS = 100
 WARNING = "collapse/warning"
 _TIMING = "timing_s/"
+_CHUNK_BYTES = 2**22
 
 
 class Curve(NamedTuple):
@@ -96,23 +97,31 @@ class _Follower:
             if file.read(len(self._last_line)) != self._last_line:  # a resumed run takes back its unsaved steps
                 self._start_over()
                 file.seek(0)
-            for line in itertools.takewhile(lambda line: line.endswith(b"\n"), file):
-                self._end, self._last_line = self._end + len(line), line
-                self._add(line)
-            return {name: Curve(*map(np.array, columns)) for name, columns in self._columns.items()}
+            while new := b"".join(lines := [line for line in file.readlines(_CHUNK_BYTES) if line.endswith(b"\n")]):
+                self._end, self._last_line = self._end + len(new), lines[-1]
+                self._add([metrics for metrics in metrics_in(new) if 0 <= metrics["step"] < sys.maxsize])
+                file.seek(self._end)  # past no line that is still being written
+            return dict(self._curves)
 
-    def _add(self, line: bytes) -> None:
-        for metrics in metrics_in(line):
-            step = metrics.pop("step")
-            for name, value in metrics.items() if 0 <= step < sys.maxsize else ():
-                if is_finite(value):
-                    steps, values = self._columns[name]
-                    steps.append(step)
-                    values.append(value)
+    def _add(self, lines: list[dict[str, Any]]) -> None:
+        steps = np.array([line.pop("step") for line in lines], dtype=np.int64)
+        for name in dict.fromkeys(itertools.chain.from_iterable(lines)):
+            values = _numbers([line.get(name, math.nan) for line in lines])
+            if (finite := np.isfinite(values)).any():
+                known = self._curves.get(name, Curve(steps[:0], values[:0]))
+                self._curves[name] = Curve(*map(np.append, known, (steps[finite], values[finite])))
 
     def _start_over(self) -> None:
         self._end, self._last_line = 0, b""
-        self._columns: dict[str, tuple[array[int], array[float]]] = defaultdict(lambda: (array("q"), array("d")))
+        self._curves: dict[str, Curve] = {}
+
+
+def _numbers(values: list[Any]) -> np.ndarray:
+    """With NaN for whatever is not a number."""
+    try:
+        return np.array(array("d", values))
+    except (TypeError, OverflowError):
+        return np.array([value if is_finite(value) else math.nan for value in values], dtype=float)
 
 
 _follower = functools.lru_cache(RUNS_REMEMBERED)(_Follower)

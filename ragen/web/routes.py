@@ -38,6 +38,10 @@ def viewer_router(library: Library) -> APIRouter:
     def league(run: str) -> Response:
         return _json(runs.league(library.run(run)))
 
+    @router.get("/saved")
+    def saved(run: str) -> Response:
+        return _json(runs.saved(library.run(run)))
+
     @router.get("/episodes")
     def episodes(search: Annotated[Search, Query()]) -> Response:
         return _json(find_episodes(library.run(search.run), search))

@@ -5,10 +5,11 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 
+from ragen.env.base import Mode
 from ragen.errors import DataError, RagenError
 from ragen.league.registry import read_registry
 from ragen.league.standings import table_rows
@@ -60,9 +61,16 @@ def details(run: Run) -> dict[str, Any]:
         "metrics": sorted(curves),
         "warnings": collapse_warnings(curves),
         "time": time_spent(curves),
-        "episode_steps": {mode: saved_steps(run, mode) for mode in ("train", "val")},
         "config": {key: value for key, value in config.items() if not key.startswith(tuple(others))},
     }
+
+
+def saved(run: Run) -> dict[str, Any]:
+    """What a search of its episodes can choose from. Unlike `details`, this reads no metrics."""
+    config, modes = _or_empty(lambda: config_of(run), []), get_args(Mode)
+    listed = (config.get(f"es_manager.{mode}.env_configs.tags") for mode in modes)
+    tags = {str(tag) for each in listed if isinstance(each, list) for tag in each}
+    return {"tags": sorted(tags), "steps": {mode: saved_steps(run, mode) for mode in modes}}
 
 
 def league(run: Run) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from ragen.env.base import Mode
 from ragen.web.episodes import Batch, Head, StoredEpisode, head_of, saved_steps
 from ragen.web.library import NotFound, Run
 
-SECONDS = 0.25
+SECONDS = 0.15
 PREVIEW = 160
 
 
@@ -72,7 +72,7 @@ def _matches(batch: Batch, search: Search) -> Iterator[tuple[int, StoredEpisode 
     try:
         for number, line in batch.lines():
             start = head_of(line)
-            if number < first or not all(word in start for word in words) or (escaped and escaped not in line.lower()):
+            if number < first or not all(map(start.__contains__, words)) or (escaped and escaped not in line.lower()):
                 continue
             if (head := Head.parse(start)) is None or search.admits(head):
                 episode = StoredEpisode.parse(line)

@@ -28,6 +28,7 @@ def serve(folder: str | None, host: str, port: int | None, config_name: str | No
         raise ConfigError(f"{path} is not a folder. Give a run's folder, or one that holds runs.")
     library = Library(path)
     with _listen(host, port) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for an ACK
         address, port = listener.getsockname()[:2]
         token = _token(is_loopback(address))
         app = create_app(library, token, config_name)

@@ -75,7 +75,7 @@ def test_nothing_outside_the_folder_is_served(tmp_path):
     for client in (client_of(served), client_of(own)):
         for name in ("../outside", str(outside), "linked", "own/../../outside", "own/episodes", "\0", "x" * 5000):
             assert client.get("/api/run", params={"run": name}).status_code == 404
-        assert client.get("/api/run?run=own").json()["episode_steps"]["val"] == []
+        assert client.get("/api/saved?run=own").json()["steps"]["val"] == []
         assert client.get("/api/step?run=own&mode=val&step=1").status_code == 404
         for path in ("/api/runs", "/api/run?run=own", "/api/run?run=leaky", "/%2e%2e/guard.py", "/own/metrics.jsonl"):
             assert not re.search("secret|Who may", client.get(path).text)

@@ -35,6 +35,11 @@ class Catalogue:
         self._config_name = config_name
         self._own = None if config_name is None else compose(config_name)
 
+    def prepare(self) -> None:
+        """Compose the settings that the page opens with, which takes half a second."""
+        if self._own is None:
+            self.config("", next(iter(shipped_tags())))
+
     def choices(self) -> dict[str, Any]:
         runs = [run for run in self._library.runs() if (run.path / "config.yaml").is_file()]
         configs = {"": "Shipped presets"} | {RUN + run.name: run.name for run in runs}

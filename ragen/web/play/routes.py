@@ -62,6 +62,7 @@ class _Play:
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: FastAPI) -> AsyncIterator[None]:
+        self._catalogue.prepare()
         with contextlib.closing(self._players.models), contextlib.closing(self._rooms):
             yield
 

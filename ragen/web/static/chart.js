@@ -50,7 +50,9 @@ function smoothed(values, weight) {
 }
 
 function marks({ colour, steps, values, shown, low, high, smoothing }, x, y) {
-  const points = (heights) => steps.map((step, index) => `${x(step).toFixed(1)},${y(heights[index]).toFixed(1)}`);
+  const across = steps.map((step) => x(step));
+  const points = (heights) =>
+    outline(across, heights).map((at) => `${across[at].toFixed(1)},${y(heights[at]).toFixed(1)}`);
   const band = () => svg("polygon", { class: "band", points: [...points(low), ...points(high).reverse()].join(" ") });
   return svg(
     "g",
@@ -63,6 +65,16 @@ function marks({ colour, steps, values, shown, low, high, smoothing }, x, y) {
         svg("circle", { class: "point", cx: x(step), cy: y(shown[index]), r: steps.length > 1 ? 2.5 : 4 }),
       ),
   );
+}
+
+/** The indices of the lowest and the highest point in each pair of pixel columns. The others would not show. */
+function outline(across, heights) {
+  const columns = new Map();
+  across.forEach((place, at) => {
+    const [low, high] = columns.get(place >> 1) ?? [at, at];
+    columns.set(place >> 1, [heights[at] < heights[low] ? at : low, heights[at] > heights[high] ? at : high]);
+  });
+  return [...new Set([...columns.values()].flat())].sort((a, b) => a - b);
 }
 
 /** Its label stands a share `back` of the way from the right, so that those of near levels do not meet. */

@@ -29,10 +29,10 @@ export async function episodesPage(params, signal) {
     ({ name, step }) => step != null || name === params.get("run"),
   );
   if (!run) return empty("No episodes yet", "They appear once a run has finished a step.");
-  const details = await get("/api/run", { run });
-  const mode = params.get("mode") ?? (details.episode_steps.train.length ? "train" : "val");
+  const stored = await get("/api/saved", { run });
+  const mode = params.get("mode") ?? (stored.steps.train.length ? "train" : "val");
   const query = { ...Object.fromEntries(params), run, mode };
-  const steps = details.episode_steps[mode] ?? [];
+  const steps = stored.steps[mode] ?? [];
   const toStep = (step) =>
     step !== undefined && (location.hash = link("episodes", { ...query, step, from_step: null }));
   const here = query.step ?? Infinity;
@@ -46,7 +46,7 @@ export async function episodesPage(params, signal) {
   const saved = steps.length
     ? `Saved at ${counted(steps.length, "step")}, from ${steps[0]} to ${steps.at(-1)}`
     : "None are saved";
-  return h("div", { class: "stack" }, heading("Episodes", saved, chooser), filters(query, details.tags), groups, list);
+  return h("div", { class: "stack" }, heading("Episodes", saved, chooser), filters(query, stored.tags), groups, list);
 }
 
 /** Calls `found(rows, next, damaged)` with each part of a search, until `enough` are in. Returns where to go on. */
