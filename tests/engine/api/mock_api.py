@@ -80,6 +80,10 @@ class MockApi(ThreadingHTTPServer):
         self._lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
+    def server_close(self):
+        self.shutdown()  # or its thread would spin on the closed socket
+        super().server_close()
+
     def answer(self, call):
         with self._lock:
             self.calls.append(call)
