@@ -1,6 +1,7 @@
 """How a command ends after a mistake or a signal: with one short message, and a status that says which."""
 
 import contextlib
+import io
 import logging
 import signal
 import sys
@@ -17,6 +18,8 @@ ERROR_PREFIX = "error: "
 def short_errors() -> Iterator[None]:
     # SIGTERM unwinds like Ctrl-C, so that workers are stopped on the way out.
     signal.signal(signal.SIGTERM, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal's encoding may lack a character that a user wrote
+        sys.stdout.reconfigure(errors="backslashreplace")
     with exiting_safely():
         try:
             yield

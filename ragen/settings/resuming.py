@@ -1,12 +1,13 @@
 """Whether two configs describe the same run, so that one can continue the other."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
 from ragen.errors import ConfigError
+from ragen.settings.dotted import dotted
 from ragen.settings.loading import load_config
 from ragen.settings.schema import Config
 
@@ -32,12 +33,12 @@ _OVER_BASE = "stored_over_base"
 
 def differences(stored: Mapping[str, Any], current: Mapping[str, Any], tags: Collection[str]) -> list[str]:
     """Each change that would make `current` another run than `stored`. Of `custom_envs`, only `tags` count."""
-    before, now = dict(_flat(stored)), dict(_flat(current))
+    before, now = dict(dotted(stored)), dict(dotted(current))
     if not (before.get("league.enable") and now.get("league.enable")):  # then its other keys had no effect
         before, now = _without_league(before), _without_league(now)
     changed = [key for key in now | before if before.get(key) != now.get(key) and _matters(key, tags)]
     if changed:
-        filled = dict(_flat(_with_newer_keys(stored)))
+        filled = dict(dotted(_with_newer_keys(stored)))
         before |= {key: filled[key] for key in changed if key in filled and key in now and not _is_users_own(key)}
     return [
         f"{key} was {before.get(key, _UNSET)}, and is now {now.get(key, _UNSET)}"
@@ -69,11 +70,3 @@ def _matters(key: str, tags: Collection[str]) -> bool:
 
 def _is_users_own(key: str) -> bool:
     return ".env_config." in key or key.startswith("algorithm.options.")
-
-
-def _flat(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in section.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{name}.")
-        elif value is not None:
-            yield f"{prefix}{name}", value

@@ -1,7 +1,7 @@
 """What a run's folder says of it: its settings, its metrics, and whether it has finished."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ragen.errors import DataError
+from ragen.settings.dotted import dotted
 from ragen.settings.stored import checkpoints_in, step_of
 from ragen.tracking.manifest import read_config, read_manifest
 from ragen.tracking.reading import read_metrics
@@ -79,7 +80,7 @@ class Record:
 
 def settings_of(config: Mapping[str, Any]) -> dict[str, Any]:
     """The dotted keys of a stored config that all seeds of one experiment share."""
-    settings = dict(_flat({**config, "custom_envs": _tags_in_use(config)}))
+    settings = dict(dotted({**config, "custom_envs": _tags_in_use(config)}))
     own_seed = re.compile(rf"(?<=seed-){config['trainer']['seed']}(?!\d)")  # as in the path of a model to start from
     return {
         key: own_seed.sub("N", value) if isinstance(value, str) else value
@@ -92,11 +93,3 @@ def _tags_in_use(config: Mapping[str, Any]) -> dict[str, Any]:
     """The managers name each tag that is played, whether in a mix or in a curriculum's stage."""
     managers = repr(config["es_manager"])
     return {tag: entry for tag, entry in config["custom_envs"].items() if repr(tag) in managers}
-
-
-def _flat(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in section.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{name}.")
-        elif value is not None:
-            yield f"{prefix}{name}", value

@@ -3,7 +3,7 @@
 import functools
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,6 +13,7 @@ from ragen.env.base import Mode
 from ragen.errors import DataError, RagenError
 from ragen.league.registry import read_registry
 from ragen.league.standings import table_rows
+from ragen.settings.dotted import dotted
 from ragen.tracking.episodes import to_json
 from ragen.tracking.manifest import read_manifest
 from ragen.tracking.reading import metrics_in
@@ -109,18 +110,10 @@ def _stamp(file: Path) -> tuple[Path, int, float]:
 @functools.lru_cache(512)
 def _config(file: Path, size: int, changed: float) -> Mapping[str, Any]:
     try:
-        config = dict(_flat(yaml.load(file.read_bytes(), _LOADER)))
+        config = dict(dotted(yaml.load(file.read_bytes(), _LOADER)))
         return json.loads(to_json(config))  # YAML can hold what no page can, such as a list that contains itself
     except (yaml.YAMLError, ValueError, AttributeError, RecursionError):
         raise DataError("config.yaml is damaged. Restore it to see the run's settings and its boards.") from None
-
-
-def _flat(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in section.items():
-        if isinstance(value, dict) and value:
-            yield from _flat(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
 
 
 @functools.lru_cache(4096)

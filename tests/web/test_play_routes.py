@@ -140,7 +140,8 @@ def test_a_game_that_no_longer_replays_is_refused_and_kept(api, start, tmp_path)
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=30)
 @given(st.data())
 def test_a_damaged_game_is_named_and_spoils_no_other(api, tmp_path, data):
-    whole = api("games")[-1] if api("games") else api.move(api.begin(), actions=["Up"])
+    (tmp_path / "play" / "copy.json").unlink(missing_ok=True)
+    [whole] = api("games") or [api.move(api.begin(), actions=["Up"])]
     content = (tmp_path / "play" / f"{whole['id']}.json").read_bytes()
     at = data.draw(st.integers(0, len(content) - 1))
     damaged = content[:at] + data.draw(st.binary(max_size=1)) + content[at + 1 :] * data.draw(st.booleans())

@@ -205,9 +205,15 @@ def test_no_damage_to_a_file_fails_a_route_or_the_report(run, trained, client, g
     (run / name).parent.mkdir(exist_ok=True)
     (run / name).write_bytes(whole[:cut] + junk + whole[cut + len(junk) :] * keeps_rest)
     try:
-        assert len(get("runs")["runs"]) == 1 and get("run") and get("episodes") and write_report(run)
+        assert len(get("runs")["runs"]) == 1 and all(map(get, ("run", "saved", "episodes"))) and write_report(run)
         for route in ("curves", "league", "step", "group", "episode", "prompt"):
             answer = client.get(f"/api/{route}", params={"run": "sweep/mixed", **AT, "line": 5, "group": 1, "turn": 0})
             assert answer.status_code == 200 or answer.json()["error"]
     finally:
         (run / name).write_bytes(whole)
+
+
+def test_a_run_names_its_tags_and_the_steps_whose_episodes_it_saved(run, get):
+    on_disk = {mode: sorted(run.glob(f"episodes/{mode}_step_*.jsonl")) for mode in ("train", "val")}
+    steps = {mode: [int(file.stem.rpartition("_")[2]) for file in files] for mode, files in on_disk.items()}
+    assert steps["train"] and get("saved") == {"tags": get("run")["tags"], "steps": steps}
