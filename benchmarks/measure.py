@@ -24,7 +24,7 @@ class Measured:
 
 
 def run_measured(command: list[str]) -> Measured:
-    """Run `command`, whose last line of output must be a JSON object. Needs Linux, for PSS."""
+    """Run `command`, which must print a line with a JSON object. Needs Linux, for PSS."""
     peak_bytes = 0
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, errors="replace") as child:
         while True:
@@ -37,11 +37,9 @@ def run_measured(command: list[str]) -> Measured:
                 break
     if child.returncode != 0:
         raise RuntimeError(f"`{shlex.join(command)}` exited with status {child.returncode}:\n{_tail(stderr)}")
-    with contextlib.suppress(json.JSONDecodeError):
-        result = json.loads(stdout.rstrip().rpartition("\n")[2])
-        if isinstance(result, dict):
-            return Measured(peak_bytes, result)
-    raise RuntimeError(f"`{shlex.join(command)}` must print a JSON object as its last line:\n{_tail(stdout)}")
+    if printed := [line for line in stdout.splitlines() if line.startswith('{"')]:
+        return Measured(peak_bytes, json.loads(printed[-1]))
+    raise RuntimeError(f"`{shlex.join(command)}` printed no JSON object:\n{_tail(stdout)}")
 
 
 def tree_pss(root: psutil.Process) -> int:

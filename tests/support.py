@@ -127,7 +127,7 @@ def read_lines(path):
 
 
 def without_timings(lines):
-    timed = ("timing_s/", "perf/time_per_step", "perf/throughput")
+    timed = ("timing_s/", "perf/time_per_step", "perf/throughput", "perf/worker_seconds")
     return [{name: value for name, value in line.items() if not name.startswith(timed)} for line in lines]
 
 

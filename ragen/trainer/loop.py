@@ -90,7 +90,7 @@ class TrainingLoop:
 
     def _train(self, step: int, metrics: Metrics) -> None:
         workers = self._session.workers
-        computed_before = workers.tokens_computed
+        computed_before, busy_before = workers.tokens_computed, workers.busy_seconds()
         with metrics.timed("step"):
             with metrics.timed("gen"), self._stop.interruptible():
                 groups = self._method.collect(step)
@@ -102,6 +102,7 @@ class TrainingLoop:
                 advantages = self._method.learn(groups, step, metrics)
             self._folder.log_episodes("train", step, groups, advantages)
         metrics.describe_speed(groups, workers.tokens_computed - computed_before)
+        metrics["perf/worker_seconds"] = workers.busy_seconds() - busy_before
 
     def _validate(self, step: int, metrics: Metrics) -> list[Group]:
         with metrics.timed("testing"):

@@ -132,6 +132,10 @@ class WorkerGroup:
             raise ConfigError("Only a training run has an actor to export. Give its model_path as the source.")
         self._call_all("export_player", folder.absolute())
 
+    def busy_seconds(self) -> float:
+        """How long the busiest worker has spent on calls so far."""
+        return max(self._call_all("busy_seconds"))
+
     def free_cache(self) -> None:
         self.sampler.free_cache()
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import time
 from concurrent.futures import Future
 from typing import Any, Protocol
 
@@ -35,16 +36,22 @@ class Host:
     """Holds a worker. It imports nothing heavy itself, so the driver can go on while the models load."""
 
     _worker: Any = None
+    _busy_seconds = 0.0
 
     def call(self, method: str, *arguments: Any) -> Any:
+        started = time.perf_counter()
         try:
             return self._call(method, *arguments)
         except Exception as error:
             if is_out_of_memory(error):
                 raise RagenError(f"A worker ran out of memory {_TO_SAVE_MEMORY.get(method, _SMALLER_MODEL)}") from error
             raise
+        finally:
+            self._busy_seconds += time.perf_counter() - started
 
     def _call(self, method: str, *arguments: Any) -> Any:
+        if method == "busy_seconds":
+            return self._busy_seconds
         if method != "start":
             return getattr(self._worker, method)(*arguments)
         from ragen.workers.fsdp_workers import Worker

@@ -1,0 +1,1 @@
+"""The parts of `python -m benchmarks.step`. Each that is timed runs alone, and prints JSON as its last line."""
