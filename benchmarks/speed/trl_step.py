@@ -1,6 +1,8 @@
 """Times steps of TRL's GRPOTrainer: `python -m benchmarks.speed.trl_step --workload W1 --generator batching`."""
 
 import argparse
+import functools
+import importlib
 import json
 import os
 import random
@@ -15,8 +17,9 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 from datasets import Dataset
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
+from trl.generation import vllm_generation
 
-from benchmarks.speed.workloads import WORKLOADS, Workload, common_options, prompts, tokenizer_of
+from benchmarks.speed.workloads import DTYPES, WORKLOADS, Workload, common_options, prompts, tokenizer_of
 from ragen.model.source import fetch
 from ragen.patches.allocator import keep_freed_memory
 
@@ -94,6 +97,13 @@ def generation_options(workload: Workload, generator: str, settings: Settings) -
     }
 
 
+def tune_vllm(device: str) -> None:
+    """TRL has no options for these. Left alone, a CPU would sample in bf16, and share only blocks of 128 tokens."""
+    vllm_generation.LLM = functools.partial(vllm_generation.LLM, dtype=DTYPES[device], block_size=32)
+    # The CPU build repacks its weights for oneDNN, after which TRL's update of them raises an error.
+    importlib.import_module("vllm._custom_ops")._supports_onednn = False
+
+
 def training_options(workload: Workload, device: str, settings: Settings) -> dict[str, Any]:
     if settings.micro_batch < 1 or workload.episodes % settings.micro_batch:
         raise ValueError(f"--micro-batch is {settings.micro_batch}: pick a divisor of {workload.episodes}.")
@@ -162,6 +172,8 @@ def main() -> None:
     settings = replace(FASTEST.get((flags.device, workload.name), UNTUNED), **given)
     if settings.keep_freed_memory:
         keep_freed_memory()
+    if flags.generator == "vllm":
+        tune_vllm(flags.device)
     options = training_options(workload, flags.device, settings)
     options |= generation_options(workload, flags.generator, settings)
     print(json.dumps(time_steps(workload, flags.steps, flags.model, options) | {"settings": asdict(settings)}))

@@ -1,10 +1,12 @@
 """Attention over a tree in small dense blocks, so that its cost follows the tree's depth and not its size.
 
 In depth-first order, consecutive queries have nearly the same ancestors. Each block of queries gathers the keys that
-any of them sees, and SDPA runs on all blocks at once under a mask. The trainer and the engine both use this.
+any of them sees, and SDPA runs under a mask on each band of blocks with about equally many keys. The trainer and the
+engine both use this.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,15 +14,16 @@ import numpy as np
 import numpy.typing as npt
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 
 from ragen.rollout import Ids, common_prefix
 
 Array = npt.NDArray[np.int64]
 
 BLOCK_SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
-GATHER_COST = 12
-"""Gathering a key takes about as long as this many queries take to attend to it."""
+# Costs are in the time that one query takes to attend to one key.
+GATHER_COST = 8
+BAND_COST = 2**14
 
 
 class _Runs(NamedTuple):
@@ -36,8 +39,31 @@ class _Runs(NamedTuple):
         return np.bincount(self.block, self.num_keys).astype(np.int64)
 
     def cost(self) -> int:
-        keys = self.keys_per_block()
-        return len(keys) * int(keys.max()) * (GATHER_COST + self.size)
+        return int(self.num_keys.sum()) * (GATHER_COST + self.size)
+
+
+@dataclass
+class Band:
+    keys: Tensor  # [block, key]
+    visible: Tensor  # [block, query, key]
+    _bias: Tensor | None = None
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        """`query` has only this band's tokens."""
+        blocks, size, width = self.visible.shape
+        heads, kv_heads = query.shape[1], key.shape[1]
+        repeats = heads // kv_heads
+        if self._bias is None:  # made once, and shared by every layer's backward pass
+            bias = torch.zeros_like(self.visible, dtype=query.dtype).masked_fill_(~self.visible, -torch.inf)
+            self._bias = bias.repeat(1, repeats, 1)[:, None]
+        # The query heads that share a key head become more queries, so keys are never repeated.
+        query = query.reshape(blocks, size, heads, -1).transpose(1, 2).reshape(blocks, kv_heads, repeats * size, -1)
+        key, value = (
+            states.index_select(0, self.keys.view(-1)).view(blocks, width, kv_heads, -1).transpose(1, 2)
+            for states in (key, value)
+        )
+        output = scaled_dot_product_attention(query, key, value, self._bias, scale=scale)
+        return output.unflatten(2, (repeats, size)).permute(0, 3, 1, 2, 4).reshape(blocks * size, heads, -1)
 
 
 class Blocks:
@@ -53,44 +79,36 @@ class Blocks:
         table = np.full((len(paths), lengths.max() + 1), -1, dtype=np.int32)  # the last column matches no key
         for row, path in zip(table, paths, strict=True):
             row[: len(path)] = path
-        per_block = runs.keys_per_block()
-        cell = np.repeat(runs.block, runs.num_keys), _ranges(np.zeros_like(per_block), per_block)
-        key_position = np.full((len(per_block), per_block.max()), lengths.max())
+        widths = runs.keys_per_block()
+        cell = np.repeat(runs.block, runs.num_keys), _ranges(np.zeros_like(widths), widths)
+        key_position = np.full((len(widths), widths.max()), lengths.max())
         key_position[cell] = _ranges(runs.first_key, runs.num_keys)
         keys = np.full(key_position.shape, paths[0][0])
         keys[cell] = table[np.repeat(runs.path, runs.num_keys), key_position[cell]]
 
-        def by_block(values: Array) -> Tensor:
-            padded = np.pad(values, (0, -len(values) % runs.size), mode="edge")
-            return torch.as_tensor(padded, device=device).view(-1, runs.size, 1)
+        def tensor(values: Array) -> Tensor:
+            return torch.as_tensor(np.ascontiguousarray(values), device=device)
 
+        def band(blocks: Array) -> Band:
+            own, cells = queries[blocks], (blocks, slice(widths[blocks].max()))
+            at, its_keys = tensor(key_position[cells])[:, None], tensor(keys[cells])
+            on_path = tensor(table)[tensor(query_path[own])[..., None], at] == its_keys[:, None]
+            return Band(its_keys, on_path & (at <= tensor(query_position[own])[..., None]))
+
+        # The last block is filled up with its last query.
+        queries = np.arange(len(widths) * runs.size).clip(max=len(query_path) - 1).reshape(-1, runs.size)
+        bands = _bands(np.argsort(-widths, kind="stable"), widths * (GATHER_COST + runs.size))
         self.positions = query_position
-        self.keys = torch.as_tensor(keys, device=device)  # [block, key]
-        at = torch.as_tensor(key_position, device=device)[:, None]
-        on_path = torch.as_tensor(table, device=device)[by_block(query_path), at] == self.keys[:, None]
-        self.visible = on_path & (at <= by_block(query_position))  # [block, query, key]
-        self._bias: Tensor | None = None
+        self.bands = [band(blocks) for blocks in bands]
+        self._counts = [len(blocks) * runs.size for blocks in bands]
+        order = queries[np.concatenate(bands)].ravel()
+        self._order, self._back = tensor(order), tensor(np.unique(order, return_index=True)[1])
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         """All tensors are [token, head, dim]. Keys and values are indexed as in the paths."""
-        blocks, size, width = self.visible.shape
-        count, heads, _ = query.shape
-        kv_heads = key.shape[1]
-        repeats = heads // kv_heads
-        if self._bias is None:  # made once, and shared by every layer's backward pass
-            bias = torch.zeros_like(self.visible, dtype=query.dtype).masked_fill_(~self.visible, -torch.inf)
-            self._bias = bias.repeat(1, repeats, 1)[:, None]
-        if blocks * size > count:
-            query = pad(query, (0, 0, 0, 0, 0, blocks * size - count))
-        # The query heads that share a key head become more queries, so keys are never repeated.
-        query = query.reshape(blocks, size, heads, -1).transpose(1, 2).reshape(blocks, kv_heads, repeats * size, -1)
-        key, value = (
-            states.index_select(0, self.keys.view(-1)).view(blocks, width, kv_heads, -1).transpose(1, 2)
-            for states in (key, value)
-        )
-        output = scaled_dot_product_attention(query, key, value, self._bias, scale=scale)
-        output = output.unflatten(2, (repeats, size)).permute(0, 3, 1, 2, 4)
-        return output.reshape(blocks * size, heads, -1)[:count]
+        parts = query.index_select(0, self._order).split(self._counts)
+        outputs = [band.attend(part, key, value, scale) for band, part in zip(self.bands, parts, strict=True)]
+        return torch.cat(outputs).index_select(0, self._back)
 
 
 def _find_runs(query_path: Array, query_position: Array, shared: Array, size: int) -> _Runs:
@@ -102,6 +120,14 @@ def _find_runs(query_path: Array, query_position: Array, shared: Array, size: in
     # What a path shares with the one before it is in the block already, unless the block starts here.
     first_key = np.where(first % size == 0, 0, shared[path])
     return _Runs(size, first // size, path, first_key, np.maximum(query_position[last] + 1 - first_key, 0))
+
+
+def _bands(blocks: Array, costs: Array) -> list[Array]:
+    """Divide `blocks`, which come costliest first, for as long as that saves more padding than a band costs."""
+    savings = (costs[blocks[0]] - costs[blocks]) * np.arange(len(blocks), 0, -1)
+    if savings[cut := savings.argmax()] <= BAND_COST:
+        return [blocks]
+    return _bands(blocks[:cut], costs) + _bands(blocks[cut:], costs)
 
 
 def _ranges(starts: Array, counts: Array) -> Array:

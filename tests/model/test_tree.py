@@ -1,8 +1,11 @@
+from unittest import mock
+
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.attention.flex_attention import create_mask
 
+from ragen.model import blocks
 from ragen.model.attention import flex_mask, flex_tree_attention, tree_attention
 from ragen.model.blocks import Blocks
 from ragen.model.packing import pack_turns
@@ -41,13 +44,14 @@ def test_the_flex_attention_mask_equals_the_dense_one(sequences):
     assert torch.equal(create_mask(flex_mask(tree, CPU), 1, 1, len(tree), len(tree), CPU)[0, 0], expected)
 
 
-@given(sequence_sets)
-def test_blocks_show_each_query_each_ancestor_exactly_once(sequences):
+@given(st.sampled_from([0, blocks.BAND_COST]), sequence_sets)
+def test_blocks_show_each_query_each_ancestor_exactly_once(band_cost, sequences):
     tree, expected = dense_mask(sequences)
-    blocks = Blocks(tree.branches, tree.forks, CPU)
-    keys = blocks.keys[:, None].expand_as(blocks.visible).flatten(0, 1)
-    seen = torch.zeros(len(keys), len(tree)).scatter_add(1, keys, blocks.visible.flatten(0, 1).float())
-    assert torch.equal(seen[: len(tree)], expected.float())
+    with mock.patch.object(blocks, "BAND_COST", band_cost):
+        plan = Blocks(tree.branches, tree.forks, CPU)
+    # With equal scores and one-hot values, a query's output is the share of its attention that each key has.
+    nothing, values = torch.zeros(len(tree), 1, len(tree)), torch.eye(len(tree))[:, None]
+    torch.testing.assert_close(plan.attend(nothing, nothing, values, 1)[:, 0], expected / expected.sum(1, keepdim=True))
 
 
 def test_both_kernels_give_the_attention_of_the_dense_mask():
@@ -65,7 +69,16 @@ def test_both_kernels_give_the_attention_of_the_dense_mask():
 
 def test_attention_cost_follows_depth_rather_than_size():
     tree, _ = build_tree([as_ids([row, *range(40)]) for row in range(200)])
-    assert Blocks(tree.branches, tree.forks, CPU).visible.numel() < len(tree) * 41 * 3
+    assert pairs_computed(tree) < len(tree) * 41 * 3
+
+
+def test_one_long_branch_does_not_widen_the_blocks_of_the_short_ones():
+    tree, _ = build_tree([as_ids([row, *range(40 if row else 999)]) for row in range(200)])
+    assert pairs_computed(tree) < 199 * 41 * 41 * 4 + 1000 * 1000
+
+
+def pairs_computed(tree):
+    return sum(band.visible.numel() for band in Blocks(tree.branches, tree.forks, CPU).bands)
 
 
 @given(sequence_sets, st.integers(1, 40))
