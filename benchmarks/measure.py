@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shlex
 import subprocess
 import time
@@ -23,10 +24,10 @@ class Measured:
     result: dict[str, Any]
 
 
-def run_measured(command: list[str]) -> Measured:
+def run_measured(command: list[str], environment: dict[str, str]) -> Measured:
     """Run `command`, which must print a line with a JSON object. Needs Linux, for PSS."""
-    peak_bytes = 0
-    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, errors="replace") as child:
+    peak_bytes, pipes = 0, {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "errors": "replace"}
+    with psutil.Popen(command, env=os.environ | environment, **pipes) as child:
         while True:
             started = time.thread_time()
             peak_bytes = max(peak_bytes, tree_pss(child))

@@ -1,4 +1,4 @@
-"""A training step of RAGEN beside one of TRL's GRPOTrainer: `python -m benchmarks.step --json FILE`.
+"""RAGEN's speed beside that of its peers: `python -m benchmarks.step --json FILE`.
 
 Each runs alone in a fresh process. Nothing else should run on the machine meanwhile.
 """
@@ -6,40 +6,47 @@ Each runs alone in a fresh process. Nothing else should run on the machine meanw
 import argparse
 import json
 import platform
-import sys
+import tempfile
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-from benchmarks.measure import run_measured
-from benchmarks.workloads import WORKLOADS
+import torch
+
+from benchmarks.speed import arithmetic, comparison, overhead
+from benchmarks.speed.processes import Bench
+from benchmarks.speed.workloads import DTYPES, MODEL, WORKLOADS
+
+PARTS = (*WORKLOADS, "generation", "scaling", "start-up")
 
 
-def measure(trainer: str, workload: str, steps: int) -> dict[str, Any]:
-    print(f"{workload}: timing {steps} steps of {trainer}", file=sys.stderr)
-    run = run_measured(
-        [sys.executable, "-m", f"benchmarks.{trainer}_step", f"--workload={workload}", f"--steps={steps}"]
-    )
-    return {"seconds": median(run.result["step_seconds"]), "peak_gb": run.peak_bytes / 1e9, **run.result}
+def measure(part: str, bench: Bench, generators: list[str]) -> dict[str, Any]:
+    if part in WORKLOADS:
+        return comparison.step(bench, WORKLOADS[part], generators)
+    if part == "generation":
+        return comparison.generation(bench, WORKLOADS["W1"])
+    return overhead.scaling(bench) if part == "scaling" else overhead.start_up(bench)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["W1"])
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--trl", nargs="*", choices=comparison.GENERATORS, default=list(comparison.GENERATORS))
     # The optimiser's state first meets the activations in step 2, so one step would understate the memory.
-    parser.add_argument("--steps", type=int, default=2, help="the median is reported (default: 2)")
-    parser.add_argument("--json", type=Path, help="also write every figure to this file")
+    parser.add_argument("--steps", type=int, default=3, help="the median is reported (default: 3)")
+    parser.add_argument("--device", choices=DTYPES, default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--model", help=f"default: {MODEL}, and on a GPU, {arithmetic.QWEN_SHAPED}")
+    parser.add_argument("--tokenizer", default=MODEL, help=f"of {arithmetic.QWEN_SHAPED}, which has random weights")
+    parser.add_argument("--json", type=Path, help="also write every figure to this file, part by part")
     options = parser.parse_args()
-    results: dict[str, Any] = {"machine": platform.platform()}
-    for name in options.workloads:
-        ours, theirs = (measure(trainer, name, options.steps) for trainer in ("ragen", "trl"))
-        speedup, memory = theirs["seconds"] / ours["seconds"], ours["peak_gb"] / theirs["peak_gb"]
-        results[name] = {"speedup": speedup, "memory_ratio": memory, "ragen": ours, "trl": theirs}
-        for label, figures in (("RAGEN", ours), ("TRL", theirs)):
-            print(f"{name}  {label:5}  {figures['seconds']:6.1f} s a step  {figures['peak_gb']:.2f} GB peak")
-        print(f"{name}  {speedup:.1f}x faster, with {memory:.2f}x the memory")
-        if options.json:
-            options.json.write_text(json.dumps(results, indent=2))
+    model = options.model or (MODEL if options.device == "cpu" else arithmetic.QWEN_SHAPED)
+    results: dict[str, Any] = {"machine": platform.platform(), "device": options.device, "model": model}
+    with tempfile.TemporaryDirectory() as scratch:
+        if model == arithmetic.QWEN_SHAPED:
+            model = arithmetic.write_qwen_shaped(Path(scratch), options.tokenizer)
+        for part in options.only:
+            results[part] = measure(part, Bench(model, options.device, options.steps), options.trl)
+            if options.json:
+                options.json.write_text(json.dumps(results, indent=2))
 
 
 if __name__ == "__main__":

@@ -15,11 +15,8 @@ import ragen
 from benchmarks.speed.workloads import DTYPES, WORKLOADS, Workload, common_options, overrides_for
 from ragen.tracking.reading import read_metrics
 
-SETTINGS = {
-    "cpu": ["micro_token_budget=768", "actor_rollout_ref.model.enable_gradient_checkpointing=selective"],
-    "cuda": ["micro_token_budget=16384", "actor_rollout_ref.model.enable_gradient_checkpointing=false"],
-}
-"""The options that change our speed but not what a step computes."""
+BUDGETS = {("cpu", "W1"): 768, ("cpu", "W2"): 2400, ("cpu", "W3"): 768}
+GPU_BUDGET = 16384
 FIGURES = {
     "generation_seconds": "timing_s/gen",
     "update_seconds": "timing_s/update_actor",
@@ -48,6 +45,14 @@ def time_steps(workload: Workload, steps: int, model: str, device: str, settings
     }
 
 
+def speed_settings(workload: Workload, device: str) -> list[str]:
+    """The options that change our speed but not what a step computes."""
+    return [
+        f"micro_token_budget={BUDGETS.get((device, workload.name), GPU_BUDGET)}",
+        f"actor_rollout_ref.model.enable_gradient_checkpointing={'selective' if device == 'cpu' else 'false'}",
+    ]
+
+
 def _check_shape(workload: Workload, metrics: dict[str, Any]) -> None:
     wanted = {"train/batch_size": workload.episodes}
     for end in ("min", "max"):
@@ -65,7 +70,7 @@ def main() -> None:
     options = parser.parse_args()
     shape = WORKLOADS[options.workload]
     shape = replace(shape, groups=shape.groups * options.times_episodes, turns=shape.turns * options.times_turns)
-    settings = [*SETTINGS[options.device], *options.overrides]
+    settings = [*speed_settings(shape, options.device), *options.overrides]
     print(json.dumps(time_steps(shape, options.steps, options.model, options.device, settings)))
 
 

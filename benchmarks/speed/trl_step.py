@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 # The Hugging Face libraries read this when they are imported.
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", TRL_EXPERIMENTAL_SILENCE="1")
 
 from datasets import Dataset
 from transformers import TrainerCallback

@@ -6,6 +6,7 @@ import torch
 from ragen.model import logprobs
 from ragen.model.logprobs import log_distribution
 from ragen.model.packing import pack_turns
+from ragen.patches import cpu_linear
 from ragen.rollout import Allowed, as_ids
 from tests.support import FAMILIES, plain_logprobs, random_turns, small_critic, small_policy, stock
 
@@ -38,6 +39,15 @@ def test_tree_and_flat_logprobs_entropies_and_gradients_agree(family, budget):
     model = stock(policy)
     assert policy.flat_reason is None
     assert_same_outputs_and_gradients(on_trees(policy, turns, budget), flat_policy(model, turns), policy.model, model)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_takes_the_transposed_outputs_of_the_faster_linear_layer(monkeypatch, family):
+    policy, turns = small_policy(family), random_turns()
+    model = stock(policy)
+    monkeypatch.setattr(cpu_linear, "MIN_WEIGHTS", 0)
+    cpu_linear.use_linear(policy, cpu_linear.WeightsFirstLinear)
+    assert_same_outputs_and_gradients(on_trees(policy, turns, 100), flat_policy(model, turns), policy.model, model)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
