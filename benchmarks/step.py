@@ -12,8 +12,9 @@ from typing import Any
 
 import torch
 
-from benchmarks.speed import arithmetic, comparison, overhead
+from benchmarks.speed import comparison, overhead
 from benchmarks.speed.processes import Bench
+from benchmarks.speed.random_models import QWEN_SHAPED, write_random_model
 from benchmarks.speed.workloads import DTYPES, MODEL, WORKLOADS
 
 PARTS = (*WORKLOADS, "generation", "scaling", "start-up")
@@ -34,15 +35,15 @@ def main() -> None:
     # The optimiser's state first meets the activations in step 2, so one step would understate the memory.
     parser.add_argument("--steps", type=int, default=3, help="the median is reported (default: 3)")
     parser.add_argument("--device", choices=DTYPES, default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--model", help=f"default: {MODEL}, and on a GPU, {arithmetic.QWEN_SHAPED}")
-    parser.add_argument("--tokenizer", default=MODEL, help=f"of {arithmetic.QWEN_SHAPED}, which has random weights")
+    parser.add_argument("--model", help=f"default: {MODEL}, and on a GPU, {QWEN_SHAPED}")
+    parser.add_argument("--tokenizer", default=MODEL, help=f"of {QWEN_SHAPED}, which has random weights")
     parser.add_argument("--json", type=Path, help="also write every figure to this file, part by part")
     options = parser.parse_args()
-    model = options.model or (MODEL if options.device == "cpu" else arithmetic.QWEN_SHAPED)
+    model = options.model or (MODEL if options.device == "cpu" else QWEN_SHAPED)
     results: dict[str, Any] = {"machine": platform.platform(), "device": options.device, "model": model}
     with tempfile.TemporaryDirectory() as scratch:
-        if model == arithmetic.QWEN_SHAPED:
-            model = arithmetic.write_qwen_shaped(Path(scratch), options.tokenizer)
+        if model == QWEN_SHAPED:
+            model = write_random_model(model, options.tokenizer, Path(scratch))
         for part in options.only:
             results[part] = measure(part, Bench(model, options.device, options.steps), options.trl)
             if options.json:

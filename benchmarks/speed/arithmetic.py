@@ -1,16 +1,14 @@
 """How much arithmetic a step needs, and how fast the device can do it."""
 
 import time
-from pathlib import Path
 
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoModelForCausalLM, Qwen2Config
+from transformers import AutoConfig, AutoModelForCausalLM
 
-from benchmarks.speed.workloads import DTYPES, tokenizer_of
+from benchmarks.speed.workloads import DTYPES
 from ragen.model.source import fetch
 
-QWEN_SHAPED = "qwen-shaped"
 SECONDS = 3
 
 
@@ -31,14 +29,3 @@ def step_operations(model: str, computed_tokens: float, sampled_tokens: int) -> 
         network = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(fetch(model)))
     layers = sum(part.weight.numel() for part in network.base_model.modules() if isinstance(part, nn.Linear))
     return 8 * (layers * computed_tokens + network.get_output_embeddings().weight.numel() * sampled_tokens)
-
-
-def write_qwen_shaped(folder: Path, tokenizer: str) -> str:
-    """Random weights in the shape of Qwen2.5-0.5B."""
-    words = tokenizer_of(tokenizer)
-    shape = {"hidden_size": 896, "intermediate_size": 4864, "num_hidden_layers": 24, "vocab_size": 151936}
-    heads = {"num_attention_heads": 14, "num_key_value_heads": 2}
-    config = Qwen2Config(**shape, **heads, tie_word_embeddings=True, eos_token_id=words.eos_token_id)
-    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    words.save_pretrained(folder)
-    return str(folder)

@@ -4,20 +4,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from benchmarks.speed.processes import Bench
+from benchmarks.speed.random_models import write_random_model
 from ragen.tracking.console import aligned
 
 SCALES = {"W2": [], "10x the episodes": ["--times-episodes=10"], "10x the turns": ["--times-turns=10"]}
-ROOM = [
-    "actor_rollout_ref.model.override_config={num_hidden_layers: 1}",
-    "actor_rollout_ref.rollout.max_model_len=8192",
-    "custom_envs.CoordSokoban.max_actions_per_traj=100",
-]
-"""What happens outside the model does not depend on its depth, and with one layer, the large steps take minutes."""
+ROOM = ["actor_rollout_ref.rollout.max_model_len=8192", "custom_envs.CoordSokoban.max_actions_per_traj=100"]
 TRAIN = Path(__file__).parents[2] / "train.py"
 
 
@@ -26,7 +23,10 @@ def outside_seconds(figures: dict[str, Any]) -> float:
 
 
 def scaling(bench: Bench) -> dict[str, Any]:
-    runs = {name: bench.run("ragen_step", "W2", *options, *ROOM) for name, options in SCALES.items()}
+    """What happens outside the model does not depend on its size, and with a real one, a large step takes an hour."""
+    with tempfile.TemporaryDirectory() as folder:
+        bench = replace(bench, model=write_random_model("smallest", bench.model, Path(folder)))
+        runs = {name: bench.run("ragen_step", "W2", *options, *ROOM) for name, options in SCALES.items()}
     costs = {
         name: {"outside_seconds": outside_seconds(run), "driver_gb": run["driver_gb"]} for name, run in runs.items()
     }

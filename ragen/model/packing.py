@@ -46,7 +46,7 @@ def model_input(turn: Turn) -> Ids:
 
 
 def pack_turns(turns: Sequence[Turn], budget: int, ranks: int = 1, flat: bool = False) -> list[list[Pack]]:
-    """For each rank, equally many packs of at most `budget` tokens. Turns with no sampled token are left out."""
+    """For each rank, equally many packs, cut to `budget` tokens. Turns with no sampled token are left out."""
     offsets = np.cumsum([0, *(turn.num_sampled for turn in turns)]).tolist()
     trained = [index for index in range(len(turns)) if offsets[index + 1] > offsets[index]]
     inputs = [model_input(turns[index]) for index in trained]

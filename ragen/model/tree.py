@@ -69,13 +69,15 @@ def build_tree(sequences: Sequence[Ids]) -> tuple[Tree, list[Ids]]:
 
 
 def cut(sequences: Sequence[Ids], budget: int, flat: bool = False) -> list[list[int]]:
-    """Divide sequences, by index, into trees of at most `budget` nodes. A longer sequence gets a tree of its own.
+    """Divide sequences, by index, into trees of at most `budget` nodes, or as many as the longest sequence has.
 
+    That one needs its memory anyway, and under a smaller limit each long turn would repeat its whole history.
     A cut repeats the prefix that it goes through, so it is made where least is shared, once a tree is half full.
     With `flat`, the budget counts the padded rows that a model without tree attention computes.
     """
     order, shared = depth_first(sequences)
     lengths = [len(sequences[index]) for index in order]
+    budget = max([budget, *lengths])
     parts = []
     start = 0
     while start < len(order):
@@ -88,7 +90,7 @@ def cut(sequences: Sequence[Ids], budget: int, flat: bool = False) -> list[list[
             rows += shared[end] < lengths[end - 1]
             longest = max(longest, lengths[end])
             grown = rows * longest if flat else size + lengths[end] - shared[end]
-            if grown > max(budget, size):
+            if grown > budget:
                 end = best
                 break
             size, end = grown, end + 1

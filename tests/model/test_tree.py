@@ -87,7 +87,12 @@ def test_cutting_keeps_every_sequence_and_the_budget(sequences, budget):
     assert sorted(index for part in parts for index in part) == list(range(len(sequences)))
     for part in parts:
         members = [sequences[index] for index in part]
-        assert len(prefixes(members)) <= max(budget, *map(len, members))
+        assert len(prefixes(members)) <= max(budget, *map(len, sequences))
+
+
+def test_an_episode_longer_than_the_budget_is_still_computed_once():
+    turns = [as_ids([episode] * length) for episode in range(2) for length in (10, 20, 30, 40)]
+    assert cut(turns, budget=15) == [[0, 1, 2, 3], [4, 5, 6, 7]]
 
 
 def test_a_cut_falls_between_groups_rather_than_through_a_prompt():
