@@ -33,7 +33,7 @@ def evaluate(config_name: str = "eval", overrides: Sequence[str] = ()) -> dict[s
 
 def evaluate_checkpoints(run: str | Path, overrides: Sequence[str] = ()) -> dict[int, dict[str, float]]:
     """Do what `ragen eval RUN --all-checkpoints` does. It returns each checkpoint's metrics, by step."""
-    from ragen.model.source import billions_of_parameters
+    from ragen.model.source import check_weights
     from ragen.trainer.preflight import preflight
 
     run = Path(run).expanduser()
@@ -45,7 +45,7 @@ def evaluate_checkpoints(run: str | Path, overrides: Sequence[str] = ()) -> dict
     if run_of(Path(config.actor_rollout_ref.model.path)) != run.resolve() or not config.loads_model(training=False):
         raise ConfigError("The overrides name another model than the run's. Drop them, or drop --all-checkpoints.")
     for checkpoint in checkpoints:
-        billions_of_parameters(str(checkpoint / "actor"))  # names a damaged file
+        check_weights(checkpoint / "actor")
     hardware = preflight(config, training=False)
     from ragen.trainer.evaluation import run_evaluations
 

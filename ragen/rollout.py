@@ -165,7 +165,7 @@ class Turn:
     """A turn that calls tools has no actions, and the environment waits for the next."""
     info: dict[str, Any] = field(default_factory=dict)
     credited: float = 0.0
-    """The reward that training pays at the end of this turn, once penalties, placement and normalisation are in."""
+    """Set by training: what it pays at the end of this turn, once penalties, placement and normalisation are in."""
     reward_parts: dict[str, float] = field(default_factory=dict)
     """Named rewards, from the environment or from a model, that `rewards.weights` can mix into `reward`."""
     followed: str = ""

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from ragen.algo.rewards import credit_rewards
 from ragen.engine.interface import Request, Sampling
 from ragen.env.base import Mode
 from ragen.llm_agent.chat import Chat, Message, TextChat
@@ -96,7 +95,7 @@ class ContextManager:
         return turn
 
     def formulate_rollouts(self, episodes: Iterable[Episode]) -> list[Group]:
-        """Gather finished episodes into groups, and set the reward that training pays for each turn."""
+        """Gather finished episodes into groups, each with its opponents."""
         episodes = sorted(episodes, key=lambda e: (e.group, e.id))
         by_group = itertools.groupby((e for e in episodes if not e.is_opponent), key=lambda e: e.group)
         members = [list(episodes) for _, episodes in by_group]
@@ -105,7 +104,6 @@ class ContextManager:
         for episode in episodes:
             if episode.seating and episode.is_opponent:
                 by_game[episode.seating.game].opponents.append(episode)
-        credit_rewards(groups, self.config.agent_proxy.reward_normalization, self.config.pays_each_turn)
         return groups
 
     def write_answer(self, actions: Sequence[str], tag: str | None = None) -> list[int]:

@@ -114,6 +114,11 @@ def billions_of_parameters(path: str) -> float | None:
     return float(match[1]) if match else None
 
 
+def check_weights(folder: Path) -> None:
+    """Name a damaged file of a model, or of an adapter's base, from the headers alone."""
+    billions_of_parameters(str(folder))
+
+
 def _count_parameters(file: Path) -> int:
     from safetensors import SafetensorError, safe_open
 

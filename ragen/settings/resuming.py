@@ -1,7 +1,8 @@
 """Whether two configs describe the same run, so that one can continue the other."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
@@ -27,6 +28,7 @@ MAY_DIFFER = (
 )
 """Keys that change how long, where and how fast a run goes and what it records, but not what it learns."""
 
+_MOST_SHOWN = 5
 _UNSET = "unset"
 _OVER_BASE = "stored_over_base"
 
@@ -45,6 +47,12 @@ def differences(stored: Mapping[str, Any], current: Mapping[str, Any], tags: Col
         for key in changed
         if before.get(key) != now.get(key)
     ]
+
+
+def other_settings(folder: Path, changes: Sequence[str]) -> str:
+    """The start of the error for a folder whose run has these `differences`."""
+    more = [f"and {len(changes) - _MOST_SHOWN} more"] if len(changes) > _MOST_SHOWN else []
+    return "\n  ".join([f"{folder} holds a run with other settings:", *changes[:_MOST_SHOWN], *more])
 
 
 def _with_newer_keys(stored: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -28,23 +28,6 @@ def _key(config: Config) -> str:
 
 
 def _check(config: Config) -> None:
-    from ragen.engine.api.checks import check_api
-    from ragen.llm_agent.custom_reward import load_reward_function
-    from ragen.llm_agent.es_manager import build_factory
-    from ragen.plugins import load_credit_function, load_loss_function
-    from ragen.settings.checks import check_evaluation, check_training
-    from ragen.tracking.trackers.group import check_trackers
-    from ragen.workers.samplers.choice import check_engine
+    from ragen.trainer.preflight import check_settings  # slow to import
 
-    check_api(config, training=True)
-    check_engine(config, training=True)
-    check_evaluation(config)
-    check_training(config)
-    for tag in dict.fromkeys([*config.es_manager.val.group_tags(), *config.es_manager.train_tags()]):
-        build_factory(tag, config)
-    load_reward_function(config)
-    check_trackers(config)
-    if ":" in config.algorithm.adv_estimator:
-        load_credit_function(config.algorithm.adv_estimator)
-    if ":" in config.algorithm.policy_loss:
-        load_loss_function(config.algorithm.policy_loss)
+    check_settings(config, training=True)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from ragen.errors import ConfigError
-from ragen.settings.resuming import differences
+from ragen.settings.resuming import differences, other_settings
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in, step_of
 from ragen.sweeps.records import Record, settings_of
 from ragen.tracking.manifest import as_stored
-from ragen.tracking.run_folder import MAX_DIFFERENCES_SHOWN, RunFolder
+from ragen.tracking.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,8 @@ def _refuse_another_run(record: Record, config: Config) -> None:
     if record.last_step > (steps := config.trainer.total_training_steps):
         changes.append(f"it is at step {record.last_step}, and trainer.total_training_steps is now {steps}")
     if changes:
-        shown = "".join(f"\n  {change}" for change in changes[:MAX_DIFFERENCES_SHOWN])
-        more = f"\n  and {len(changes) - MAX_DIFFERENCES_SHOWN} more" * (len(changes) > MAX_DIFFERENCES_SHOWN)
         raise ConfigError(
-            f"{record.path} holds a run with other settings:{shown}{more}\n"
+            f"{other_settings(record.path, changes)}\n"
             "To use it, restore them. To run the new ones, give the run or the sweep a new name, or move that folder."
         )
 

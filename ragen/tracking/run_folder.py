@@ -13,9 +13,9 @@ from filelock import FileLock, Timeout
 
 from ragen.env.base import Mode
 from ragen.errors import ConfigError, DataError
-from ragen.model.source import ADAPTER_FILE, billions_of_parameters
+from ragen.model.source import ADAPTER_FILE, check_weights
 from ragen.rollout import Group
-from ragen.settings.resuming import differences
+from ragen.settings.resuming import differences, other_settings
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in, step_of
 from ragen.tracking.episodes import to_json, write_episodes, write_games, write_tokens
@@ -30,7 +30,6 @@ log = logging.getLogger(__name__)
 
 STATE_FILE = "state/trainer.json"
 """In a checkpoint, what the driver needs to go on."""
-MAX_DIFFERENCES_SHOWN = 5
 _ANOTHER_NAME = "another trainer.experiment_name"
 
 
@@ -179,17 +178,15 @@ class RunFolder:
             )
         if is_own and self.config.uses_critic and not (start / "state" / "critic").is_dir():
             raise DataError(f"{start} has lost state/critic. Restore it, or move the checkpoint away.")
-        billions_of_parameters(str(start / "actor"))  # names a damaged file
+        check_weights(start / "actor")
 
     def _check_same_run(self) -> None:
         read_manifest(self.path)
         managers = self.config.es_manager
         tags = [*managers.train_tags(), *managers.val.group_tags()]
         if changes := differences(read_config(self.path), as_stored(self.config), tags):
-            shown = "".join(f"\n  {change}" for change in changes[:MAX_DIFFERENCES_SHOWN])
-            more = f"\n  and {len(changes) - MAX_DIFFERENCES_SHOWN} more" * (len(changes) > MAX_DIFFERENCES_SHOWN)
             branch = "".join(f", and to branch, trainer.resume_from_path={c}" for c in checkpoints_in(self.path)[-1:])
             raise ConfigError(
-                f"{self.path} holds a run with other settings:{shown}{more}\n"
+                f"{other_settings(self.path, changes)}\n"
                 f"To continue it, restore them. Otherwise choose {_ANOTHER_NAME}{branch}."
             )

@@ -35,23 +35,19 @@ class Learning:
         self._rewards = model_rewards_of(config, workers)
 
     def learn(self, groups: Sequence[Group], step: int, metrics: Metrics) -> Advantages:
-        proxy, lessons = self.config.agent_proxy, self._pay(groups, metrics)
-        if proxy.best_of_n.n == 1:
+        lessons: Lessons = {}
+        if self._rewards is not None:
+            with metrics.timed("model_rewards"):
+                lessons = self._rewards.pay(groups)
+        metrics.add("train", rollout_metrics(groups))
+        if (best_of_n := self.config.agent_proxy.best_of_n).n == 1:
             return self._learn(groups, lessons, step, metrics)
-        decisions = Decisions(groups, proxy.best_of_n)
-        credit_rewards(decisions.groups, proxy.reward_normalization, per_turn=False)
+        decisions = Decisions(groups, best_of_n)
         return decisions.by_played_episode(self._learn(decisions.groups, lessons, step, metrics))
-
-    def _pay(self, groups: Sequence[Group], metrics: Metrics) -> Lessons:
-        if self._rewards is None:
-            return {}
-        with metrics.timed("model_rewards"):
-            lessons = self._rewards.pay(groups)
-        metrics.add("train", rollout_metrics(groups))  # the scores have changed since the rollout
-        return lessons
 
     def _learn(self, groups: Sequence[Group], lessons: Lessons, step: int, metrics: Metrics) -> Advantages:
         config = self.config
+        credit_rewards(groups, config.agent_proxy.reward_normalization, config.pays_each_turn)
         kept, statistics = filter_groups(groups, config, self._entropies)
         metrics.update(statistics)
         batch = Batch(kept)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ragen.errors import Interrupted
+from ragen.patches.collector import sparing_what_is_loaded
 from ragen.rollout import Group
 from ragen.seeds import derive_seed, seeded_globals
 from ragen.settings.schema import Config
@@ -52,7 +53,7 @@ class TrainingLoop:
         started = time.perf_counter() - self._state["seconds"]
         if self._league:
             self._league.begin()
-        with self._stop.listening(), report_steps(last) as console:
+        with self._stop.listening(), sparing_what_is_loaded(), report_steps(last) as console:
             try:
                 for step in range(first, last + 1):
                     metrics = Metrics(console.doing, started)

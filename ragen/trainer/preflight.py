@@ -1,6 +1,8 @@
 """Everything that can be found wrong before a model loads. Only a plug-in imports a heavy library."""
 
+import contextlib
 import logging
+from collections.abc import Iterator
 
 from ragen.engine.api.checks import check_api
 from ragen.env.multi_agent import is_game
@@ -29,18 +31,13 @@ def preflight(config: Config, training: bool) -> Hardware:
     """Check the config, the environments and the hardware, then fetch the models."""
     quiet_libraries()
     show_logs(progress="console" in config.trainer.logger)
-    check_api(config, training)
-    check_engine(config, training)
-    check_evaluation(config)
-    warnings = check_training(config) if training else []
+    warnings = check_settings(config, training)
     train_tags = config.es_manager.train_tags() if training else []
-    for tag in dict.fromkeys([*config.es_manager.val.group_tags(), *train_tags]):
+    for tag in _tags(config, training):
         warnings += _try_environment(tag, config, trained_on=tag in train_tags)
         _try_agent(tag, config, trained_on=tag in train_tags)
-    load_reward_function(config)
     check_memory(config)
     if training:
-        check_trackers(config)
         run = RunFolder(config)
         run.check()
         config = with_kept_model(config, run.path)
@@ -49,10 +46,6 @@ def preflight(config: Config, training: bool) -> Hardware:
         with_engine(config, hardware, training)
     if training:
         check_demonstrations(config)
-        if ":" in config.algorithm.adv_estimator:
-            load_credit_function(config.algorithm.adv_estimator)
-        if ":" in config.algorithm.policy_loss:
-            load_loss_function(config.algorithm.policy_loss)
     if config.actor_rollout_ref.rollout.name != "api":
         fetch(config.actor_rollout_ref.model.path, weights=config.loads_model(training))
     if training and config.uses_critic:
@@ -60,6 +53,30 @@ def preflight(config: Config, training: bool) -> Hardware:
     for warning in warnings:
         log.warning(warning)
     return hardware
+
+
+def check_settings(config: Config, training: bool) -> list[str]:
+    """What needs no model, data, folder or hardware. Returns the warnings."""
+    check_api(config, training)
+    check_engine(config, training)
+    check_evaluation(config)
+    warnings = check_training(config) if training else []
+    for tag in _tags(config, training):
+        with _building(tag):
+            build_factory(tag, config)
+    load_reward_function(config)
+    if training:
+        check_trackers(config)
+        if ":" in config.algorithm.adv_estimator:
+            load_credit_function(config.algorithm.adv_estimator)
+        if ":" in config.algorithm.policy_loss:
+            load_loss_function(config.algorithm.policy_loss)
+    return warnings
+
+
+def _tags(config: Config, training: bool) -> list[str]:
+    managers = config.es_manager
+    return list(dict.fromkeys([*managers.val.group_tags(), *(managers.train_tags() if training else ())]))
 
 
 def _try_agent(tag: str, config: Config, trained_on: bool) -> None:
@@ -71,13 +88,19 @@ def _try_agent(tag: str, config: Config, trained_on: bool) -> None:
         form.require_writing(f"sft.source={SOLVER}")
 
 
-def _try_environment(tag: str, config: Config, trained_on: bool) -> list[str]:
+@contextlib.contextmanager
+def _building(tag: str) -> Iterator[None]:
     try:
-        env = build_factory(tag, config)()
+        yield
     except RagenError:
         raise
     except Exception as error:
         raise ConfigError(f"Building custom_envs.{tag} failed with {describe_fault(error)}") from error
+
+
+def _try_environment(tag: str, config: Config, trained_on: bool) -> list[str]:
+    with _building(tag):
+        env = build_factory(tag, config)()
     check_seating(env, tag, config)
     if trained_on:
         check_forks(env, tag, config)

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ragen.llm_agent.scores import rollout_metrics
 from ragen.rollout import Group
 from ragen.settings.schema import Config
 from ragen.trainer.collapse import CollapseWatch
@@ -43,7 +42,6 @@ class Reinforcement:
         return self._session.rollout()
 
     def learn(self, groups: Sequence[Group], step: int, metrics: Metrics) -> Advantages:
-        metrics.add("train", rollout_metrics(groups))
         frequency = self._config.collapse_detection.compute_freq
         if frequency > 0 and step % frequency == 0:
             with metrics.timed("collapse"):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from ragen.algo.rewards import credit_rewards, mix_rewards
+from ragen.algo.rewards import mix_rewards
 from ragen.errors import suggest
 from ragen.llm_agent.scores import by_tag
 from ragen.rollout import Episode, Group
@@ -32,8 +32,6 @@ class RewardMix:
             if episodes and tag not in self._checked:
                 self._checked.add(tag)
                 self._check(tag, episodes)
-        if any(self._config.reward_weights_of(group.tag) != ENV_ALONE for group in groups):
-            credit_rewards(groups, self._config.agent_proxy.reward_normalization, self._config.pays_each_turn)
 
     def _check(self, tag: str, episodes: Sequence[Episode]) -> None:
         """A missing part is no error, since an environment may name one only when it is earned."""

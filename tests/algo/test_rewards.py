@@ -51,6 +51,12 @@ def test_the_format_penalty_counts_wherever_rewards_are_placed(per_turn, expecte
     assert credited([group], method="identity", per_turn=per_turn) == pytest.approx(expected)
 
 
+def test_a_custom_score_is_paid_whole_at_the_end():
+    group = made_up_group([made_up_turn(reward=1), made_up_turn(reward=2)])
+    group.episodes[0].custom_score = 7
+    assert credited([group], method="identity", per_turn=True) == [0, 7]
+
+
 def test_turn_scores_add_up_to_the_normalised_return():
     group = made_up_group([made_up_turn(reward=0.5), made_up_turn(reward=0.5)], 0, 0, 0)
     assert credited([group], method="mean_std", per_turn=True) == pytest.approx([1, 0.5, -0.5, -0.5, -0.5], abs=1e-4)

@@ -62,7 +62,7 @@ def test_a_window_hides_turns_from_the_model_but_not_from_training(override, sho
     context = TOKENIZER.decode(episode.turns[-1].context.ids())
     assert [count for count in range(3) if f"turn {count + 1} state {count}" in context] == shown
     assert context.startswith("<|user|>Task\nturn") and context.count("Reward") == len(shown) - 1
-    assert (len(episode.turns), episode.reward, episode.turns[-1].credited) == (3, 1, 1)
+    assert (len(episode.turns), episode.reward, episode.score) == (3, 1, 1)
 
 
 def test_an_episode_that_outgrows_the_context_ends_alone():
@@ -143,7 +143,7 @@ def test_a_custom_reward_function_replaces_the_score(tmp_path, per_turn):
     )
     overrides = f"custom_reward_function.path={tmp_path}/mine.py", f"agent_proxy.use_turn_scores={per_turn}"
     seven, counted, broken = play("a</answer>", counter_config(*overrides, size=3))[0][0].episodes
-    assert (seven.score, [turn.credited for turn in seven.turns]) == (7, [0, 0, 7])
+    assert (seven.score, len(seven.turns)) == (7, 3)
     assert (counted.score, counted.metrics["turns"]) == (3, 3)
     assert broken.outcome == "error" and "returned None" in broken.error
 

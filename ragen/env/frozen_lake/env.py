@@ -4,7 +4,7 @@ import random
 
 from ragen.env.base import Action, BaseDiscreteActionEnv, Mode, StepResult
 from ragen.env.frozen_lake.config import FrozenLakeEnvConfig
-from ragen.env.frozen_lake.lake import shared_lake
+from ragen.env.frozen_lake.lake import Lake, shared_lake
 from ragen.env.frozen_lake.maps import draw_map, map_key
 from ragen.env.grid import coordinate_hint, render_board
 from ragen.seeds import derive_seed, given_or_random
@@ -22,6 +22,11 @@ class FrozenLakeEnv(BaseDiscreteActionEnv):
     def __init__(self, config: FrozenLakeEnvConfig | None = None) -> None:
         super().__init__(config or FrozenLakeEnvConfig())
         self._start(seed=0, mode=None)
+
+    @property
+    def lake(self) -> Lake:
+        """The current map, with its rules."""
+        return self._lake
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
         self._start(given_or_random(seed), mode)

@@ -11,6 +11,7 @@ from ragen.llm_agent.parsers import ANSWER, THINK
 from ragen.rollout import Episode
 from ragen.settings.schema.algorithm import SftConfig
 from ragen.tracking.episodes import read_episodes
+from ragen.trainer.demonstrations.choosing import best_of, is_good
 
 if TYPE_CHECKING:
     from ragen.llm_agent.ctx_manager import ContextManager
@@ -19,21 +20,13 @@ log = logging.getLogger(__name__)
 
 
 def best_episodes(run: Path, config: SftConfig) -> list[Episode]:
-    """For each task, the highest scores, and among equals the shortest. Validation episodes are never read."""
+    """Validation episodes are never read."""
     files = sorted(run.glob("episodes/train_step_*.jsonl"), key=lambda file: (len(file.name), file.name))
     if not files:
         raise DataError(f"{run} has no episodes/train_step_N.jsonl. Set sft.source to the folder of a training run.")
-    chosen: list[Episode] = []
-    for file in files:
-        good = (episode for episode in read_episodes(file) if _is_good(episode, config.min_score))
-        for _, group in itertools.groupby(good, key=lambda episode: episode.group):
-            chosen += sorted(group, key=lambda episode: (-episode.score, episode.num_sampled))[
-                : config.episodes_per_task
-            ]
-    if not chosen:
-        wanted = "succeeded. Set" if config.min_score is None else f"scored {config.min_score:g} or more. Lower"
-        raise DataError(f"No training episode of {run} {wanted} sft.min_score, or choose another run.")
-    return chosen
+    good = ((episode for episode in read_episodes(file) if _is_usable(episode, config)) for file in files)
+    tasks = (task for step in good for _, task in itertools.groupby(step, key=lambda episode: episode.group))
+    return best_of(tasks, lambda episode: episode.num_sampled, config, run)
 
 
 def check_same_tokenizer(episodes: Sequence[Episode], contexts: "ContextManager", run: Path) -> None:
@@ -44,7 +37,7 @@ def check_same_tokenizer(episodes: Sequence[Episode], contexts: "ContextManager"
     log.info("Imitating %d episodes from %s.", len(episodes), run)
 
 
-def _is_good(episode: Episode, min_score: float | None) -> bool:
+def _is_usable(episode: Episode, config: SftConfig) -> bool:
     if episode.outcome == "error" or episode.is_opponent or not episode.num_sampled:
         return False
-    return episode.outcome == "success" if min_score is None else episode.score >= min_score
+    return is_good(episode.score, episode.outcome == "success", config)

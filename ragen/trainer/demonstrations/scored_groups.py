@@ -17,6 +17,7 @@ from ragen.settings.schema.algorithm import SftConfig
 from ragen.trainer.data_export.records import OURS
 from ragen.trainer.data_export.transcripts import NOT_TRAINED
 from ragen.trainer.demonstrations.chats import read_messages
+from ragen.trainer.demonstrations.choosing import best_of, is_good
 
 _SCORES = Column("scores")
 _COLUMNS = [_SCORES, *(Column(name, optional=True) for name in ("tokens", "masks", "messages", OURS))]
@@ -64,17 +65,8 @@ def holds_groups(path: Path) -> bool:
 
 
 def best_scored(path: Path, config: SftConfig) -> list[Scored]:
-    """For each line, the highest scores, and among equals the shortest. Only those stay in memory."""
-    chosen: list[Scored] = []
-    for where, record in _records(path):
-        if record != {}:
-            good = _good_episodes(_row(where, record), config.min_score)
-            good.sort(key=lambda episode: (-episode.score, sum(piece.length for piece in episode.pieces)))
-            chosen += good[: config.episodes_per_task]
-    if not chosen:
-        wanted = "succeeded. Set" if config.min_score is None else f"scored {config.min_score:g} or more. Lower"
-        raise DataError(f"No episode of {path} {wanted} sft.min_score, or choose another file.")
-    return chosen
+    tasks = (_good_episodes(_row(where, record), config) for where, record in _records(path) if record != {})
+    return best_of(tasks, lambda episode: sum(piece.length for piece in episode.pieces), config, path)
 
 
 def _records(path: Path) -> Iterator[tuple[str, Any]]:
@@ -99,7 +91,7 @@ def _row(where: str, record: Any) -> Row:
     return Row(where, {name: values[at] for name, at in found if values[at] is not None})
 
 
-def _good_episodes(row: Row, min_score: float | None) -> list[Scored]:
+def _good_episodes(row: Row, config: SftConfig) -> list[Scored]:
     """Another program's file has no outcomes, and there every sequence is an episode."""
     scores, notes = row.cells.get("scores"), row.cells.get(OURS, {})
     if not isinstance(scores, list) or not all(type(s) in (int, float) and math.isfinite(s) for s in scores):
@@ -114,8 +106,7 @@ def _good_episodes(row: Row, min_score: float | None) -> list[Scored]:
     columns = zip(*(_column(row, name, len(scores)) for name in ("tokens", "masks", "messages")), replies, strict=True)
     episodes: dict[int, Scored] = {}
     for index, cells in enumerate(columns):
-        is_good = outcomes[index] in (None, "success") if min_score is None else scores[index] >= min_score
-        if is_good:
+        if is_good(scores[index], outcomes[index] in (None, "success"), config):
             number = index if numbers[index] is None else numbers[index]
             episode = episodes.setdefault(number, Scored(row.where, scores[index], [], notes))
             episode.pieces.append(_piece(f"{row.where}, sequence {index + 1}", *cells))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ragen.algo.batch import Batch
 from ragen.algo.lessons import Lesson, Lessons
-from ragen.algo.rewards import credit_rewards, mix_rewards
+from ragen.algo.rewards import mix_rewards
 from ragen.llm_agent.ctx_manager import ContextManager
 from ragen.rollout import Episode, Group, Turn
 from ragen.settings.schema import Config
@@ -42,7 +42,7 @@ class ModelRewards:
         self._warned: set[tuple[str, str]] = set()
 
     def pay(self, groups: Sequence[Group]) -> Lessons:
-        """Set each turn's parts, reward and credit. Returns what is to be taught along with the replies."""
+        """Set each turn's parts and reward. Returns what is to be taught along with the replies."""
         config = self._config
         lessons: dict[int, Lesson] = {}
         for part, judge in self._judges.items():
@@ -58,7 +58,6 @@ class ModelRewards:
                 mix_rewards(group.played_episodes, weights)
                 for episode in group.played_episodes:
                     record_parts(episode)
-        credit_rewards(groups, config.agent_proxy.reward_normalization, config.pays_each_turn)
         return lessons
 
     def answerable(self, batch: Batch) -> Tensor:

@@ -1,0 +1,60 @@
+# SmolLM2 learns FrozenLake with its default slip, on two CPU cores. Warm it up first:
+#   python train.py --config-name smol-frozen-lake-sft
+#   python train.py --config-name smol-frozen-lake model_path=results/smol-frozen-lake-sft/global_step_30/actor
+defaults:
+  - base
+  - _self_
+
+model_path: HuggingFaceTB/SmolLM2-135M-Instruct
+ppo_mini_batch_size: 128
+micro_token_budget: 1536
+
+actor_rollout_ref:
+  model:
+    enable_gradient_checkpointing: selective
+  actor:
+    entropy_coeff: 0.01
+    optim:
+      lr: 1e-5
+  rollout:
+    response_length: 16
+    rollout_filter_ratio: 1.0
+
+algorithm:
+  adv_estimator: gigpo
+  norm_adv_by_std_in_grpo: false
+
+trainer:
+  experiment_name: smol-frozen-lake-${timestamp:}
+  total_training_steps: 40
+  test_freq: 20
+
+agent_proxy:
+  max_turn: 10
+  max_actions_per_turn: 1
+  enable_think: false
+  constrain_actions: true
+  without_history: true
+
+es_manager:
+  train:
+    env_groups: 16
+    group_size: 8
+    env_configs:
+      tags: [FrozenLake]
+  val:
+    env_groups: 256
+    group_size: 1
+    env_configs:
+      tags: [FrozenLake]
+
+custom_envs:
+  FrozenLake:
+    # The tokenizer merges a row's cells, so a grid would hide from the model where things are.
+    env_config: {observation_format: coord}
+
+ctx_manager:
+  prompts:
+    system: "{instruction} Move Left, Down, Right or Up."
+    task: ""
+    turn: "{state}"
