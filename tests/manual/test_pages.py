@@ -3,14 +3,14 @@ import re
 import pytest
 
 from scripts import config_docs
-from tests.support import ROOT
+from tests.manual.commands import PAGES
 
 
 def test_the_configuration_page_is_current():
     assert config_docs.PAGE.read_text() == config_docs.render(), "run python scripts/config_docs.py"
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
@@ -18,3 +18,9 @@ def test_links_lead_somewhere(page):
         assert target.is_file()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_topic():
+    readme, *pages = PAGES
+    topics = [page.name for page in pages if page.parent.name == "docs"]
+    assert [name for name in topics if f"(docs/{name})" not in readme.read_text()] == []
