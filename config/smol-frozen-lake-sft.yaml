@@ -3,7 +3,7 @@ defaults:
   - smol-frozen-lake
   - _self_
 
-ppo_mini_batch_size: 16
+ppo_mini_batch_size: 4
 
 sft:
   source: solver
@@ -11,7 +11,7 @@ sft:
 actor_rollout_ref:
   actor:
     optim:
-      lr: 1e-4
+      lr: 4e-5
 
 trainer:
   experiment_name: smol-frozen-lake-sft

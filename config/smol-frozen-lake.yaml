@@ -6,28 +6,32 @@ defaults:
   - _self_
 
 model_path: HuggingFaceTB/SmolLM2-135M-Instruct
-ppo_mini_batch_size: 128
+ppo_mini_batch_size: 16
 micro_token_budget: 1536
 
 actor_rollout_ref:
   model:
     enable_gradient_checkpointing: selective
+    # Role markers would be a fifth of the tokens that are not shared.
+    custom_chat_template: "{{ messages[-1].content ~ '\\n' }}"
   actor:
-    entropy_coeff: 0.01
+    entropy_coeff: 0.05
     optim:
-      lr: 1e-5
+      lr: 2e-5
   rollout:
     response_length: 16
     rollout_filter_ratio: 1.0
 
 algorithm:
   adv_estimator: gigpo
+  high_level_gamma: 0.8
+  step_advantage_weight: 3.0
   norm_adv_by_std_in_grpo: false
 
 trainer:
   experiment_name: smol-frozen-lake-${timestamp:}
-  total_training_steps: 40
-  test_freq: 20
+  total_training_steps: 30
+  test_freq: 15
 
 agent_proxy:
   max_turn: 10
@@ -55,6 +59,6 @@ custom_envs:
 
 ctx_manager:
   prompts:
-    system: "{instruction} Move Left, Down, Right or Up."
+    system: ""
     task: ""
     turn: "{state}"

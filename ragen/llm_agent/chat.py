@@ -28,6 +28,7 @@ _BREAK, _OPEN, _CLOSE = "\ufdd0", "\ufdd1", "\ufdd2"
 _UNUSABLE = re.compile(f"[{_BREAK}-{_CLOSE}\ud800-\udfff]")  # our marks, and surrogates, which tokenizers reject
 _MARKED_REPLY = re.compile(f"{_OPEN}(\\d+):([^{_OPEN}{_CLOSE}]*){_CLOSE}")
 _STRAY_MARK = re.compile(f"{_OPEN}\\d+:|{_CLOSE}")
+_PROBED_EXCHANGES = 256
 _ID = "call00000"  # Mistral's templates insist on nine letters or digits
 
 
@@ -64,6 +65,14 @@ class Chat:
         rendered = self._render([Message("user", "a"), Message("assistant", _CLOSE), Message("user", "b")])
         closer = rendered.partition(_CLOSE)[2].lstrip()
         return list(dict.fromkeys([*(self.encode(closer)[:1].tolist() if self._special.match(closer) else []), *ids]))
+
+    @functools.cached_property
+    def only_appends(self) -> bool:
+        """Whether an exchange adds the same to a context wherever it stands, and leaves what came before alone."""
+        start, text = (Message("system", "a"), Message("user", "b")), "<think>c</think>d"
+        exchange = Message("assistant", text, tuple(self.encode(text).tolist())), Message("user", "e")
+        none, one, many = (self._prompt(start + exchange * count, "") for count in (0, 1, _PROBED_EXCHANGES))
+        return np.array_equal(many, np.concatenate([none, np.tile(one[len(none) :], _PROBED_EXCHANGES)]))
 
     def spell_call(self, tools: str, call: dict[str, Any]) -> str | None:
         """The reply in which the template writes `call`, or None if it has no place for tools."""

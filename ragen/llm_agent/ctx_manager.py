@@ -6,11 +6,13 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ragen.engine.interface import Request, Sampling
 from ragen.env.base import Mode
 from ragen.llm_agent.chat import Chat, Message, TextChat
 from ragen.llm_agent.constraints import Constraints
-from ragen.llm_agent.env_state import EnvState
+from ragen.llm_agent.env_state import EnvState, View
 from ragen.llm_agent.memory import take_notes
 from ragen.llm_agent.parsers import END_THINK, THINK
 from ragen.llm_agent.players import has_own_weights
@@ -20,7 +22,7 @@ from ragen.llm_agent.tools.syntax import ToolSyntax
 from ragen.llm_agent.tools.toolbox import Toolbox
 from ragen.llm_agent.written import as_local
 from ragen.model.source import generation_end_ids
-from ragen.rollout import Context, Episode, Group, Reply, Turn, as_ids
+from ragen.rollout import Context, Episode, Group, Ids, Reply, Turn, as_ids, common_prefix
 from ragen.settings.schema import Config
 
 if TYPE_CHECKING:
@@ -48,7 +50,8 @@ class ContextManager:
         sampling = self._sampling_for(state)
         if isinstance(self.chat, TextChat):  # only the server can tell whether there is room
             return Request(as_ids([]), sampling, seed, None, episode.id, episode.group, messages=self.messages(state))
-        context = self.chat.prompt(self.messages(state), form.prefill, tools.for_template if tools else None)
+        if (context := self._grown(state)) is None:
+            context = self.chat.prompt(self.messages(state), form.prefill, tools.for_template if tools else None)
         if len(context) + sampling.max_tokens > self.config.actor_rollout_ref.rollout.max_model_len:
             return None
         adapter = state.player if has_own_weights(state.player) else None
@@ -59,8 +62,7 @@ class ContextManager:
         proxy, tag, tools = self.config.agent_proxy, state.episode.tag, self._tool_syntax(state.episode.tag)
         window = 1 if proxy.without_history else proxy.max_context_window
         first = max(0, len(state.views) - window) if window > 0 else 0
-        system = [self._prompts.system(tag, state.views[first]), tools.for_system if tools else ""]
-        messages = [Message("system", "\n\n".join(filter(None, system)))] if any(system) else []
+        messages = self._system(tag, state.views[first])
         for index in range(first, len(state.views)):
             messages.append(Message("user", self._prompts.user(tag, state.views[index], index == first)))
             turns, is_past = state.replies[index], index < len(state.views) - 1
@@ -125,6 +127,30 @@ class ContextManager:
     def body(self, reply: Reply) -> list[int]:
         """A reply without its end token: in later contexts the template writes that."""
         return reply.tokens[:-1] if reply.tokens and reply.tokens[-1] in self._end_ids else reply.tokens
+
+    def _system(self, tag: str, view: View) -> list[Message]:
+        tools = self._tool_syntax(tag)
+        parts = [self._prompts.system(tag, view), tools.for_system if tools else ""]
+        return [Message("system", "\n\n".join(filter(None, parts)))] if any(parts) else []
+
+    def _grown(self, state: EnvState) -> Ids | None:
+        """The last context plus the last exchange, where that is what the template would give.
+
+        Rendering the whole history at each turn would make an episode's cost grow with the square of its length.
+        """
+        proxy, tag, views = self.config.agent_proxy, state.episode.tag, state.views
+        hides = proxy.without_history or proxy.max_context_window > 0 or proxy.drop_earlier_thinking
+        is_plain = len(views) > 2 and len(state.replies[-2]) == 1 and not self._tool_syntax(tag)
+        if hides or not is_plain or not self.chat.only_appends:
+            return None
+        [last], prefill = state.replies[-2], self.format_of(tag).prefill
+        start = (*self._system(tag, views[0]), Message("user", self._prompts.user(tag, views[0], True)))
+        exchange = self._as_message(last, tag, True), Message("user", self._prompts.user(tag, views[-1], False))
+        first, second = self.chat.prompt(start, prefill), self.chat.prompt(start + exchange, prefill)
+        earlier = last.context.ids()
+        if min(common_prefix(first, second), common_prefix(first, earlier)) < len(first):
+            return None  # the template has rewritten this reply, or the last turn was no model's
+        return np.concatenate([earlier, second[len(first) :]])
 
     def _text_of(self, reply: Reply, state: EnvState) -> str:
         form = self.format_of(state.episode.tag)

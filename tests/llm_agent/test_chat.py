@@ -113,3 +113,43 @@ def test_a_real_tokenizer_gets_the_ids_of_its_own_template():
     messages = (Message("system", "Be brief."), Message("user", "A board:\n#√P#\n  Go."))
     expected = tokenizer.apply_chat_template([m._asdict() for m in messages], add_generation_prompt=True)["input_ids"]
     assert Chat(tokenizer).prompt(messages, "<think>").tolist() == expected + tokenizer.encode("<think>")
+
+
+LONG = [
+    THINK,
+    "agent_proxy.max_turn=12",
+    f"custom_envs.Test={{max_actions_per_traj: 12, env_config: {{rewards: {[0] * 12}}}}}",
+]
+SHOWN = "m.content.split('</think>')[-1] if {} else m.content"
+
+
+@pytest.mark.parametrize(
+    ("template", "only_appends"),
+    [
+        (CHATML, True),
+        (NO_SYSTEM, True),
+        (DROPS_THINKING, True),
+        (CHATML.replace("m.content", SHOWN.format("'secret 5' in m.content")), True),
+        (CHATML.replace("m.content", SHOWN.format("loop.revindex > 6")), False),
+        (CHATML.replace("m.content", "loop.index ~ m.content"), False),
+        (CHATML.replace("in messages", "in messages[-15:]"), False),
+    ],
+)
+def test_a_context_that_is_grown_equals_one_that_is_rendered_whole(template, only_appends, monkeypatch):
+    def contexts():
+        reply = lambda state: f"secret {len(state.views)}</think><answer>go</answer>"  # noqa: E731
+        return [request.context.tolist() for request in play(reply, counter_config(*LONG), tokenizer)[1]]
+
+    tokenizer = merging_tokenizer(template)
+    assert Chat(tokenizer).only_appends == only_appends
+    grown = contexts()
+    monkeypatch.setattr(Chat, "only_appends", False)
+    assert len(grown) == 12 and grown == contexts()
+
+
+def test_a_long_history_is_not_rendered_again_at_each_turn(monkeypatch):
+    lengths, render = [], TOKENIZER.apply_chat_template
+    monkeypatch.setattr(Chat, "only_appends", True)
+    monkeypatch.setattr(TOKENIZER, "apply_chat_template", lambda m, **o: lengths.append(len(m)) or render(m, **o))
+    _, requests = play("</think><answer>go</answer>", counter_config(*LONG), TOKENIZER)
+    assert len(requests) == 12 and max(lengths) == 3
