@@ -22,5 +22,6 @@ runs:
   ppo-s-50: [algorithm=starpo_s, actor_rollout_ref.rollout.rollout_filter_ratio=0.5]
   ppo-s-25: [algorithm=starpo_s]
   grpo: [algorithm=starpo, algorithm.adv_estimator=grpo]
+  grpo-s-100: [algorithm=starpo_s, algorithm.adv_estimator=grpo, actor_rollout_ref.rollout.rollout_filter_ratio=1]
   grpo-s-50: [algorithm=starpo_s, algorithm.adv_estimator=grpo, actor_rollout_ref.rollout.rollout_filter_ratio=0.5]
   grpo-s-25: [algorithm=starpo_s, algorithm.adv_estimator=grpo]
