@@ -14,7 +14,6 @@ import numpy as np
 import ragen
 from ragen.env.base import Mode
 from ragen.env.frozen_lake.env import FrozenLakeEnv
-from ragen.env.sokoban.board import Board
 from ragen.env.sokoban.env import SokobanEnv
 from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.settings.schema import Config
@@ -60,7 +59,7 @@ class Chain:
 
 def chain_of(env: Any) -> Chain:
     if isinstance(env, SokobanEnv):
-        return Chain(env.board, lambda board, action: [(1.0, Board.move(board, action + 1))], lambda b: b.solved)
+        return Chain(env.board, lambda board, action: [(1.0, board.move(action + 1))], lambda b: b.solved)
     if isinstance(env, FrozenLakeEnv):
         lake = env.lake
         return Chain(lake.start, lambda cell, move: [o[:2] for o in lake.transitions[cell][move]], lake.goal.__eq__)
