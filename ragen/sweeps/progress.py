@@ -35,7 +35,7 @@ def progress_of(config: Config) -> Progress:
 
 
 def _refuse_another_run(record: Record, config: Config) -> None:
-    tags = [*config.es_manager.train_tags(), *config.es_manager.val.group_tags()]
+    tags = config.es_manager.played_tags()
     changes = differences(record.config, as_stored(config), tags)
     if record.last_step > (steps := config.trainer.total_training_steps):
         changes.append(f"it is at step {record.last_step}, and trainer.total_training_steps is now {steps}")

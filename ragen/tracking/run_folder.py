@@ -182,8 +182,7 @@ class RunFolder:
 
     def _check_same_run(self) -> None:
         read_manifest(self.path)
-        managers = self.config.es_manager
-        tags = [*managers.train_tags(), *managers.val.group_tags()]
+        tags = self.config.es_manager.played_tags()
         if changes := differences(read_config(self.path), as_stored(self.config), tags):
             branch = "".join(f", and to branch, trainer.resume_from_path={c}" for c in checkpoints_in(self.path)[-1:])
             raise ConfigError(

@@ -33,7 +33,7 @@ def preflight(config: Config, training: bool) -> Hardware:
     show_logs(progress="console" in config.trainer.logger)
     warnings = check_settings(config, training)
     train_tags = config.es_manager.train_tags() if training else []
-    for tag in _tags(config, training):
+    for tag in config.es_manager.played_tags(training):
         warnings += _try_environment(tag, config, trained_on=tag in train_tags)
         _try_agent(tag, config, trained_on=tag in train_tags)
     check_memory(config)
@@ -61,7 +61,7 @@ def check_settings(config: Config, training: bool) -> list[str]:
     check_engine(config, training)
     check_evaluation(config)
     warnings = check_training(config) if training else []
-    for tag in _tags(config, training):
+    for tag in config.es_manager.played_tags(training):
         with _building(tag):
             build_factory(tag, config)
     load_reward_function(config)
@@ -72,11 +72,6 @@ def check_settings(config: Config, training: bool) -> list[str]:
         if ":" in config.algorithm.policy_loss:
             load_loss_function(config.algorithm.policy_loss)
     return warnings
-
-
-def _tags(config: Config, training: bool) -> list[str]:
-    managers = config.es_manager
-    return list(dict.fromkeys([*managers.val.group_tags(), *(managers.train_tags() if training else ())]))
 
 
 def _try_agent(tag: str, config: Config, trained_on: bool) -> None:

@@ -103,8 +103,7 @@ def _with_workers(config: Config, hardware: Hardware, training: bool) -> Iterato
             baseline = _random_baseline(proxy)
             workers.wait_until_loaded()
             session = Session(workers, proxy, baseline, RewardMix(config, training), training)
-            tags = [*config.es_manager.val.group_tags(), *(config.es_manager.train_tags() if training else ())]
-            session.add_players(players_of(config, tags))
+            session.add_players(players_of(config, config.es_manager.played_tags(training)))
             yield session
 
 
@@ -112,7 +111,7 @@ def _with_workers(config: Config, hardware: Hardware, training: bool) -> Iterato
 def _with_api(config: Config, hardware: Hardware) -> Iterator[Session]:
     engine = ApiEngine(api_of(config))
     log.info("Using %s.", engine)
-    tags = [*config.es_manager.val.group_tags(), *config.es_manager.train_tags()]
+    tags = config.es_manager.played_tags()
     with contextlib.ExitStack() as stack:
         if any(entry.actors for tag, entry in config.custom_envs.items() if tag in tags):
             stack.enter_context(contextlib.closing(Cluster(config, hardware)))

@@ -159,6 +159,10 @@ class EsManagerConfig(Section):
     val: SplitConfig
     curriculum: CurriculumConfig
 
+    def played_tags(self, training: bool = True) -> list[str]:
+        """Those of validation, then with `training` any others of training."""
+        return list(dict.fromkeys([*self.val.group_tags(), *(self.train_tags() if training else ())]))
+
     def train_tags(self) -> list[str]:
         """Every tag that training can meet."""
         mixes = [*self.curriculum.stages, self.train.env_configs]
