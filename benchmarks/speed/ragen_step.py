@@ -15,8 +15,9 @@ import ragen
 from benchmarks.speed.workloads import DTYPES, WORKLOADS, Workload, common_options, overrides_for
 from ragen.tracking.reading import read_metrics
 
-BUDGETS = {("cpu", "W1"): 768, ("cpu", "W2"): 2400, ("cpu", "W3"): 768}
-GPU_BUDGET = 16384
+TUNED = {("cpu", "W1"): (768, "selective"), ("cpu", "W2"): (2400, "selective"), ("cpu", "W3"): (576, "false")}
+"""The tokens of a pass, and what its backward pass computes again."""
+UNTUNED = 16384, "false"
 FIGURES = {
     "generation_seconds": "timing_s/gen",
     "update_seconds": "timing_s/update_actor",
@@ -47,10 +48,8 @@ def time_steps(workload: Workload, steps: int, model: str, device: str, settings
 
 def speed_settings(workload: Workload, device: str) -> list[str]:
     """The options that change our speed but not what a step computes."""
-    return [
-        f"micro_token_budget={BUDGETS.get((device, workload.name), GPU_BUDGET)}",
-        f"actor_rollout_ref.model.enable_gradient_checkpointing={'selective' if device == 'cpu' else 'false'}",
-    ]
+    budget, checkpointing = TUNED.get((device, workload.name), UNTUNED)
+    return [f"micro_token_budget={budget}", f"actor_rollout_ref.model.enable_gradient_checkpointing={checkpointing}"]
 
 
 def _check_shape(workload: Workload, metrics: dict[str, Any]) -> None:

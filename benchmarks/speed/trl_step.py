@@ -50,7 +50,7 @@ class Settings:
 FASTEST = {
     ("cpu", "W1"): Settings(),
     ("cpu", "W2"): Settings(micro_batch=2),
-    ("cpu", "W3"): Settings(micro_batch=8, page_size=63),
+    ("cpu", "W3"): Settings(page_size=63),
 }
 """Of those that were tried on two cores."""
 UNTUNED = Settings(micro_batch=32, page_size=256, max_batch_tokens=8192, max_batch_requests=64)
@@ -82,7 +82,7 @@ def generation_options(workload: Workload, generator: str, settings: Settings) -
             "use_vllm": True,
             "vllm_max_model_length": LONGEST[workload.name],
             "vllm_importance_sampling_correction": False,  # it would cost a forward pass
-            "generation_kwargs": {"ignore_eos": True},
+            "generation_kwargs": {"ignore_eos": True, "stop_token_ids": []},
         }
     return {
         "use_transformers_continuous_batching": True,
