@@ -68,8 +68,7 @@ def chain_of(env: Any) -> Chain:
 
 def baselines(config: Config, tuning_tasks: int = TUNING_TASKS) -> dict[str, Any]:
     """The fixed sequence is the best of all on training tasks, and is then scored on the held-out ones."""
-    proxy, tag = config.agent_proxy, config.es_manager.val.group_tags()[0]
-    length = min(config.custom_envs[tag].max_actions_per_traj, proxy.max_turn * proxy.max_actions_per_turn)
+    length = config.most_actions_of(config.es_manager.val.group_tags()[0])
     held_out, tuning = _envs(config, "val", config.es_manager.val.env_groups), _envs(config, "train", tuning_tasks)
     chains = [chain_of(env) for env in held_out]
     best, fixed = _success_by_sequence(map(chain_of, tuning), length).argmax(), _success_by_sequence(chains, length)

@@ -13,6 +13,7 @@ from typing import Any
 
 import ragen
 from benchmarks.baselines import baselines
+from benchmarks.measure import TRAIN
 from ragen.settings.stored import checkpoints_in
 from ragen.tracking.console import aligned
 from ragen.tracking.reading import read_metrics
@@ -23,7 +24,6 @@ RECIPES = {
     "smol-frozen-lake": ["smol-frozen-lake-sft", "smol-frozen-lake"],
 }
 """Each preset starts from the checkpoint of the one before it."""
-TRAIN = Path(__file__).parents[1] / "train.py"
 
 
 def train(preset: str, overrides: list[str], run: Path) -> dict[str, Any]:

@@ -7,10 +7,12 @@ import shlex
 import subprocess
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import psutil
 
+TRAIN = Path(__file__).parents[1] / "train.py"
 SAMPLE_SECONDS = 0.25
 MAX_CORE_SHARE = 0.015
 TAIL_LINES = 30

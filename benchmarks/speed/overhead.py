@@ -9,13 +9,13 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from benchmarks.measure import TRAIN
 from benchmarks.speed.processes import Bench
 from benchmarks.speed.random_models import write_random_model
 from ragen.tracking.console import aligned
 
 SCALES = {"W2": [], "10x the episodes": ["--times-episodes=10"], "10x the turns": ["--times-turns=10"]}
 ROOM = ["actor_rollout_ref.rollout.max_model_len=8192", "custom_envs.CoordSokoban.max_actions_per_traj=100"]
-TRAIN = Path(__file__).parents[2] / "train.py"
 
 
 def outside_seconds(figures: dict[str, Any]) -> float:

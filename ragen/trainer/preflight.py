@@ -107,8 +107,7 @@ def _try_environment(tag: str, config: Config, trained_on: bool) -> list[str]:
     if trained_on and config.sft.source == SOLVER and (is_game(env) or not hasattr(env, "solve")):
         raise ConfigError(f"sft.source={SOLVER} needs a solve() method, which {tag} lacks. Add one, or imitate a file.")
     warnings, proxy = [], config.agent_proxy
-    allowed = min(config.custom_envs[tag].max_actions_per_traj, proxy.max_turn * proxy.max_actions_per_turn)
-    if allowed < needed:
+    if (allowed := config.most_actions_of(tag)) < needed:
         warnings.append(
             f"{tag} cannot be won: it takes {needed} actions, and an episode has {allowed}. Use its preset, or raise "
             f"agent_proxy.max_turn, agent_proxy.max_actions_per_turn or custom_envs.{tag}.max_actions_per_traj."

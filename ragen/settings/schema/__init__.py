@@ -56,6 +56,11 @@ class Config(Section):
         own = None if tag is None else self.custom_envs[tag].tools
         return self.agent_proxy.tools if own is None else own
 
+    def most_actions_of(self, tag: str) -> int:
+        """In one episode, whose actions or turns may run out first."""
+        proxy = self.agent_proxy
+        return min(self.custom_envs[tag].max_actions_per_traj, proxy.max_turn * proxy.max_actions_per_turn)
+
     def reward_weights_of(self, tag: str) -> dict[str, float]:
         """The parts of the tag's reward that count."""
         own = self.custom_envs[tag].reward_weights
