@@ -15,7 +15,7 @@ import ragen
 from benchmarks.speed.workloads import DTYPES, WORKLOADS, Workload, common_options, overrides_for
 from ragen.tracking.reading import read_metrics
 
-TUNED = {("cpu", "W1"): (768, "selective"), ("cpu", "W2"): (2400, "selective"), ("cpu", "W3"): (576, "false")}
+TUNED = {("cpu", "W1"): (768, "false"), ("cpu", "W2"): (2400, "selective"), ("cpu", "W3"): (576, "false")}
 """The tokens of a pass, and what its backward pass computes again."""
 UNTUNED = 16384, "false"
 FIGURES = {
