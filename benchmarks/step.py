@@ -1,6 +1,6 @@
 """RAGEN's speed beside that of its peers: `python -m benchmarks.step --json FILE`.
 
-Each runs alone in a fresh process. Nothing else should run on the machine meanwhile.
+Each runs alone in a fresh process, for about 100 minutes in all on two cores. Nothing else should run meanwhile.
 """
 
 import argparse
