@@ -49,11 +49,18 @@ def test_the_loss_is_the_cross_entropy_of_the_assistants_tokens_alone(train, tmp
         (chat("Hi"), "line 2: a chat needs a user message, and after it an assistant message"),
         ({"messages": [{"role": "human", "content": "Hi"}]}, "line 2, message 1: role is 'human'"),
         (chat("Hi", None), "line 2, message 2: only text"),
+        (chat("Hi", "Hello") | {"last_replies": 1.5}, "line 2: last_replies is 1.5"),
     ],
 )
 def test_a_bad_chat_is_refused_with_its_line(train, tmp_path, row, message):
     with pytest.raises(DataError, match=message):
         train(write_chats(tmp_path, chat("Hi", "Hello"), row))
+
+
+def test_only_the_last_replies_are_imitated_also_where_pandas_wrote_the_counts(train, tmp_path):
+    rows = chat("a", "b", "c", "d") | {"last_replies": 1.0}, chat("e", "f", "g", "h") | {"last_replies": float("nan")}
+    result, _ = train(write_chats(tmp_path, *rows), ONE_STEP)
+    assert {turn.text for episode in first_batch(result) for turn in episode.turns} == {"d", "f", "h"}
 
 
 def test_a_reply_that_does_not_fit_is_left_out_and_counted(train, tmp_path, capsys):

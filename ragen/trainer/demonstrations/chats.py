@@ -1,6 +1,7 @@
 """Demonstrations from a file whose rows have `messages`: each assistant message is a turn."""
 
 import logging
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -85,10 +86,10 @@ def read_messages(row: Row) -> list[Message]:
 
 
 def _last_replies(row: Row) -> int | None:
-    count = row.cells.get("last_replies")
-    if count is not None and not (type(count) is int and count > 0):
+    count = row.text("last_replies", required=False)
+    if count and not re.fullmatch(r"[1-9][0-9]{0,8}", count):
         raise row.error("last_replies", "Write how many of the last assistant messages to imitate, or leave it out.")
-    return count
+    return int(count) if count else None
 
 
 def _message(item: dict[str, Any], where: str) -> Message:
