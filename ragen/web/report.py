@@ -24,7 +24,7 @@ from ragen.web.replays import replay
 
 STATIC = Path(__file__).parent / "static"
 MOST_TAGS = 4
-_STYLES = ("style.css", "viewer.css", "boards.css", "diplomacy.css")
+_STYLES = ("style.css", "viewer.css", "charts.css", "episodes.css", "boards.css", "diplomacy.css")
 _IMPORT = re.compile(r'(?<=")\./([\w-]+\.js)(?=")')
 _PAGE = """\
 <!doctype html>
