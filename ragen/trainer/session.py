@@ -3,12 +3,11 @@
 import contextlib
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ragen.engine.api.endpoints import api_of
 from ragen.engine.api.engine import ApiEngine
-from ragen.league.games import by_game, scores_of, why_unfinished
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from ragen.llm_agent.players import has_own_weights, players_of, weights_of
 from ragen.llm_agent.scores import by_tag, random_success, rollout_metrics, success_interval
@@ -16,6 +15,7 @@ from ragen.rollout import Group
 from ragen.seeds import seeded_globals
 from ragen.settings.schema import Config
 from ragen.tracking.start_model import start_of_checkpoints_run
+from ragen.trainer.cautions import Cautions
 from ragen.trainer.model_rewards.checks import check_latro
 from ragen.trainer.reward_mix import RewardMix
 from ragen.workers.cluster import Cluster
@@ -36,7 +36,7 @@ class Session:
     _training: bool
     api: ApiEngine | None = None
     """Set where the model is behind an API, in place of workers."""
-    _has_told_of_cut_games: bool = False
+    _cautions: Cautions = field(default_factory=Cautions)
 
     @property
     def workers(self) -> "WorkerGroup":
@@ -55,18 +55,12 @@ class Session:
         if self._workers is not None:
             self._workers.free_cache()
         self._mix.apply(groups)
-        failed = [episode for group in groups for episode in group.episodes if episode.outcome == "error"]
-        if failed:
-            log.warning("%d episode(s) failed and are left out. %s: %s", len(failed), failed[0].tag, failed[0].error)
-        elif not self._has_told_of_cut_games:
-            games = by_game(episode for group in groups for episode in (*group.episodes, *group.opponents))
-            if not all(map(scores_of, games)):
-                log.warning("%s", why_unfinished(games))
-                self._has_told_of_cut_games = True
+        self._cautions.about_rollout(groups)
         return groups
 
     def validate(self) -> tuple[list[Group], dict[str, float]]:
         groups = self.rollout(val=True)
+        self._cautions.about_validation(groups, self.proxy.val_es_manager.task_keys)
         metrics = rollout_metrics(groups)
         for tag, tagged in by_tag(groups).items():
             metrics[f"{tag}/success_low"], metrics[f"{tag}/success_high"] = success_interval(tagged)
