@@ -17,7 +17,7 @@ from ragen.settings.dotted import dotted
 from ragen.tracking.episodes import to_json
 from ragen.tracking.manifest import read_manifest
 from ragen.tracking.reading import metrics_in
-from ragen.web.curves import WARNING, collapse_warnings, curves_of, is_finite, time_spent
+from ragen.web.curves import WARNING, Curve, collapse_warnings, curves_of, is_finite, time_spent
 from ragen.web.episodes import saved_steps
 from ragen.web.library import NotFound, Run
 
@@ -61,6 +61,9 @@ def details(run: Run) -> dict[str, Any]:
         "tags": sorted(tags),
         "metrics": sorted(curves),
         "warnings": collapse_warnings(curves),
+        "failed": {
+            mode: _failed(curves.get(f"{key}/errors")) for mode, key in (("train", "train"), ("val", "val-env"))
+        },
         "time": time_spent(curves),
         "config": {key: value for key, value in config.items() if not key.startswith(tuple(others))},
     }
@@ -87,6 +90,10 @@ def league(run: Run) -> dict[str, Any]:
 def config_of(run: Run) -> Mapping[str, Any]:
     """By dotted key. It is only ever data here: nothing that it names is loaded."""
     return _config(*_stamp(run.file("config.yaml")))
+
+
+def _failed(errors: Curve | None) -> float:
+    return 0 if errors is None else float(errors.values.clip(0, 2**32).sum())
 
 
 def _tags_defined(config: Mapping[str, Any]) -> set[str]:

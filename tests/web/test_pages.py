@@ -112,6 +112,16 @@ def test_curves_grow_while_the_page_is_open(page, visit, folder):
     expect(entropy.locator(".latest")).to_have_text("0.125")
 
 
+def test_failed_episodes_are_counted_above_the_curves(page, visit, folder):
+    broken = shutil.copytree(folder / "mixed", folder / "with-failures")
+    append_metrics(broken, {"step": 3, "train/errors": 5})
+    append_metrics(broken, {"step": 4, "train/errors": 2})
+    visit("curves", run="with-failures")
+    expect(page.locator(".notice:visible")).to_contain_text(["7 training episodes failed"])
+    page.get_by_role("link", name="See why").click()
+    expect(page.get_by_label("Outcome")).to_have_value("error")
+
+
 def test_filters_and_the_groups_that_were_kept(page, visit, folder):
     stored = read_lines(folder / "mixed" / "episodes" / "train_step_1.jsonl")
     visit("episodes", run="mixed")

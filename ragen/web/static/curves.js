@@ -134,7 +134,7 @@ function title(runs) {
   return heading(run.name, [states(run), facts.filter(Boolean).map(asText).join(" · ")], !isReport && pages);
 }
 
-function notices({ name, problems, warnings }, isOneOfSeveral) {
+function notices({ name, problems, failed, warnings }, isOneOfSeveral) {
   const whose = isOneOfSeveral && `${name}: `;
   const warning = ({ first, last, signs }) => {
     const steps = first === last ? `step ${first}` : `steps ${first} to ${last}`;
@@ -146,9 +146,15 @@ function notices({ name, problems, warnings }, isOneOfSeveral) {
       read,
     );
   };
+  const failures = ([mode, count]) => {
+    const what = counted(count, mode === "val" ? "validation episode" : "training episode");
+    const read = !isReport && h("a", { href: link("episodes", { run: name, mode, outcome: "error" }) }, "See why");
+    return count > 0 && notice("warn", h("b", {}, whose, `${what} failed. `), "No score counts them. ", read);
+  };
   const earlier = warnings.length - MOST_WARNINGS;
   return [
     problems.map((problem) => notice("bad", whose, problem)),
+    Object.entries(failed).map(failures),
     earlier > 0 && notice("warn", whose, `${counted(earlier, "earlier collapse warning")}, shaded in the charts.`),
     warnings.slice(-MOST_WARNINGS).map(warning),
   ];
