@@ -33,7 +33,7 @@ def compare_main(arguments: list[str]) -> None:
     add("runs", nargs="+", metavar="FOLDER", help="a run, or a folder that holds runs")
     add("--metric", action="append", default=[], help="by default, each tag's success in validation; may be repeated")
     add("--step", type=int, help="compare at this step, unfinished runs too; by default, finished runs at their end")
-    add("--plot", type=Path, metavar="FILE", help="a .png, .svg or .pdf; compare.png in the one FOLDER, or else here")
+    add("--plot", type=Path, metavar="FILE", help="a .png, .svg or .pdf; by default in the one FOLDER, or else here")
     add("--csv", type=Path, metavar="FILE", help="also write the table here")
     options = parser.parse_intermixed_args(arguments)
     if options.csv and options.csv.suffix.lower() != ".csv":
@@ -43,7 +43,10 @@ def compare_main(arguments: list[str]) -> None:
     if options.csv:
         comparison.write_csv(options.csv)
         print(f"Wrote {options.csv}")
-    plot = options.plot or Path(options.runs[0] if len(options.runs) == 1 else ".", "compare.png")
+    # A sweep's own compare.png belongs with its compare.txt, so another view gets another name.
+    view = [*options.metric[:3], *([] if options.step is None else [f"step_{options.step}"])]
+    name = re.sub(r"[^\w-]+", "_", "_".join(["compare", *view]))
+    plot = options.plot or Path(options.runs[0] if len(options.runs) == 1 else ".", f"{name}.png")
     comparison.write_plot(plot)
     print(f"Wrote {plot}")
 

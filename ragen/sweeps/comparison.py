@@ -152,7 +152,9 @@ def _row(metric: str, label: str, group: Group, step: int | None, notes: list[st
             if metric.endswith("/success"):
                 baselines.append(run.curve(metric.removesuffix("success") + "random_success").get(at))
         elif logged or any(other.curve(metric) for other in group):
-            notes.append(f"Left out: {run.path} has no finite {metric}{'' if at is None else f' at step {at}'}.")
+            near = f" Its nearest is at step {min(curve, key=lambda s: abs(s - (at or 0)))}." if curve else ""
+            where = "" if at is None else f" at step {at}"
+            notes.append(f"Left out: {run.path} has no finite {metric}{where}.{near}")
     if not values:
         return None
     if min(steps) < max(steps):

@@ -29,6 +29,12 @@ def test_the_command_prints_the_table_and_writes_it_with_a_plot(tmp_path, capsys
     assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_another_view_leaves_a_sweeps_plot_alone(tmp_path):
+    write_run(tmp_path, "plain", 0, [0.1, 0.1, 0.2])
+    compare_main([str(tmp_path), "--step", "1"])
+    assert [file.name for file in tmp_path.glob("*.png")] == ["compare_step_1.png"]
+
+
 def test_the_plot_has_each_groups_mean_inside_its_band(tmp_path, monkeypatch):
     figures = []
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, *_, **__: figures.append(figure))
