@@ -22,7 +22,8 @@ def load_object(reference: str) -> Any:
     if not source or not name:
         raise ConfigError(f"'{reference}' should look like path/to/file.py:Name or package.module:Name.")
     if source.endswith(".py") and not Path(source).expanduser().is_file():
-        raise ConfigError(f"There is no file {Path(source).absolute()}. Correct the path in '{reference}'.")
+        elsewhere = "" if Path(source).expanduser().is_absolute() else ", or run from the folder that it starts from"
+        raise ConfigError(f"There is no file {Path(source).absolute()}. Correct the path in '{reference}'{elsewhere}.")
     try:
         module = _run_file(Path(source).expanduser().resolve()) if source.endswith(".py") else _import(source)
     except Exception as error:

@@ -42,6 +42,10 @@ def succeeds(*arguments, cwd):
         ("train system.CUDA_VISIBLE_DEVICES=-1", "--config-name quickstart"),
         ("eval results/nothing/global_step_1/actor", "not a run folder"),
         ("play Sokoban", "Did you mean"),
+        ("check-env Courier", "pass that as --config-name"),
+        ("train mine.yaml", "write --config-name mine.yaml"),
+        ("train --config-name results/nothing", "neither a run folder"),
+        ("train --config-name tiny ../", "../ is a path"),
         ("trian", "Did you mean 'train'?"),
     ],
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ragen.check_env import behaviour, budget
+from ragen.check_env import behaviour, budget, usage
 from ragen.check_env.subject import Finding, Subject
 from ragen.errors import RagenError, describe_fault
 from ragen.llm_agent.time_limit import TimedOut
@@ -20,6 +20,7 @@ CHECKS = {
     "held out": behaviour.check_holdout,
     "solver": budget.check_solver,
     "context": budget.check_context,
+    "config": usage.check_config,
     "random": budget.check_random_policy,
 }
 

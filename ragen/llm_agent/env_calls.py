@@ -99,6 +99,11 @@ def render(env: Any, *seat: str) -> str:
 
 def look(env: Any) -> Sight:
     observation = render(env)
+    if isinstance(env, BaseDiscreteActionEnv) and not env.get_all_actions():
+        raise TypeError(
+            f"{type(env).__name__} lists no actions. Give it an action_names() that returns {{id: name}}, "
+            "or give its config an action_lookup"
+        )
     legal = env.legal_actions() if hasattr(env, "legal_actions") else _action_lookup(env).values()
     legend = env.legend() if hasattr(env, "legend") else BaseEnv.legend(env) if hasattr(env, "config") else ""
     return Sight(observation, legend, tuple(map(str, legal or ())))

@@ -71,20 +71,37 @@ def explained() -> Iterator[None]:
     try:
         yield
     except MissingConfigException as error:
-        name = error.missing_cfg_file or ""
-        if name.startswith("hydra/launcher/"):
-            raise ConfigError(f"There is no {name}. To run a sweep's jobs at once, on Ray, add --parallel N.") from None
-        group, _, name = name.rpartition("/") if name.startswith("algorithm/") else ("", "", name)
-        known = {path.stem for path in (CONFIG_DIR / group).glob("*.yaml")} - PARTS_OF_BASE
-        raise ConfigError(f"There is no {group or 'config'} '{name}'. {suggest(name, known)}") from None
+        raise ConfigError(_about_missing(error.missing_cfg_file or "")) from None
     except OverrideParseException as error:
-        raise ConfigError(
-            f"Cannot read the override {error.override.lstrip('+')!r}. Write key=value, with quotes around a list or "
-            "a value with special characters: key='[a,b]' or key='\"a=b\"'."
-        ) from None
+        raise ConfigError(_about_unreadable(error.override.lstrip("+"))) from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         cause = f": {str(error.__cause__).splitlines()[0]}" if error.__cause__ else ""
         raise ConfigError(f"{error}{cause}".replace("++", "")) from None
+
+
+def _about_missing(name: str) -> str:
+    if name.startswith("hydra/launcher/"):
+        return f"There is no {name}. To run a sweep's jobs at once, on Ray, add --parallel N."
+    group, _, name = name.rpartition("/") if name.startswith("algorithm/") else ("", "", name)
+    if "/" in name:
+        return f"{name} is neither a run folder, a checkpoint nor a config. Check the path."
+    known = {path.stem for path in (CONFIG_DIR / group).glob("*.yaml")} - PARTS_OF_BASE
+    known |= set() if group else {path.name for path in Path().glob("*.yaml")}
+    return f"There is no {group or 'config'} '{name}'. {suggest(name, known)}"
+
+
+def _about_unreadable(override: str) -> str:
+    if "=" not in override and override.endswith(".yaml"):
+        return f"To use that file, write --config-name {override}"
+    if "=" not in override and os.path.lexists(override):
+        return (
+            f"{override} is a path, where key=value should be. A command takes one run or checkpoint, as its first "
+            "argument; `ragen compare` takes several."
+        )
+    return (
+        f"Cannot read the override {override!r}. Write key=value, with quotes around a list or a value with special "
+        "characters: key='[a,b]' or key='\"a=b\"'."
+    )
 
 
 @contextlib.contextmanager

@@ -8,8 +8,8 @@ from tests.support import ROOT, run_python, small_config
 
 def findings_of(env, *overrides):
     tag = f"custom_envs.Test={{env_type: 'tests.check_env.walks:{env}', timeout_s: 2}}"
-    shown = "ctx_manager.prompts.task='{legend}'"
-    return dict(check_env(small_config(tag, shown, "agent_proxy.max_turn=5", *overrides), "Test", tasks=4))
+    shown, played = "ctx_manager.prompts.task='{legend}'", "es_manager.train.env_configs.tags=[Test]"
+    return dict(check_env(small_config(tag, shown, played, "agent_proxy.max_turn=5", *overrides), "Test", tasks=4))
 
 
 def test_a_sound_environment_passes_and_its_random_score_is_right():
@@ -38,6 +38,7 @@ def test_a_sound_environment_passes_and_its_random_score_is_right():
         ("Wordy", [], "context", "max_model_len from 3600"),
         ("Walk", ["actor_rollout_ref.rollout.response_length=2"], "context", "response_length from 2"),
         ("NeverSays", [], "interface", "no 'success'"),
+        ("NamesNoAction", [], "interface", "lists no actions. Give it an action_names()"),
         ("ReturnsFive", [], "interface", "must return (observation, reward, done, info)"),
     ],
 )
@@ -52,6 +53,18 @@ def test_an_unusual_but_sound_environment_passes(env, solver):
     findings = findings_of(env)
     assert (findings.pop("solver").status, findings.pop("forks").status) == (solver, "note")
     assert {finding.status for finding in findings.values()} == {"ok"}
+
+
+@pytest.mark.parametrize(
+    ("override", "note"),
+    [
+        ("es_manager.train.env_configs.tags=[Bandit]", "no run would play this tag"),
+        ("custom_envs.Test.env_instruction=Walk", "never sees env_instruction"),
+    ],
+)
+def test_a_config_that_makes_no_use_of_the_tag_is_noted(override, note):
+    status, text = findings_of("Forks", override)["config"]
+    assert status == "note" and note in text
 
 
 def test_the_commands_list_and_check_the_example():

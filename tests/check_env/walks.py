@@ -140,3 +140,14 @@ class Numbered(Walk, BaseDiscreteActionEnv):
 
     def solve(self):
         return [1] * (4 - self.place)
+
+
+class NamesNoAction(BaseDiscreteActionEnv):
+    def reset(self, seed=None):
+        return self.render()
+
+    def render(self):
+        return "Choose."
+
+    def step(self, action):
+        return "", 1.0, True, {"success": True}
