@@ -72,7 +72,7 @@ def test_a_solver_wins_through_the_proxy_within_the_presets_budget(tag):
 @pytest.mark.parametrize("tag", TAGS)
 def test_check_env_passes(tag):
     findings = dict(check_env(ragen.load_config(preset_of(tag, TAGS), [f"model_path={SMOLLM}"]), tag, tasks=2))
-    assert len(findings) == 10 and {name: f.text for name, f in findings.items() if f.status == "FAIL"} == {}
+    assert len(findings) == 11 and {name: f.text for name, f in findings.items() if f.status == "FAIL"} == {}
     assert findings["context"].status == "ok" and "estimated" not in findings["context"].text
 
 
