@@ -33,11 +33,14 @@ class EventLoop:
                 return future.result()
             finally:
                 future.cancel()
+        earlier = asyncio.all_tasks(self._loop)
         task = self._loop.create_task(coroutine)
         try:
             return self._turn_until(task)
-        finally:
-            self._unwind([task])
+        except BaseException:
+            # The tasks that it began would stand still with the loop, and a change of weights waits for their replies.
+            self._unwind({task, *asyncio.all_tasks(self._loop)} - earlier)
+            raise
 
     def submit(self, coroutine: Coroutine[Any, Any, Result]) -> Future[Result]:
         """Start `coroutine` in the background."""

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from ragen.engine.gate import Gate
 from ragen.engine.interface import RequestFailed
 from ragen.errors import RagenError, WorkerDied
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
@@ -44,6 +45,43 @@ def test_ctrl_c_cancels_the_work_and_leaves_the_loop_usable(background):
             loop.run(all_or_none([wait_for_ever()]))
         assert cancelled.wait(60)
         assert loop.run(asyncio.sleep(0, "again")) == "again"
+
+
+def test_the_requests_beside_a_failed_one_do_not_keep_the_weights_from_changing():
+    class Stalling:
+        async def generate(self, request):
+            if request == "bad":
+                raise WorkerDied("gone")
+            await asyncio.Event().wait()
+
+    async def together():
+        await asyncio.gather(*map(gate.generate, ["good", "bad", "good"]))
+
+    def change_weights():
+        with gate.closed():
+            changed.set()
+
+    gate, changed = Gate(Stalling()), threading.Event()
+    with contextlib.closing(EventLoop()) as loop:
+        with pytest.raises(WorkerDied):
+            loop.run(together())
+        threading.Thread(target=change_weights, daemon=True).start()
+        assert changed.wait(20)
+
+
+def test_a_task_that_an_engine_keeps_outlasts_a_later_failure():
+    async def connect():
+        return asyncio.create_task(asyncio.Event().wait())
+
+    async def fail():
+        raise WorkerDied("gone")
+
+    with contextlib.closing(EventLoop()) as loop:
+        connection = loop.run(connect())
+        with pytest.raises(WorkerDied):
+            loop.run(fail())
+        assert not connection.done()
+    assert connection.cancelled()
 
 
 @pytest.mark.parametrize("error", [WorkerDied, KeyboardInterrupt])
