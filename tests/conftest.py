@@ -1,5 +1,6 @@
 import importlib.util
 import logging
+import signal
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,14 @@ quiet_libraries()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
 LONGEST = ("test_it_learns.py", "test_cluster.py", "test_resuming.py", "test_every_tag.py")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_as_in_a_terminal():
+    """A shell's background job ignores SIGINT, and the processes that tests start would inherit that."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture(autouse=True)

@@ -111,9 +111,7 @@ def test_a_run_on_ray_leaves_no_process_behind(tmp_path, moment, stop, status):
     command = [sys.executable, TRAIN, "--config-name", "tiny", *SMALL_RUN, "trainer.launcher=ray", steps]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     marked = os.environ | {"RAGEN_TEST_MARK": str(tmp_path), "SPT_NOENV": "1"}
-    # A shell's background job ignores SIGINT, and its children would inherit that.
-    as_in_a_terminal = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with subprocess.Popen(command, cwd=tmp_path, env=marked, **as_in_a_terminal, **pipes) as run:
+    with subprocess.Popen(command, cwd=tmp_path, env=marked, start_new_session=True, **pipes) as run:
         if moment == "start":
             while not any("gcs_server" in child.name() for child in psutil.Process(run.pid).children()):
                 time.sleep(0.05)

@@ -36,9 +36,7 @@ def test_ctrl_c_cancels_the_work_and_leaves_the_loop_usable(background):
         finally:
             cancelled.set()
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
-    with contextlib.closing(EventLoop()) as loop, contextlib.ExitStack() as stack:
-        stack.callback(signal.signal, signal.SIGINT, previous)
+    with contextlib.closing(EventLoop()) as loop:
         if background:
             loop.submit(whereabouts())
         with pytest.raises(KeyboardInterrupt):
