@@ -46,7 +46,8 @@ class Network(nn.Module):
     def for_inference(self, device: torch.device, dtype: torch.dtype) -> Self:
         """Move and cast in place. Buffers keep their precision: rotary frequencies in bf16 would shift positions."""
         for parameter in self.requires_grad_(False).parameters():
-            parameter.data = parameter.data.to(dtype)
+            if parameter.is_floating_point():
+                parameter.data = parameter.data.to(dtype)
         self.device = device
         return self.to(device)
 

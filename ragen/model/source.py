@@ -51,6 +51,11 @@ def fetch(path: str, weights: bool = True) -> str:
     return _download(path, weights)
 
 
+def portable(path: str) -> str:
+    """A model's path as it holds in any working directory. A hub's name stays a name."""
+    return fetch(path) if Path(path).expanduser().is_dir() else path
+
+
 def base_of_adapter(path: str) -> str | None:
     """If `path` is a LoRA adapter's folder, the model that it belongs on."""
     folder = Path(path).expanduser()

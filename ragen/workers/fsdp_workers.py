@@ -4,7 +4,6 @@ import contextlib
 import copy
 import os
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +12,6 @@ from ragen.algo.losses import Loss, Targets
 from ragen.engine.decoder import Decoder
 from ragen.engine.decoder_pool import DecoderPool, Limits
 from ragen.engine.interface import Request
-from ragen.engine.vllm.arguments import loads_as_it_is
 from ragen.errors import ConfigError
 from ragen.model.guests import GuestLoader
 from ragen.model.loading import load_critic, load_model, load_policy
@@ -21,7 +19,7 @@ from ragen.model.lora import adapter_off
 from ragen.model.networks import Network, Policy
 from ragen.model.origin import start_of
 from ragen.model.packing import Pack
-from ragen.model.source import OWN_BASE, fetch, is_random
+from ragen.model.source import OWN_BASE, is_random, portable
 from ragen.model.tokenizer import load_tokenizer
 from ragen.rollout import Reply
 from ragen.seeds import derive_seed
@@ -30,10 +28,10 @@ from ragen.settings.schema.models import CPU_CACHE_GB, FsdpConfig, LearnerConfig
 from ragen.workers.hardware import Hardware
 from ragen.workers.learner import Learner
 from ragen.workers.messages import Role, StepReport
-from ragen.workers.model_files import has_stored_names, write_adapter, write_model
+from ragen.workers.model_files import write_adapter, write_model
+from ragen.workers.publisher import Publisher
 from ragen.workers.sharding import Rank
 from ragen.workers.snapshots import load_learner, save_learner
-from ragen.workers.weight_transfer import Transfer, open_transfer
 
 
 class Worker:
@@ -47,7 +45,7 @@ class Worker:
         model, rollout = config.actor_rollout_ref.model, config.actor_rollout_ref.rollout
         self.tokenizer = load_tokenizer(model, model.custom_chat_template)
         self._start = start_of(config)
-        self._sender: Any = None
+        self.publisher = Publisher(config, self.rank, self.networks, self.tokenizer)
         decodes = rollout.name == "torch"  # otherwise vLLM samples for the learner, and loads the model itself
         actor = load_policy(model, rollout.max_model_len, self._start.seed) if training or decodes else None
         self._decoders = self._build_decoders(actor if decodes else None, training)
@@ -92,36 +90,11 @@ class Worker:
                 copies[names[0]].copy_(weight)
         self.decoder.reset(policy_version)
 
-    def export_start_model(self, folder: Path) -> str:
-        """Where vLLM finds the model that the run starts from. One that it cannot load as it is goes into `folder`."""
-        source = self.config.actor_rollout_ref.model
-        if loads_as_it_is(source):
-            return _portable(source.path)
-        if self.rank.index == 0:
-            self._write_start_model(folder)
-        return str(folder)
-
-    def export_actor(self, folder: Path) -> None:
-        """Write what has changed since the start, as precisely as it is sampled from."""
-        model, source = self.networks["actor"].model, self.config.actor_rollout_ref.model
-        if source.lora_rank:
-            write_adapter(model, self.rank, folder, self._start, _portable(source.path))
-        else:
-            write_model(model, self.rank, folder, self.rank.dtype)
-
     def export_player(self, folder: Path) -> None:
         """An adapter has the tokenizer of its base."""
-        self.export_actor(folder)
+        self.publisher.export_actor(folder)
         if self.rank.index == 0 and not self.config.actor_rollout_ref.model.lora_rank:
             self.tokenizer.save_pretrained(folder)
-
-    def send_weights(self, transfer: Transfer) -> None:
-        torch.cuda.synchronize()  # vLLM reads on streams of its own, which would not wait for the optimiser's
-        self._sender = self._sender or open_transfer(transfer, self.networks["actor"].model, self.rank)
-        self._sender.send_weights()
-
-    def has_stored_names(self) -> bool:
-        return has_stored_names(self.networks["actor"].model)
 
     def release_memory(self) -> None:
         """Hand back what PyTorch keeps for later use, so that vLLM can wake."""
@@ -156,7 +129,7 @@ class Worker:
     def _save_actor(self, folder: Path, final_name: Path) -> None:
         """Write the actor, or its adapter, with its tokenizer in Hugging Face's format."""
         model, source = self.networks["actor"].model, self.config.actor_rollout_ref.model
-        base = str(final_name / OWN_BASE) if is_random(source.path) else _portable(source.path)
+        base = str(final_name / OWN_BASE) if is_random(source.path) else portable(source.path)
         if source.lora_rank:
             write_adapter(model, self.rank, folder, self._start, base)
         else:
@@ -214,8 +187,3 @@ class Worker:
             return (rollout.kv_cache_gb or CPU_CACHE_GB) * 1e9
         share = torch.cuda.get_device_properties(self.rank.device).total_memory * rollout.gpu_memory_utilization
         return max(0, share - sum(weight.nbytes for weight in sampler.parameters()))
-
-
-def _portable(path: str) -> str:
-    """A model's path as it holds in any working directory. A hub's name stays a name."""
-    return fetch(path) if Path(path).expanduser().is_dir() else path

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import time
 from concurrent.futures import Future
+from operator import attrgetter
 from typing import Any, Protocol
 
 from ragen.errors import RagenError, is_out_of_memory
@@ -53,7 +54,7 @@ class Host:
         if method == "busy_seconds":
             return self._busy_seconds
         if method != "start":
-            return getattr(self._worker, method)(*arguments)
+            return attrgetter(method)(self._worker)(*arguments)
         from ragen.workers.fsdp_workers import Worker
 
         if self._worker is not None:  # an earlier model makes room first

@@ -68,7 +68,7 @@ class VllmSampler(Generic[M]):
             return
         files = self.folder / f"v{version}"
         if self.transfer is None:
-            self.call_all("export_actor", files)  # before the gate closes, so that rollouts go on meanwhile
+            self.call_all("publisher.export_actor", files)  # before the gate closes, so that rollouts go on meanwhile
         with self._gate.closed():
             if self.transfer is None:
                 self.on_all(lambda member: member.load_weights(str(files)))
@@ -99,12 +99,12 @@ class VllmSampler(Generic[M]):
         """Whether whole weights can go by vLLM's own transfer, which takes them under their names in memory."""
         if not self.training or self.config.actor_rollout_ref.model.lora_rank:
             return False
-        if not (can := all(self.call_all("has_stored_names"))):
+        if not (can := all(self.call_all("publisher.has_stored_names"))):
             log.warning("This model's weights are laid out otherwise than in its files, so they reach vLLM as files.")
         return can
 
     def _send_weights(self) -> None:
-        self.call_all("send_weights", self.transfer)
+        self.call_all("publisher.send_weights", self.transfer)
 
     def _holds(self, player: Player) -> bool:
         if self.largest_rank is None or player.origin != start_of(self.config):
@@ -114,7 +114,7 @@ class VllmSampler(Generic[M]):
     def _publish_adapter(self, version: int) -> None:
         """Nothing waits: replies that have begun end with the adapter that they began with."""
         files = self.folder / f"adapter-{next(self._numbers)}"
-        self.call_all("export_actor", files)
+        self.call_all("publisher.export_actor", files)
         self._weights.publish(version, self._load_adapter(str(files)))
 
     def _load_adapter(self, folder: str) -> Adapter:

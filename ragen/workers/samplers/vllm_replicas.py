@@ -62,7 +62,7 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
             receivers = tuple(Receiver(replica.actor, self._size) for replica in self.members)
             self.transfer = Transfer("ipc" if self._shares_gpus else "nccl", receivers)
             arguments["weight_transfer_config"] = {"backend": self.transfer.backend}
-        model = self.call_all("export_start_model", self.folder / "start")[0]
+        model = self.call_all("publisher.export_start_model", self.folder / "start")[0]
         gpus = self.call_all("gpu_name") if self._on_gpu and self._shares_gpus else []
         log.info("Starting %s.", counted(len(self.members), "vLLM replica"))
         self.on_all(lambda replica: replica.call("start", model, arguments, self._environment(replica, gpus)))
