@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from ragen.model.transfer import upload
 from ragen.rollout import Ids, common_prefix
 
 Array = npt.NDArray[np.int64]
@@ -87,7 +88,7 @@ class Blocks:
         keys[cell] = table[np.repeat(runs.path, runs.num_keys), key_position[cell]]
 
         def tensor(values: Array) -> Tensor:
-            return torch.as_tensor(np.ascontiguousarray(values), device=device)
+            return upload(values, device)
 
         def band(blocks: Array) -> Band:
             own, cells = queries[blocks], (blocks, slice(widths[blocks].max()))

@@ -12,6 +12,7 @@ from transformers import GradientCheckpointingLayer, PreTrainedModel
 from ragen.model.attention import Attend, tree_attention
 from ragen.model.logprobs import score_entries
 from ragen.model.packing import Pack
+from ragen.model.transfer import upload
 from ragen.model.tree import Tree
 from ragen.rollout import Ids
 
@@ -68,7 +69,7 @@ class Network(nn.Module):
         return self._backbone(input_ids=ids, position_ids=at, attend=attend)[0]
 
     def tensor(self, indices: Any) -> Tensor:
-        return torch.as_tensor(indices, dtype=torch.long, device=self.device)
+        return upload(indices, self.device, torch.long)
 
     def _backbone(self, **inputs: Any) -> Tensor:
         return self.model.base_model(**inputs, use_cache=False).last_hidden_state

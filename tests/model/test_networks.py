@@ -5,7 +5,7 @@ import torch
 
 from ragen.model import logprobs
 from ragen.model.logprobs import log_distribution
-from ragen.model.packing import pack_turns
+from ragen.model.packing import Pack, pack_turns
 from ragen.patches import cpu_linear
 from ragen.rollout import Allowed, as_ids
 from tests.support import FAMILIES, plain_logprobs, random_turns, small_critic, small_policy, stock
@@ -85,6 +85,23 @@ def test_models_that_a_tree_cannot_express_run_flat_and_stay_right(family, field
     model = stock(policy)
     assert reason in policy.flat_reason
     assert_same_outputs_and_gradients(on_trees(policy, turns, 200), flat_policy(model, turns), policy.model, model)
+
+
+@pytest.mark.parametrize("checkpointing", [None, "whole", "selective"])
+@pytest.mark.parametrize("build", [small_policy, small_critic])
+def test_a_pass_reads_nothing_back_from_its_device(monkeypatch, build, checkpointing):
+    """The meta device holds no values, so whatever would make the host wait for a GPU fails on it."""
+    monkeypatch.setitem(logprobs.LOGITS_PER_CHUNK, "meta", 7 * 265)
+    network = build().to("meta")
+    network.device = torch.device("meta")
+    if checkpointing:
+        network.enable_gradient_checkpointing(checkpointing == "selective")
+    for pack in (Pack.empty(), pack_turns(random_turns(), 10_000)[0][0]):
+        network.zero_grad()
+        outputs = network(pack)
+        assert {(output.device.type, output.shape) for output in outputs} == {("meta", pack.rows.shape)}
+        outputs[0].sum().backward()
+        assert all(weight.grad is not None for weight in network.parameters())  # or FSDP's ranks would fall out of step
 
 
 def test_a_window_that_no_context_fills_still_gets_trees():
