@@ -72,8 +72,8 @@ def base_of_adapter(path: str) -> str | None:
 
 
 def _download(name: str, weights: bool) -> str:
-    import httpx2
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import httpx  # httpx or httpx2, whichever this release of the hub's client uses
 
     unwanted = ["*/*"] if weights else ["*/*", "*.safetensors"]
     download = functools.partial(snapshot_download, name, allow_patterns=_FILES, ignore_patterns=unwanted)
@@ -88,7 +88,7 @@ def _download(name: str, weights: bool) -> str:
     )
     try:
         folder = download()
-    except (OSError, ValueError, httpx2.HTTPError) as error:
+    except (OSError, ValueError, httpx.HTTPError) as error:
         raise ConfigError(
             f"'{name}' is not a folder, and the Hugging Face hub did not give it ({str(error).splitlines()[0]}). "
             "Check the name, your connection and, for a gated model, HF_TOKEN."

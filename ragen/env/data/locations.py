@@ -39,9 +39,9 @@ def local_files(location: str, suffixes: tuple[str, ...], split: str) -> list[Pa
 
 def hub_files(location: str, suffixes: tuple[str, ...], split: str, cache_dir: str | None) -> list[Path]:
     """Downloads only the files that are read. With no connection, those of an earlier download serve."""
-    import httpx2
     import huggingface_hub as hub
     from huggingface_hub.errors import OfflineModeIsEnabled
+    from huggingface_hub.utils import httpx  # httpx or httpx2, whichever this release of the hub's client uses
 
     try:
         uri = hub.parse_hf_uri(location)
@@ -49,7 +49,7 @@ def hub_files(location: str, suffixes: tuple[str, ...], split: str, cache_dir: s
         try:
             tree = hub.list_repo_tree(**repository, recursive=True)
             sizes, offline = {file.path: file.size for file in tree if isinstance(file, hub.RepoFile)}, False
-        except (httpx2.TransportError, OfflineModeIsEnabled):
+        except (httpx.TransportError, OfflineModeIsEnabled):
             sizes, offline = _downloaded(uri.id, uri.type, uri.revision, cache_dir), True
             if not sizes:
                 raise
@@ -60,7 +60,7 @@ def hub_files(location: str, suffixes: tuple[str, ...], split: str, cache_dir: s
         return [Path(hub.hf_hub_download(filename=name, **repository)) for name in names]
     except DataError:
         raise
-    except (OSError, ValueError, httpx2.HTTPError) as error:
+    except (OSError, ValueError, httpx.HTTPError) as error:
         raise DataError(
             f"The Hugging Face hub did not give {location} ({str(error).strip().partition(chr(10))[0]}). Check the "
             "name, your connection and, for a gated dataset, HF_TOKEN. Or download the files, and give their path."
