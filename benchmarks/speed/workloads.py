@@ -4,7 +4,7 @@ import argparse
 import functools
 import random
 import re
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
@@ -71,11 +71,12 @@ def overrides_for(workload: Workload, model: str) -> list[str]:
         f"es_manager.train={{env_groups: {workload.groups}, group_size: {workload.group_size}, {split}}}",
         f"es_manager.val={{env_groups: 1, group_size: 1, {split}}}",
     ]
+    fields = ", ".join(map(str, astuple(workload)))
     only_the_words = [
         "actor_rollout_ref.model.custom_chat_template='{{ messages[-1].content }}'",
         "agent_proxy.enable_think=false",
         "ctx_manager.prompts={system: '', task: '', turn: '{state}'}",
-        f"custom_envs.Words={{env_type: '{__name__}:Words', env_config: {{workload: {workload.name}}}}}",
+        f"custom_envs.Words={{env_type: '{__name__}:Words', env_config: {{workload: [{fields}]}}}}",
         f"custom_envs.Words.env_config.model={model}",
         "seed={train: 0, val: 0}",
     ]
@@ -90,7 +91,7 @@ class Words(BaseLanguageBasedEnv):
     """Shows a workload's prompts in turn."""
 
     def reset(self, seed: int | None = None) -> str:
-        workload = WORKLOADS[self.config.workload]
+        workload = Workload(*self.config.workload)
         step, index = divmod(seed or 0, workload.groups)
         self._prompt = _shortened_prompts(workload, self.config.model, step)[index]
         return self._prompt
