@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -146,12 +147,22 @@ def test_threads_that_ask_together_share_one_load():
         assert len(set(threads.map(lambda _: (start.wait(), load("a"))[1], range(4)))) == len(loads) == 1
 
 
-def test_a_dataset_that_was_downloaded_loads_with_no_connection(tmp_path, monkeypatch):
+@pytest.fixture(params=["offline mode", "refused"])
+def no_hub(request, monkeypatch):
+    """A refused connection raises an error of httpx or of httpx2, by the release of the hub's client."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", request.param == "offline mode")
+        monkeypatch.setattr("time.sleep", lambda seconds: None)  # the client waits between its retries
+        yield
+
+
+def test_a_dataset_that_was_downloaded_loads_with_no_connection(tmp_path, no_hub):
     repository, commit = tmp_path / "datasets--owner--name", "a" * 40
     write(repository / "snapshots" / commit, "main/train-00.json", "main/test-00.json")
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(commit)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert questions("hf://datasets/owner/name/main", cache_dir=tmp_path, split="test") == ["main/test-00.json"]
     with pytest.raises(DataError, match="hub did not give hf://datasets/owner/other"):
         questions("hf://datasets/owner/other", cache_dir=tmp_path)
