@@ -27,6 +27,7 @@ lora:
   rank: 0
   alpha: 64
   target_modules: all-linear
+  base_dtype: auto
 
 actor_rollout_ref:
   model:
@@ -34,6 +35,7 @@ actor_rollout_ref:
     lora_rank: ${lora.rank}
     lora_alpha: ${lora.alpha}
     target_modules: ${lora.target_modules}
+    base_dtype: ${lora.base_dtype}
   actor:
     ppo_mini_batch_size: ${ppo_mini_batch_size}
     ppo_micro_batch_size_per_gpu: ${micro_batch_size_per_gpu}
@@ -72,6 +74,7 @@ critic:
     lora_rank: ${lora.rank}
     lora_alpha: ${lora.alpha}
     target_modules: ${lora.target_modules}
+    base_dtype: ${lora.base_dtype}
   optim:
     lr: 1e-5
     betas: [0.9, 0.999]

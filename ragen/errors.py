@@ -24,6 +24,10 @@ class WorkerDied(RagenError):
     """A worker's process is gone or has stopped answering. Training can start it again."""
 
 
+class PassTooLarge(RagenError):
+    """A pass ran out of memory, and left its worker as it was, so the work can be repeated in smaller passes."""
+
+
 class ClusterError(RagenError):
     """A Ray cluster cannot be reached, or cannot give a run what it needs."""
 

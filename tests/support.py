@@ -13,7 +13,7 @@ import psutil
 import torch
 
 from ragen import load_config
-from ragen.model.loading import load_critic, load_policy
+from ragen.model.loading import critic_on, load_policy
 from ragen.rollout import Allowed, Context, Episode, Group, Reply, Turn, as_ids
 from ragen.settings.schema.models import ModelConfig
 
@@ -48,7 +48,7 @@ def small_config(*overrides):
 def model_config(family="qwen2", **fields):
     shape = SHAPE | ({"head_dim": 16} if family in ("qwen3", "gemma2") else {}) | fields
     plain = {"trust_remote_code": False, "enable_gradient_checkpointing": False}
-    no_lora = {"lora_rank": 0, "lora_alpha": 64, "target_modules": "all-linear"}
+    no_lora = {"lora_rank": 0, "lora_alpha": 64, "target_modules": "all-linear", "base_dtype": "auto"}
     return ModelConfig(path=f"random:{family}", override_config=shape, **plain, **no_lora)
 
 
@@ -57,7 +57,7 @@ def small_policy(family="qwen2", seed=0, **fields):
 
 
 def small_critic(family="qwen2"):
-    critic = load_critic(model_config(family), max_length=512)
+    critic = critic_on(small_policy(family), model_config(family), seed=0)
     torch.nn.init.normal_(critic.value_head.weight, std=0.2, generator=torch.Generator().manual_seed(0))
     return critic
 

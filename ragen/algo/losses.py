@@ -37,13 +37,11 @@ class Targets:
     """True at the tokens of a supervised lesson, which no policy loss sees."""
 
     def select(self, tokens: Tensor) -> "Targets":
-        return self._map(lambda tensor: tensor[tokens])
+        return Targets(**{name: tensor[tokens] if len(tensor) else tensor for name, tensor in vars(self).items()})
 
     def to(self, device: torch.device) -> "Targets":
-        return self._map(lambda tensor: tensor.to(device))
-
-    def _map(self, change: Callable[[Tensor], Tensor]) -> "Targets":
-        return Targets(**{name: change(tensor) if len(tensor) else tensor for name, tensor in vars(self).items()})
+        """Empty tensors move too: those of a padding pack still meet the model's output."""
+        return Targets(**{name: tensor.to(device, non_blocking=True) for name, tensor in vars(self).items()})
 
 
 Loss = Callable[[Any, Targets], tuple[Tensor, Stats]]
@@ -104,5 +102,5 @@ def _clipped(ratio: Tensor, advantages: Tensor, config: Config) -> tuple[Tensor,
 
 def _over_turn(values: Tensor, turn: Tensor) -> tuple[Tensor, Tensor]:
     """For each token, the sum of `values` over its turn, and that turn's length."""
-    _, index, lengths = turn.unique(return_inverse=True, return_counts=True)
-    return sum_by(values, index, len(lengths))[index], lengths[index]
+    index = torch.searchsorted(turn.sort().values, turn)  # `unique` would wait for the device to learn its size
+    return sum_by(values, index, len(turn))[index], sum_by(torch.ones_like(values), index, len(turn))[index]

@@ -1,16 +1,15 @@
 """Loads players for sampling. Plain adapters share the weights of their base."""
 
-import copy
-
 import torch
-from torch import nn
 
 from ragen.errors import ConfigError, is_out_of_memory
-from ragen.model.loading import as_policy, load_model
+from ragen.model.loading import as_policy, load_model, open_base
 from ragen.model.lora import load_adapter, merge_adapter, remove_adapter
 from ragen.model.networks import Policy
 from ragen.model.origin import Origin
 from ragen.model.players import Player
+from ragen.model.sharing import sharing_weights
+from ragen.patches.quiet_bitsandbytes import import_bitsandbytes
 
 
 class GuestLoader:
@@ -22,7 +21,7 @@ class GuestLoader:
         self._frozen = frozen
         self._max_length = max_length
         self._placement = device, dtype
-        self._bases: dict[str, Policy] = {}
+        self._bases: dict[tuple[str, str], Policy] = {}
 
     def load(self, player: Player) -> Policy:
         try:
@@ -37,31 +36,25 @@ class GuestLoader:
     def _load(self, player: Player) -> Policy:
         if player.adapter is None:
             return self._base(player.origin) if player.origin == self._start else self._whole(player.origin)
+        import_bitsandbytes()
         if player.lora_rank is None:
-            return self._whole(player.origin, player.adapter)
-        policy = _sharing_weights(self._base(player.origin))
+            base = load_model(player.origin.model, player.origin.seed, complete=player.origin != self._start)
+            return as_policy(merge_adapter(base, player.adapter), self._max_length)
+        policy = sharing_weights(self._base(player.origin))
         load_adapter(policy.model, player.adapter)
         return policy
 
     def _base(self, origin: Origin) -> Policy:
         """The start model, or one under it. They are few, and stay once they are loaded."""
-        path = origin.model.path
-        if path not in self._bases:
+        key = origin.model.path, origin.model.base_dtype
+        if key not in self._bases:
             if origin == self._start and self._frozen is not None:
-                base = _sharing_weights(self._frozen)
+                base = sharing_weights(self._frozen)
                 remove_adapter(base.model)
             else:
                 base = self._whole(origin)
-            self._bases[path] = base.for_inference(*self._placement)
-        return self._bases[path]
+            self._bases[key] = base.for_inference(*self._placement)
+        return self._bases[key]
 
-    def _whole(self, origin: Origin, adapter: str | None = None) -> Policy:
-        model = load_model(origin.model, origin.seed, complete=origin != self._start)
-        return as_policy(merge_adapter(model, adapter) if adapter else model, self._max_length)
-
-
-def _sharing_weights(policy: Policy) -> Policy:
-    """New modules and parameters over the same memory, so that nothing done to them reaches an optimiser's."""
-    shared: dict[int, object] = {id(buffer): buffer for buffer in policy.buffers()}
-    shared |= {id(weight): nn.Parameter(weight.detach(), requires_grad=False) for weight in policy.parameters()}
-    return copy.deepcopy(policy, shared).eval()
+    def _whole(self, origin: Origin) -> Policy:
+        return open_base(origin, self._max_length, self._placement[0], complete=origin != self._start)

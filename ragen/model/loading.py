@@ -1,28 +1,63 @@
 """Builds actors and critics from pretrained or random weights."""
 
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
+from torch import nn
 from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 from transformers.utils import logging as transformers_logging
 
 from ragen.errors import ConfigError, suggest
+from ragen.model import nf4
 from ragen.model.lora import add_adapter, merge_adapter
 from ragen.model.networks import Critic, Policy
 from ragen.model.origin import Origin
 from ragen.model.seeding import seeded_torch
-from ragen.model.source import RANDOM, fetch, is_random
+from ragen.model.sharing import sharing_weights
+from ragen.model.source import RANDOM, fetch, fetch_config, is_random
 from ragen.model.support import choose_attention
 from ragen.model.tokenizer import byte_tokenizer
 from ragen.patches import cpu_linear
+from ragen.patches.quiet_bitsandbytes import import_bitsandbytes
 from ragen.settings.schema.models import ModelConfig
+
+CPU = torch.device("cpu")
+_HALF_PRECISION = {"BF16": torch.bfloat16, "F16": torch.float16}
+
+
+def open_base(origin: Origin, max_length: int, device: torch.device = CPU, complete: bool = False) -> Policy:
+    """A policy with no adapter, for contexts of up to `max_length`, which is yet to be cast and placed.
+
+    Its matrices are views of the model's files, so that a rank pays only for the parts that it goes on to copy. With
+    NF4 they are quantised on `device`.
+    """
+    policy = as_policy(_load(origin, complete, as_stored=True), max_length)
+    if origin.model.base_dtype == "nf4":
+        nf4.quantize(policy.model, device)
+    return policy
+
+
+def policy_on(base: Policy, model: ModelConfig, seed: int) -> Policy:
+    """A policy over the memory of `base`, with a new adapter if `model` asks for one."""
+    policy = sharing_weights(base)
+    if model.lora_rank:
+        import_bitsandbytes()
+        add_adapter(policy.model, model, seed)
+    return policy
+
+
+def critic_on(base: Policy, model: ModelConfig, seed: int) -> Critic:
+    critic = Critic(policy_on(base, model, seed).model)
+    critic.flat_reason = base.flat_reason
+    return critic
 
 
 def load_policy(model: ModelConfig, max_length: int, seed: int = 0) -> Policy:
-    """An fp32 policy on the CPU, for contexts of up to `max_length`. `seed` draws a random model's weights."""
-    policy = as_policy(load_model(model, seed), max_length)
-    if model.lora_rank:
-        add_adapter(policy.model, model, seed)
-    return policy
+    """An fp32 policy on the CPU. `seed` draws a random model's weights, and a new adapter."""
+    return policy_on(open_base(Origin(model, seed), max_length).float(), model, seed)
 
 
 def as_policy(model: PreTrainedModel, max_length: int) -> Policy:
@@ -32,42 +67,83 @@ def as_policy(model: PreTrainedModel, max_length: int) -> Policy:
     return policy
 
 
-def load_critic(model: ModelConfig, max_length: int, seed: int = 0) -> Critic:
-    policy = load_policy(model, max_length, seed)
-    critic = Critic(policy.model)
-    critic.flat_reason = policy.flat_reason
-    return critic
-
-
 def load_model(model: ModelConfig, seed: int = 0, complete: bool = False) -> PreTrainedModel:
     """A plain fp32 Hugging Face model. An adapter's folder gives its base with the adapter merged in.
 
     Transformers draws the weights that a folder lacks. `complete` refuses such a folder.
     """
+    loaded = _load(Origin(model, seed), complete, as_stored=False)
+    if model.base_dtype == "nf4":
+        nf4.round_weights(loaded)
+    return loaded
+
+
+def empty_model(model: ModelConfig) -> PreTrainedModel:
+    """The model on the meta device. It needs only `config.json`."""
+    model = Origin(model).lineage()[-1].model
+    with _explained(model), seeded_torch(0), torch.device("meta"):
+        return AutoModelForCausalLM.from_config(read_config(model), trust_remote_code=model.trust_remote_code)
+
+
+def _load(origin: Origin, complete: bool, as_stored: bool) -> PreTrainedModel:
     transformers_logging.disable_progress_bar()
+    model = origin.model
     options = {"dtype": torch.float32, "trust_remote_code": model.trust_remote_code}
-    try:
-        with seeded_torch(seed):
-            if base := Origin(model).base():
-                return merge_adapter(load_model(base.model, base.seed), fetch(model.path))
-            options["config"] = _model_config(model)
-            if is_random(model.path):
-                return AutoModelForCausalLM.from_config(**options)
-            folder = fetch(model.path)
+    with _explained(model), seeded_torch(origin.seed):
+        if base := origin.base():
+            import_bitsandbytes()
+            return merge_adapter(load_model(base.model, base.seed), fetch(model.path))
+        options["config"] = read_config(model)
+        if is_random(model.path):
+            return AutoModelForCausalLM.from_config(**options)
+        folder = fetch(model.path)
+        with _matrices_in(_stored_dtype(Path(folder)) if as_stored else torch.float32):
             loaded, report = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True, **options)
         if complete and report["missing_keys"]:
             raise ValueError(f"it has no weights for {min(report['missing_keys'])}.")
-        return loaded
+    # Missing weights are always drawn in fp32, so that one seed gives one model.
+    return _load(origin, complete, as_stored=False) if as_stored and report["missing_keys"] else loaded
+
+
+def _stored_dtype(folder: Path) -> torch.dtype:
+    """The narrowest type that holds all of a folder's matrices exactly. Its `config.json` may name another."""
+    kinds = set()
+    for file in folder.glob("*.safetensors"):
+        with safe_open(file, framework="pt") as tensors:
+            slices = map(tensors.get_slice, tensors.keys())
+            kinds |= {tensor.get_dtype() for tensor in slices if len(tensor.get_shape()) > 1}
+    return _HALF_PRECISION.get(kinds.pop(), torch.float32) if len(kinds) == 1 else torch.float32
+
+
+@contextlib.contextmanager
+def _matrices_in(dtype: torch.dtype) -> Iterator[None]:
+    """Transformers gives each weight the type of its placeholder, and maps the file where that needs no cast.
+
+    Its own `dtype` argument would also round vectors that are stored in fp32, and constants such as Gemma's scale.
+    """
+
+    def retype(module: nn.Module, name: str, weight: nn.Parameter) -> None:
+        if weight.is_meta and weight.ndim > 1 and weight.is_floating_point():
+            weight.data = weight.data.to(dtype)
+
+    with nn.modules.module.register_module_parameter_registration_hook(retype):
+        yield
+
+
+@contextlib.contextmanager
+def _explained(model: ModelConfig) -> Iterator[None]:
+    try:
+        yield
     except ConfigError:
         raise
     except (OSError, ValueError, SafetensorError) as error:
         raise ConfigError(f"Cannot load {model.path} as a causal language model: {str(error)[:300]}") from None
 
 
-def _model_config(model: ModelConfig) -> PreTrainedConfig:
+def read_config(model: ModelConfig) -> PreTrainedConfig:
     model = model.model_copy(deep=True)  # a config fills in the dicts that it is given
     if not is_random(model.path):
-        config = AutoConfig.from_pretrained(fetch(model.path), trust_remote_code=model.trust_remote_code)
+        config = AutoConfig.from_pretrained(fetch_config(model.path), trust_remote_code=model.trust_remote_code)
         _check_fields(model, config)
         for name, value in model.override_config.items():
             setattr(config, name, value)

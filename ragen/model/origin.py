@@ -13,7 +13,7 @@ from ragen.settings.schema import Config
 from ragen.settings.schema.models import ModelConfig
 
 BASE_FILE = "base_identity.json"
-"""Inside an adapter's folder, the identity of the model that it was trained on."""
+"""Inside an adapter's folder, the identity of the model that it was trained on, and whether that was quantised."""
 _SAMPLES, _SAMPLE_BYTES = 64, 4096
 
 Identity = dict[str, Any]
@@ -27,15 +27,22 @@ class Origin:
     """Draws the weights of a `random:` model."""
 
     def at(self, path: str, **changes: Any) -> "Origin":
-        return Origin(self.model.model_copy(update={"path": path, **changes}))
+        """Another model, as it is stored."""
+        return Origin(self.model.model_copy(update={"path": path, "base_dtype": "auto", **changes}))
+
+    def as_base_of(self, adapter: Path) -> "Origin":
+        """This model as `adapter` was trained on it. An adapter learns its base's rounding, and is wrong without it."""
+        base_dtype = "nf4" if _read_base_file(adapter).get("base_dtype") == "nf4" else "auto"
+        return Origin(self.model.model_copy(update={"base_dtype": base_dtype}), self.seed)
 
     def base(self) -> "Origin | None":
         """If this is an adapter, the model that it belongs on."""
         if (path := base_of_adapter(self.model.path)) is None:
             return None
-        if is_random(path) and (drawn := stored_identity(Path(self.model.path).expanduser())):
-            return Origin(self.at(path, override_config=drawn["override_config"]).model, drawn["seed"])
-        return self.at(path)
+        base, adapter = self.at(path), Path(self.model.path).expanduser()
+        if is_random(path) and (drawn := stored_identity(adapter)):
+            base = Origin(self.at(path, override_config=drawn["override_config"]).model, drawn["seed"])
+        return base.as_base_of(adapter)
 
     def lineage(self) -> list["Origin"]:
         """This model, and each one that lies under it."""
@@ -50,7 +57,8 @@ class Origin:
         return (stored_identity(folder.parent) if is_own_base else None) or {"digest": _digest(folder)}
 
     def write_identity(self, adapter: Path) -> None:
-        (adapter / BASE_FILE).write_text(json.dumps(self.identity(), indent=2))
+        quantised = {"base_dtype": "nf4"} if self.model.base_dtype == "nf4" else {}
+        (adapter / BASE_FILE).write_text(json.dumps(self.identity() | quantised, indent=2))
 
 
 def start_of(config: Config) -> Origin:
@@ -64,7 +72,11 @@ def actor_seed(trainer_seed: int) -> int:
 
 def stored_identity(adapter: Path) -> Identity | None:
     """That of the adapter's base. Other tools store none."""
-    return read_object(adapter / BASE_FILE) if (adapter / BASE_FILE).is_file() else None
+    return {key: value for key, value in _read_base_file(adapter).items() if key != "base_dtype"} or None
+
+
+def _read_base_file(adapter: Path) -> dict[str, Any]:
+    return read_object(adapter / BASE_FILE) if (adapter / BASE_FILE).is_file() else {}
 
 
 def read_object(file: Path) -> dict[str, Any]:

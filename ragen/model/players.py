@@ -71,7 +71,7 @@ class PlayerFinder:
             wanted = self._start.at(str(local)).identity()
         for origin, identity in self._lineage:
             if identity == wanted or (wanted is None and _is_on_hub_as(named, origin.model.path)):
-                return origin
+                return origin.as_base_of(adapter)
         if wanted is not None and "seed" in wanted:
             named = f"{wanted.get('path')}, as drawn with the trainer.seed and override_config of its own run"
         raise ConfigError(

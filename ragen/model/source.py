@@ -1,6 +1,5 @@
 """Where a model's files come from: a folder, the Hugging Face hub, or nowhere for random weights."""
 
-import functools
 import json
 import logging
 import math
@@ -8,6 +7,7 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 from ragen.errors import ConfigError
 
@@ -18,6 +18,7 @@ START_MODEL = "start_model"
 """Inside a run folder, the model that the run started from, where that was another run's checkpoint."""
 ADAPTER_FILE = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 _FILES = ["*.safetensors", "*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
 
 
@@ -46,9 +47,20 @@ def fetch(path: str, weights: bool = True) -> str:
         inside = [*folder.glob("actor"), *folder.glob("global_step_*/actor")]
         hint = f" Did you mean {max(inside, key=os.path.getmtime)}?" if inside else ""
         raise ConfigError(f"{path} is not a model: it has no config.json.{hint}")
-    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", path):
+    if not _HUB_NAME.fullmatch(path):
         raise ConfigError(f"There is no model folder {folder.absolute()}. Correct the model's path.")
     return _download(path, weights)
+
+
+def fetch_config(path: str) -> str:
+    """A folder with the model's `config.json`. From the hub, only that file and the model's own code are asked for."""
+    if is_random(path) or Path(path).expanduser().exists() or not _HUB_NAME.fullmatch(path):
+        return fetch(path)
+    from huggingface_hub import try_to_load_from_cache
+
+    if isinstance(cached := try_to_load_from_cache(path, "config.json"), str):
+        return str(Path(cached).parent)
+    return _from_hub(path, allow_patterns=["config.json", "*.py"], ignore_patterns=["*/*"])
 
 
 def portable(path: str) -> str:
@@ -73,12 +85,13 @@ def base_of_adapter(path: str) -> str | None:
 
 def _download(name: str, weights: bool) -> str:
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import httpx  # httpx or httpx2, whichever this release of the hub's client uses
 
-    unwanted = ["*/*"] if weights else ["*/*", "*.safetensors"]
-    download = functools.partial(snapshot_download, name, allow_patterns=_FILES, ignore_patterns=unwanted)
+    patterns: dict[str, Any] = {
+        "allow_patterns": _FILES,
+        "ignore_patterns": ["*/*"] + ["*.safetensors"] * (not weights),
+    }
     try:
-        cached = Path(download(local_files_only=True))
+        cached = Path(snapshot_download(name, local_files_only=True, **patterns))
         if _is_complete(cached, weights):
             return str(cached)
     except OSError:
@@ -86,19 +99,26 @@ def _download(name: str, weights: bool) -> str:
     logging.getLogger("ragen").info(
         "Downloading %s%s from the Hugging Face hub.", "" if weights else "the tokenizer of ", name
     )
-    try:
-        folder = download()
-    except (OSError, ValueError, httpx.HTTPError) as error:
-        raise ConfigError(
-            f"'{name}' is not a folder, and the Hugging Face hub did not give it ({str(error).splitlines()[0]}). "
-            "Check the name, your connection and, for a gated model, HF_TOKEN."
-        ) from None
+    folder = _from_hub(name, **patterns)
     if not _is_complete(Path(folder), weights):
         raise ConfigError(
             f"No safetensors weights of {name} could be had. If you are offline, go online once. "
             "If it has none, convert it with save_pretrained and give the folder."
         )
     return folder
+
+
+def _from_hub(name: str, **patterns: Any) -> str:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import httpx  # httpx or httpx2, whichever this release of the hub's client uses
+
+    try:
+        return str(snapshot_download(name, **patterns))
+    except (OSError, ValueError, httpx.HTTPError) as error:
+        raise ConfigError(
+            f"'{name}' is not a folder, and the Hugging Face hub did not give it ({str(error).splitlines()[0]}). "
+            "Check the name, your connection and, for a gated model, HF_TOKEN."
+        ) from None
 
 
 def _is_complete(folder: Path, weights: bool) -> bool:

@@ -1,6 +1,10 @@
 """Finds out at start-up whether a model can run on trees, by its config and then by trying."""
 
+import contextlib
+from collections.abc import Iterable, Iterator
+
 import torch
+from torch import Tensor
 from transformers import PreTrainedConfig
 
 from ragen.errors import ConfigError
@@ -13,9 +17,13 @@ _PROBE = [[5, 9, 7, 3, 8], [5, 9, 4, 6, 2], [8, 3, 9, 9, 1]]
 _TOLERANCE = 2e-3
 
 
-@torch.no_grad()
 def choose_attention(policy: Policy, max_length: int) -> None:
-    """Switch a new fp32 `policy` to tree attention, or record in `flat_reason` why it stays flat."""
+    """Switch a new `policy` to tree attention, or record in `flat_reason` why it stays flat."""
+    with torch.no_grad(), _running_in_fp32(policy):
+        _choose(policy, max_length)
+
+
+def _choose(policy: Policy, max_length: int) -> None:
     model = policy.model
     expected = model(input_ids=torch.tensor(_PROBE), use_cache=False).logits
     own_attention = model.config._attn_implementation
@@ -34,6 +42,28 @@ def choose_attention(policy: Policy, max_length: int) -> None:
             f"{type(model).__name__} computes its logits in a way that RAGEN cannot repeat at chosen positions, so its "
             "log-probs would be wrong. Choose a model of another family."
         )
+
+
+@contextlib.contextmanager
+def _running_in_fp32(policy: Policy) -> Iterator[None]:
+    """Half precision would hide a small disagreement. Each layer is widened only while it runs, to save memory."""
+    stored: dict[Tensor, Tensor] = {weight: weight.data for weight in policy.parameters()}
+
+    def widen(weights: Iterable[Tensor]) -> None:
+        for weight in weights:
+            weight.data = weight.data.float()
+
+    def restore(weights: Iterable[Tensor]) -> None:
+        for weight in weights:
+            weight.data = stored[weight]
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(restore, stored)
+        widen(stored.keys() - {weight for layer in policy.layers() for weight in layer.parameters()})
+        for layer in policy.layers():
+            stack.enter_context(layer.register_forward_pre_hook(lambda layer, _: widen(layer.parameters())))
+            stack.enter_context(layer.register_forward_hook(lambda layer, *_: restore(layer.parameters())))
+        yield
 
 
 def _reason_in_config(config: PreTrainedConfig, max_length: int) -> str | None:

@@ -152,7 +152,7 @@ def _check_replies(tags: list[str], config: Config) -> None:
 def _check_mini_batch(section: str, learner: LearnerConfig, config: Config) -> None:
     mini, micro = learner.ppo_mini_batch_size, learner.ppo_micro_batch_size_per_gpu
     workers = config.trainer.n_gpus_per_node * config.trainer.nnodes
-    if mini % (micro * workers):
+    if micro and mini % (micro * workers):
         key = "ppo_mini_batch_size" if mini == config.ppo_mini_batch_size else f"{section}.ppo_mini_batch_size"
         multiple = max(1, round(mini / (micro * workers))) * micro * workers
         ranks = "trainer.n_gpus_per_node" + " x trainer.nnodes" * (config.trainer.nnodes > 1)

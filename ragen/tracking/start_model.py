@@ -40,7 +40,9 @@ def start_of_checkpoints_run(config: Config) -> Origin | None:
     stored = read_config(run)
     model, kept = stored["actor_rollout_ref"]["model"], run / START_MODEL
     origin = Origin(config.actor_rollout_ref.model).at(
-        str(kept) if kept.is_dir() else model["path"], override_config=model["override_config"]
+        str(kept) if kept.is_dir() else model["path"],
+        override_config=model["override_config"],
+        base_dtype=model.get("base_dtype", "auto"),
     )
     return replace(origin, seed=actor_seed(stored["trainer"]["seed"]))
 

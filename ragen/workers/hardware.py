@@ -31,6 +31,11 @@ class Hardware:
     pending_at: str | None = None
     """The address of a cluster that is yet to be seen. Until then, `device` is only the least that will do."""
 
+    @property
+    def uses_fsdp(self) -> bool:
+        """One fp32 CPU rank has nothing to shard, cast or offload, and FSDP would only copy its weights."""
+        return self.ranks > 1 or self.device == "cuda" or self.dtype != "float32"
+
     def __str__(self) -> str:
         if self.pending_at:
             return f"{counted(self.ranks, 'worker')} of the Ray cluster at {self.pending_at}"

@@ -4,13 +4,16 @@ import math
 from collections import defaultdict
 
 import torch
+from torch import Tensor
 
 from ragen.algo.losses import Loss, Targets
 from ragen.model.networks import Network
 from ragen.model.packing import Pack
 from ragen.settings.schema.models import FsdpConfig, LearnerConfig
 from ragen.workers.messages import StepReport
-from ragen.workers.sharding import Rank
+from ragen.workers.sharding import CPU, Rank
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Learner:
@@ -18,9 +21,10 @@ class Learner:
         self.network = network
         self._rank = rank
         self._grad_clip = config.grad_clip
-        self._offloads_optimizer = fsdp.optimizer_offload and not fsdp.param_offload  # the latter includes the former
         self.trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self._parameters = list(self.trained.values())
+        self.moments_device = CPU if fsdp.optimizer_offload else self._parameters[0].device
+        """Where Adam's state rests between steps."""
         optim = config.optim
         self.optimizer = torch.optim.AdamW(
             self._parameters, optim.lr, (optim.betas[0], optim.betas[1]), weight_decay=optim.weight_decay, fused=True
@@ -28,8 +32,22 @@ class Learner:
 
     def step(self, passes: list[tuple[Pack, Targets]], loss_function: Loss) -> StepReport:
         """One optimiser step on this rank's share of a mini-batch. A gradient that is not finite changes nothing."""
-        totals: defaultdict[str, float] = defaultdict(float)
-        outputs, weight = [], 0.0
+        with self._rank.repeatable(self.network):
+            totals, outputs = self._accumulate(passes, loss_function)
+        grad_norm = float(self._rank.whole(torch.nn.utils.clip_grad_norm_(self._parameters, self._grad_clip)))
+        if math.isfinite(grad_norm):
+            self._apply_gradients()
+        self.optimizer.zero_grad()
+        stats = {name: float(torch.stack(sums).cpu().double().sum()) for name, sums in totals.items()}
+        weight = sum(float(targets.weights.sum()) for _, targets in passes)
+        return StepReport(stats, weight, grad_norm, [output.cpu() for output in outputs])
+
+    def _accumulate(
+        self, passes: list[tuple[Pack, Targets]], loss_function: Loss
+    ) -> tuple[dict[str, list[Tensor]], list[Tensor]]:
+        """Results stay on the device, so that the CPU can prepare the next pass while this one runs."""
+        totals: defaultdict[str, list[Tensor]] = defaultdict(list)
+        outputs = []
         for pack, targets in passes:
             targets = targets.to(self._rank.device)
             output = self.network(pack)
@@ -37,18 +55,24 @@ class Learner:
             # FSDP averages over ranks, but the weights already make this a share of the whole mini-batch's mean.
             ((losses * targets.weights).sum() * self._rank.count).backward()
             for name, values in stats.items():
-                totals[name] += float((values.detach() * targets.weights).sum())
-            weight += float(targets.weights.sum())
-            outputs.append(output[0].detach().cpu())
-        grad_norm = float(self._rank.whole(torch.nn.utils.clip_grad_norm_(self._parameters, self._grad_clip)))
-        if math.isfinite(grad_norm):
-            self._move_optimizer(self._rank.device)
-            self.optimizer.step()
-            self._move_optimizer(torch.device("cpu"))
-        self.optimizer.zero_grad()
-        return StepReport(dict(totals), weight, grad_norm, outputs)
+                totals[name].append((values.detach() * targets.weights).sum())
+            outputs.append(output[0].detach())
+        return totals, outputs
 
-    def _move_optimizer(self, device: torch.device) -> None:
-        if self._offloads_optimizer:
-            for state in self.optimizer.state.values():
-                state.update({name: state[name].to(device) for name in ("exp_avg", "exp_avg_sq")})
+    def _apply_gradients(self) -> None:
+        if self.moments_device == self._parameters[0].device:
+            self.optimizer.step()
+            return
+        # One weight at a time, so that the GPU never holds more of the state than that weight's.
+        gradients = {weight: weight.grad for weight in self._parameters if weight.grad is not None}
+        self.optimizer.zero_grad()
+        for weight, gradient in gradients.items():
+            weight.grad = gradient
+            self._move_moments(weight, weight.device)
+            self.optimizer.step()
+            self._move_moments(weight, self.moments_device)
+            weight.grad = None
+
+    def _move_moments(self, weight: Tensor, device: torch.device) -> None:
+        state = self.optimizer.state[weight]
+        state.update({name: state[name].to(device) for name in MOMENTS if name in state})

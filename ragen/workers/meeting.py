@@ -1,6 +1,7 @@
 """Where ranks first find each other: a file on one machine, or on a cluster, a store that the driver serves."""
 
 import contextlib
+import getpass
 import socket
 import tempfile
 from collections.abc import Iterator
@@ -30,6 +31,14 @@ def meeting_at(ip: str) -> Iterator[str]:
 
 def is_on_network(meeting: str) -> bool:
     return meeting.startswith(_TCP)
+
+
+def node_lock(meeting: str) -> contextlib.AbstractContextManager[object]:
+    """A lock that the ranks on one node share."""
+    from filelock import FileLock
+
+    on_any_node = Path(tempfile.gettempdir(), f"ragen-{getpass.getuser()}-loading")
+    return FileLock(f"{on_any_node if is_on_network(meeting) else meeting}.lock")
 
 
 def open_store(meeting: str, ranks: int) -> Any:

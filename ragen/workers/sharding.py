@@ -1,65 +1,87 @@
-"""A rank's place among its peers, and FSDP2 over them: gloo on CPUs, NCCL on GPUs."""
+"""One rank's place in the run: its device, its process group, and its part of each weight."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy, fully_shard
-from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.distributed.fsdp import CPUOffloadPolicy, FSDPModule, MixedPrecisionPolicy, OffloadPolicy, fully_shard
+from torch.distributed.tensor import DTensor
 
-from ragen.model.networks import Network
+from ragen.errors import PassTooLarge, is_out_of_memory
+from ragen.model.networks import Network, Policy
+from ragen.model.shape import shape_of
+from ragen.model.sharing import replace_weights
+from ragen.settings.schema.models import ModelConfig
 from ragen.workers.hardware import Hardware, assigned_gpus
-from ragen.workers.meeting import is_on_network, open_store
+from ragen.workers.meeting import is_on_network, node_lock, open_store
 
+CPU = torch.device("cpu")
 N = TypeVar("N", bound=Network)
+
+
+def local_part(tensor: Tensor) -> Tensor:
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
 class Rank:
     def __init__(self, index: int, hardware: Hardware, meeting: str) -> None:
         self.index = index
+        self.hardware = hardware
         self.count = hardware.ranks
-        self.device = torch.device("cpu")
+        self.device = CPU
         if hardware.device == "cuda":  # outside Ray, or where Ray hides the others, it is the first
             self.device = torch.device("cuda", min(assigned_gpus(), default=0))
         self.dtype: torch.dtype = getattr(torch, hardware.dtype)
-        self.shards = self.count > 1 or self.device.type == "cuda" or self.dtype != torch.float32
-        """One fp32 CPU rank has nothing to shard, cast or offload, and FSDP would only copy its weights."""
         self._meeting = meeting
         self._mesh: DeviceMesh | None = None
         torch.set_num_threads(hardware.threads)
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
 
-    def shard(self, network: N, offload: bool) -> N:
-        """Shard `network` layer by layer. Its weights stay in fp32, and its passes run in the rank's dtype."""
-        network.device = self.device
-        if not self.shards:
-            return network
-        precision = MixedPrecisionPolicy(param_dtype=self.dtype, reduce_dtype=torch.float32)
-        resting = CPUOffloadPolicy() if offload and self.device.type == "cuda" else OffloadPolicy()
-        units: list[nn.Module] = [*network.layers(), network]
-        for module in units:
-            fully_shard(
-                module, mesh=self._join(), mp_policy=precision, offload_policy=resting, reshard_after_forward=True
-            )
-        return network
-
     def whole(self, tensor: Tensor) -> Tensor:
         """All of a sharded tensor. Every rank must ask at the same time."""
         return tensor.to(self.device).full_tensor() if isinstance(tensor, DTensor) else tensor  # type: ignore[attr-defined]
 
-    def own_part(self, whole: Tensor, like: Tensor) -> Tensor:
-        """A copy of this rank's part of `whole`, sharded as `like` is."""
-        if whole.shape != like.shape:
-            raise ValueError(f"found the shape {list(whole.shape)} where {list(like.shape)} belongs")
+    def rows_of(self, length: int) -> slice:
+        """This rank's rows of a tensor, as FSDP divides them. The last ranks may have fewer, or none."""
+        each = -(-length // self.count)
+        return slice(min(length, self.index * each), min(length, (self.index + 1) * each))
+
+    def sharded_like(self, like: Tensor, rows: Tensor, device: torch.device) -> Tensor:
+        """This rank's `rows` on `device`, as its part of a tensor that is sharded as `like` is."""
         if isinstance(like, DTensor):
-            whole = distribute_tensor(whole, like.device_mesh, like.placements, src_data_rank=None)
-        return whole.to(like.device, copy=True)
+            rows = DTensor.from_local(rows, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
+        return rows.to(device)
+
+    def loading(self, models: list[ModelConfig]) -> contextlib.AbstractContextManager[object]:
+        """Where loading builds a whole model, the ranks of a node take turns, so that it holds one copy at a time."""
+        if self.count == 1 or all(shape_of(model).is_mapped for model in models):
+            return contextlib.nullcontext()
+        self.mesh()  # which would wait for ever in mid-turn
+        return node_lock(self._meeting)
+
+    @contextlib.contextmanager
+    def repeatable(self, network: Network) -> Iterator[None]:
+        """Where passes that run out of memory can be undone, undo them and raise `PassTooLarge`.
+
+        They cannot with several ranks, as the others are waiting in a collective.
+        """
+        try:
+            yield
+        except Exception as error:
+            reset = getattr(network, "reset_iter_state", None)  # FSDP's, since torch 2.13
+            if not is_out_of_memory(error) or self.count > 1 or (isinstance(network, FSDPModule) and not reset):
+                raise
+            if reset:
+                reset()
+            network.zero_grad()
+            raise PassTooLarge(str(error).partition("\n")[0]) from None
 
     def whole_weights(self, model: nn.Module, trained_only: bool = False) -> Iterator[tuple[list[str], Tensor]]:
         """Each weight, gathered one at a time, with its names: several where weights are tied."""
@@ -70,11 +92,8 @@ class Rank:
         for weight, aliases in names.items():
             yield aliases, self.whole(weight.detach())
 
-    def close(self) -> None:
-        if self._mesh is not None:
-            dist.destroy_process_group()
-
-    def _join(self) -> DeviceMesh:
+    def mesh(self) -> DeviceMesh:
+        """The first call waits for the other ranks."""
         if self._mesh is None:
             if sys.platform != "win32" and not is_on_network(self._meeting):  # one machine needs only loopback
                 for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
@@ -84,3 +103,73 @@ class Rank:
             dist.init_process_group(backend, store=store, rank=self.index, world_size=self.count)
             self._mesh = init_device_mesh(self.device.type, (self.count,))
         return self._mesh
+
+    def close(self) -> None:
+        if self._mesh is not None:
+            dist.destroy_process_group()
+
+
+class Placer:
+    """Copies what a rank needs of a model's weights to where they will rest, each frozen weight only once.
+
+    Trained weights are kept in fp32. Frozen ones are kept in the dtype that passes run in.
+    """
+
+    def __init__(self, rank: Rank) -> None:
+        self._rank = rank
+        self._frozen: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}
+        """Each copy, beside its source, which is held so that no other tensor takes its address."""
+
+    def for_sampling(self, policy: Policy) -> Policy:
+        """Give `policy` whole weights in the rank's dtype. Those that are trained get copies of their own."""
+        replace_weights(policy, lambda weight: self._copy(weight, self._rank.dtype, self._rank.device))
+        return policy.for_inference(self._rank.device, self._rank.dtype)
+
+    def shard(self, network: N, offload: bool, frozen_whole: bool = False) -> N:
+        """Shard `network` layer by layer. With `frozen_whole`, FSDP neither divides nor gathers frozen weights."""
+        rank = self._rank
+        network.device = rank.device
+        resting = CPU if offload else rank.device
+        uses_fsdp, frozen_whole = rank.hardware.uses_fsdp, frozen_whole and resting == rank.device
+        sources = dict(network.named_parameters(remove_duplicate=False))
+
+        def whole_or_placeholder(weight: Tensor) -> Tensor:
+            dtype = torch.float32 if weight.requires_grad else rank.dtype
+            if not uses_fsdp or (frozen_whole and not weight.requires_grad):
+                return self._copy(weight, dtype, rank.device)
+            return torch.empty_like(weight, dtype=dtype, device="meta")
+
+        replace_weights(network, whole_or_placeholder)
+        if not uses_fsdp:
+            return network
+        precision = MixedPrecisionPolicy(param_dtype=rank.dtype, reduce_dtype=torch.float32)
+        for unit in [*network.layers(), network]:
+            fully_shard(
+                unit,
+                mesh=rank.mesh(),
+                mp_policy=precision,
+                offload_policy=OffloadPolicy() if resting == rank.device else CPUOffloadPolicy(),
+                reshard_after_forward=True,
+                ignored_params={w for w in unit.parameters() if frozen_whole and not w.requires_grad},
+            )
+        placeholders = {name: w for name, w in network.named_parameters(remove_duplicate=False) if w.is_meta}
+        shards: dict[Tensor, nn.Parameter] = {}
+        for name, like in placeholders.items():
+            if like not in shards:
+                shards[like] = nn.Parameter(self._copy(sources[name], like.dtype, resting, like), like.requires_grad)
+        network.load_state_dict({name: shards[like] for name, like in placeholders.items()}, strict=False, assign=True)
+        return network
+
+    def _copy(self, source: Tensor, dtype: torch.dtype, device: torch.device, like: Tensor | None = None) -> Tensor:
+        """All of `source`, or with `like`, this rank's shard of it."""
+        key = source.data_ptr(), source.shape, device, like is None
+        if not source.requires_grad and key in self._frozen:
+            return self._frozen[key][0].detach()
+        if like is None:
+            copy = source.detach().to(device, dtype, copy=True)
+        else:
+            rows = source.detach()[self._rank.rows_of(len(source))].to(device, dtype, copy=True)
+            copy = self._rank.sharded_like(like, rows, device)
+        if not source.requires_grad:
+            self._frozen[key] = copy, source
+        return copy

@@ -1,8 +1,13 @@
-"""A learner's tensors on disk. Each is stored whole, so that any number of ranks can read what any number wrote."""
+"""A learner's tensors on disk. Each rank writes its own rows and waits for nobody. Any number of ranks can read them.
+
+A tensor is the concatenation of its parts, in the order of the files' names.
+"""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -10,11 +15,11 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from ragen.errors import DataError
-from ragen.workers.learner import Learner
-from ragen.workers.sharding import Rank
+from ragen.workers.learner import MOMENTS, Learner
+from ragen.workers.sharding import Rank, local_part
 
 BYTES_PER_FILE = 2**30
-"""Rank 0 holds one file's tensors at a time."""
+"""A rank holds one file's tensors in CPU memory at a time."""
 
 
 def save_learner(learner: Learner, rank: Rank, folder: Path, with_weights: bool) -> None:
@@ -24,12 +29,12 @@ def save_learner(learner: Learner, rank: Rank, folder: Path, with_weights: bool)
         for name, parameter in learner.trained.items():
             parts = {"weight": parameter} if with_weights else {}
             for part, tensor in (parts | learner.optimizer.state.get(parameter, {})).items():
-                yield f"{part}/{name}", rank.whole(tensor.detach()).cpu()
+                yield f"{part}/{name}", local_part(tensor.detach()).cpu()
 
     folder.mkdir(parents=True, exist_ok=True)
+    prefix = f"rank{rank.index:05}-" if rank.count > 1 else ""
     for number, chunk in enumerate(_in_chunks(tensors())):
-        if rank.index == 0:
-            save_file(chunk, folder / f"{number:05}.safetensors")
+        save_file(chunk, folder / f"{prefix}{number:05}.safetensors")
 
 
 @torch.no_grad()
@@ -37,26 +42,40 @@ def load_learner(learner: Learner, rank: Rank, folder: Path, weights: dict[str, 
     """Restore what `save_learner` wrote. `weights` are those that it did not write."""
     with contextlib.ExitStack() as stack:
         try:
-            files = [stack.enter_context(safe_open(file, "pt")) for file in sorted(folder.glob("*.safetensors"))]
-            file_of = {key: file for file in files for key in file.keys()}  # noqa: SIM118
-            if not files:
+            stored: defaultdict[str, list[Tensor]] = defaultdict(list)  # views of the files
+            for path in sorted(folder.glob("*.safetensors")):
+                file: Any = stack.enter_context(safe_open(path, "pt"))
+                for key in file.keys():  # noqa: SIM118
+                    stored[key].append(file.get_tensor(key))
+            if not any(folder.glob("*.safetensors")):
                 raise FileNotFoundError("it holds no .safetensors file")
-
-            def read(key: str, like: Tensor) -> Tensor:
-                return rank.own_part(file_of[key].get_tensor(key), like)
-
-            state = {}
-            for index, (name, own) in enumerate(learner.trained.items()):
-                own.copy_(rank.own_part(weights[name], own) if weights else read(f"weight/{name}", own))
-                if step := file_of.get(f"step/{name}"):  # a weight that has had no gradient has no state
-                    state[index] = {part: read(f"{part}/{name}", own) for part in ("exp_avg", "exp_avg_sq")}
-                    state[index]["step"] = step.get_tensor(f"step/{name}").clone()
-        except (SafetensorError, OSError, KeyError, ValueError) as error:
+            for name, own in learner.trained.items():
+                parts = [weights[name]] if weights else stored[f"weight/{name}"]
+                local_part(own).copy_(_own_rows(parts, own.shape, rank))
+                moments = {part: stored[f"{part}/{name}"] for part in MOMENTS}
+                if stored[f"step/{name}"] or any(moments.values()):  # a weight that has had no gradient has no state
+                    # The optimiser's own `load_state_dict` would put all of this beside the weights, offloaded or not.
+                    learner.optimizer.state[own] = {"step": stored[f"step/{name}"][0].to(own.device, copy=True)} | {
+                        part: rank.sharded_like(own, _own_rows(parts, own.shape, rank), learner.moments_device)
+                        for part, parts in moments.items()
+                    }
+        except (SafetensorError, OSError, LookupError, ValueError) as error:
             raise DataError(
                 f"{folder} is damaged, or is not of this model ({type(error).__name__}: {error}). "
                 "Restore it, or move its checkpoint away to go on from an earlier one."
             ) from None
-    learner.optimizer.load_state_dict(learner.optimizer.state_dict() | {"state": state})
+
+
+def _own_rows(parts: list[Tensor], shape: torch.Size, rank: Rank) -> Tensor:
+    """A copy of this rank's rows of the tensor that `parts` make up. No other rows are read."""
+    parts = [part for part in parts if part.numel()]
+    if sum(map(len, parts)) != shape[0] or any(part.shape[1:] != shape[1:] for part in parts):
+        raise ValueError(f"found the shapes {[list(part.shape) for part in parts]} where {list(shape)} belongs")
+    rows, pieces, first = rank.rows_of(shape[0]), [], 0
+    for part in parts:
+        pieces.append(part[max(0, rows.start - first) : max(0, rows.stop - first)])
+        first += len(part)
+    return torch.cat(pieces)
 
 
 def _in_chunks(tensors: Iterable[tuple[str, Tensor]]) -> Iterator[dict[str, Tensor]]:

@@ -22,10 +22,10 @@ class Config(Section):
     seed: SeedConfig
     model_path: Text
     """Feeds the actor's and the critic's `model.path`."""
-    micro_batch_size_per_gpu: Count
+    micro_batch_size_per_gpu: Count | None
     """Feeds every role's micro-batch size."""
     micro_token_budget: Count | None
-    """Tokens in one pass over a prefix tree. Null derives it from the micro-batch size."""
+    """Tokens in one pass over a prefix tree. Null derives it from a micro-batch size, or leaves it to the plan."""
     ppo_mini_batch_size: Count
     """Feeds the actor's and the critic's mini-batch size."""
     grpo_advantage_length_weight: bool

@@ -22,10 +22,10 @@ CPU_CACHE_GB = 4.0
 
 
 class FsdpConfig(Section):
-    param_offload: bool
-    """Keep weights, gradients and optimiser state in CPU memory. GPUs only."""
-    optimizer_offload: bool
-    """Keep optimiser state in CPU memory between steps. GPUs only."""
+    param_offload: bool | None
+    """Keep weights, gradients and optimiser state in CPU memory. GPUs only. Null leaves it to the [plan](memory.md)."""
+    optimizer_offload: bool | None
+    """Keep optimiser state in CPU memory. GPUs only. Null leaves it to the [plan](memory.md)."""
 
 
 class OptimConfig(Section):
@@ -44,6 +44,8 @@ class LoraConfig(Section):
     """Feeds both models' `lora_alpha`."""
     target_modules: Text | list[Text]
     """Feeds both models' `target_modules`."""
+    base_dtype: Literal["auto", "nf4"]
+    """Feeds both models' `base_dtype`."""
 
 
 class ModelConfig(Section):
@@ -53,14 +55,16 @@ class ModelConfig(Section):
     """Fields of the Hugging Face config to change. They give a `random:` model its shape."""
     trust_remote_code: bool
     """Run the Python code that comes with the model."""
-    enable_gradient_checkpointing: Literal[True, False, "selective"]
-    """Recompute each layer in the backward pass. `selective` keeps matrix products and recomputes the cheap rest."""
+    enable_gradient_checkpointing: Literal[True, False, "selective"] | None
+    """Recompute each layer in the backward pass; `selective` keeps matrix products. Null leaves it to the plan."""
     lora_rank: Natural
     """Train a LoRA adapter of this rank; 0 trains all weights."""
     lora_alpha: Positive
     """The adapter's output is scaled by this over its rank."""
     target_modules: Text | list[Text]
     """The layers that get an adapter: `all-linear`, or a list of names such as `[q_proj, v_proj]`."""
+    base_dtype: Literal["auto", "nf4"]
+    """How the weights under an adapter are kept: `auto` is `rollout.dtype`, and `nf4` is QLoRA's 4 bits."""
 
 
 class PolicyModelConfig(ModelConfig):
@@ -75,8 +79,8 @@ class CriticModelConfig(ModelConfig):
 class LearnerConfig(Section):
     ppo_mini_batch_size: Count
     """Episodes in one optimiser step."""
-    ppo_micro_batch_size_per_gpu: Count
-    """A training pass holds as many tokens as this many of the longest turns."""
+    ppo_micro_batch_size_per_gpu: Count | None
+    """A training pass holds as many tokens as this many of the longest turns. Null leaves it to the plan."""
     ppo_epochs: Count
     """Passes over each batch of rollouts."""
     shuffle: bool
@@ -123,8 +127,8 @@ class CriticConfig(LearnerConfig):
 
 
 class RefConfig(Section):
-    log_prob_micro_batch_size_per_gpu: Count
-    """A reference pass holds as many tokens as this many of the longest turns."""
+    log_prob_micro_batch_size_per_gpu: Count | None
+    """A reference pass holds as many tokens as this many of the longest turns. Null leaves it to the plan."""
     fsdp_config: FsdpConfig
 
 
@@ -143,9 +147,9 @@ class RolloutConfig(Section):
     name: Literal["auto", "torch", "vllm", "vllm_server", "api"]
     """The [engine](engines.md) that samples. `auto` is vLLM where it is installed and has a GPU, and else `torch`."""
     dtype: Literal["auto", "float32", "bfloat16"]
-    """Precision of sampling and of training passes; weights are kept in fp32. `auto` is bf16 on GPUs only."""
-    log_prob_micro_batch_size_per_gpu: Count
-    """A scoring pass of the actor holds as many tokens as this many of the longest turns."""
+    """Precision of sampling and of training passes; trained weights are kept in fp32. `auto` is bf16 on GPUs only."""
+    log_prob_micro_batch_size_per_gpu: Count | None
+    """A scoring pass of the actor holds as many tokens as this many of the longest turns. Null leaves it to the plan."""
     max_model_len: Count
     """Limit on context plus reply. An episode with no room for `response_length` more ends as `overflow`."""
     response_length: Count
@@ -154,10 +158,10 @@ class RolloutConfig(Section):
     """Limit on tokens in one pass of the engine."""
     max_num_seqs: Count
     """Limit on replies that a worker decodes at once."""
-    gpu_memory_utilization: Share
-    """The share of a GPU's memory that the engine's weights and cache may take."""
+    gpu_memory_utilization: Share | None
+    """The share of a GPU's memory that the engine's weights and cache may take. Null leaves it to the plan."""
     kv_cache_gb: Positive | None
-    """Limit on a worker's key-value cache. Null is 4 on a CPU, and follows `gpu_memory_utilization` on a GPU."""
+    """Limit on a worker's key-value cache. Null is up to 4 on a CPU, and follows `gpu_memory_utilization` on a GPU."""
     tensor_model_parallel_size: Count
     """GPUs that each vLLM replica is split over."""
     replicas: Count | None

@@ -14,7 +14,7 @@ from ragen.model.loading import load_model
 from ragen.workers import weight_transfer
 from ragen.workers.hardware import Hardware
 from ragen.workers.model_files import has_stored_names
-from ragen.workers.sharding import Rank
+from ragen.workers.sharding import Placer, Rank
 from ragen.workers.weight_transfer import Receiver, Receivers, Transfer, init_info, weight_source
 from tests.support import model_config, small_config, small_policy
 
@@ -35,7 +35,11 @@ def test_vllms_nccl_sender_takes_sharded_weights_to_receivers_that_each_have_the
 
     policy, sent = small_policy(tie_word_embeddings=True), {}
     expected = {name: weight.detach().bfloat16() for name, weight in policy.model.named_parameters()}
-    model, clients, all_joined = rank.shard(policy, False).model, [mock.Mock(), mock.Mock()], threading.Barrier(2)
+    model, clients, all_joined = (
+        Placer(rank).shard(policy, False).model,
+        [mock.Mock(), mock.Mock()],
+        threading.Barrier(2),
+    )
     for client in clients:
         client.init_weight_transfer_engine.side_effect = lambda _: all_joined.wait(60)
     with (  # the two calls that need a GPU

@@ -1,0 +1,83 @@
+"""The sizes of a model that decide its memory. They come from `config.json` alone, by building it on the meta device."""
+
+import re
+from dataclasses import dataclass
+
+from torch import nn
+from transformers import GradientCheckpointingLayer
+
+from ragen.model.loading import empty_model
+from ragen.model.nf4 import quantizable
+from ragen.model.source import base_of_adapter, is_random
+from ragen.settings.schema.models import ModelConfig
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Every size is a count of numbers, not of bytes."""
+
+    parameters: int
+    head: int
+    """The output layer's, or 0 where it is tied to the embeddings. A critic lacks it."""
+    largest_layer: int
+    outside_layers: int
+    largest_matrix: int
+    quantizable: int
+    adapter: int
+    """A LoRA adapter's parameters, as `lora_rank` and `target_modules` would make it."""
+    layers: int
+    hidden: int
+    vocabulary: int
+    outputs: int
+    """What the matrices of all layers together put out for one token."""
+    adapted_outputs: int
+    """What the adapter's matrices put out for one token."""
+    keys_and_values: int
+    """Of one token, in all layers."""
+    queries_per_key: int
+    is_mapped: bool
+    """Whether loading only maps the model's files. Otherwise it builds the whole model in CPU memory."""
+
+
+def shape_of(model: ModelConfig) -> Shape:
+    empty = empty_model(model)
+    config = empty.config.get_text_config()
+    layers = [module for module in empty.modules() if isinstance(module, GradientCheckpointingLayer)]
+    linears = dict(quantizable(empty))
+    experts = [weight for name, weight in empty.named_parameters() if weight.ndim == 3 and "expert" in name]
+    active_experts = getattr(config, "num_experts_per_tok", 1)
+    adapted = [linear for name, linear in linears.items() if _is_target(name, model.target_modules)]
+    head, embeddings = empty.get_output_embeddings(), empty.get_input_embeddings()
+    heads = getattr(config, "num_attention_heads", 1)
+    key_heads = getattr(config, "num_key_value_heads", None) or heads
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return Shape(
+        parameters=_count(empty),
+        head=0 if head.weight is embeddings.weight else _count(head),
+        largest_layer=max(map(_count, layers), default=0),
+        outside_layers=_count(empty) - _count(nn.ModuleList(layers)),
+        largest_matrix=max(weight.numel() for weight in empty.parameters()),
+        quantizable=sum(linear.weight.numel() for linear in linears.values()),
+        adapter=model.lora_rank * sum(linear.in_features + linear.out_features for linear in adapted)
+        + model.lora_rank * sum(len(weight) * sum(weight.shape[1:]) for weight in experts),
+        layers=max(1, len(layers)),
+        hidden=config.hidden_size,
+        vocabulary=config.vocab_size,
+        outputs=sum(linear.out_features for linear in linears.values())
+        + active_experts * sum(weight.shape[1] for weight in experts),
+        adapted_outputs=sum(model.lora_rank + linear.out_features for linear in adapted) if model.lora_rank else 0,
+        keys_and_values=2 * key_heads * head_size * config.num_hidden_layers,
+        queries_per_key=heads // key_heads,
+        is_mapped=not (is_random(model.path) or base_of_adapter(model.path) or experts),
+    )
+
+
+def _count(module: nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters())
+
+
+def _is_target(name: str, targets: str | list[str]) -> bool:
+    """As PEFT reads `target_modules`."""
+    if isinstance(targets, str):
+        return targets == "all-linear" or re.fullmatch(targets, name) is not None
+    return any(name == target or name.endswith(f".{target}") for target in targets)
