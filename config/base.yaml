@@ -18,7 +18,7 @@ seed:
   val: 123
 
 model_path: Qwen/Qwen2.5-3B-Instruct
-micro_batch_size_per_gpu: 4
+micro_batch_size_per_gpu: null
 micro_token_budget: null
 ppo_mini_batch_size: 32
 grpo_advantage_length_weight: false
@@ -56,7 +56,7 @@ actor_rollout_ref:
     log_prob_micro_batch_size_per_gpu: ${micro_batch_size_per_gpu}
     max_model_len: 3600
     response_length: 400
-    gpu_memory_utilization: 0.5
+    gpu_memory_utilization: null
     max_num_batched_tokens: 8192
     temperature: 1
     rollout_filter_ratio: 0.25

@@ -2,7 +2,3 @@
 defaults:
   - base
   - _self_
-
-actor_rollout_ref:
-  rollout:
-    gpu_memory_utilization: 0.9

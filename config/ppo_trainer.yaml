@@ -4,7 +4,7 @@ actor_rollout_ref:
     override_config: {}
     custom_chat_template: null
     trust_remote_code: false
-    enable_gradient_checkpointing: true
+    enable_gradient_checkpointing: null
   actor:
     ppo_epochs: 1
     shuffle: false
@@ -16,12 +16,12 @@ actor_rollout_ref:
     optim:
       weight_decay: 0.01
     fsdp_config:
-      param_offload: false
-      optimizer_offload: false
+      param_offload: null
+      optimizer_offload: null
   ref:
     fsdp_config:
-      param_offload: false
-      optimizer_offload: false
+      param_offload: null
+      optimizer_offload: null
   rollout:
     dtype: auto
     top_p: 1.0
@@ -63,8 +63,8 @@ critic:
     trust_remote_code: ${actor_rollout_ref.model.trust_remote_code}
     enable_gradient_checkpointing: ${actor_rollout_ref.model.enable_gradient_checkpointing}
     fsdp_config:
-      param_offload: false
-      optimizer_offload: false
+      param_offload: null
+      optimizer_offload: null
 
 algorithm:
   options: {}
@@ -98,6 +98,7 @@ trainer:
   seed: 0
   launcher: ray
   device: auto
+  memory_gb: null
   nnodes: 1
   ray_address: null
   cluster_timeout_s: 30

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ragen.trainer.agent_trainer import TrainResult
     from ragen.trainer.data_export.process import ProcessResult
     from ragen.trainer.data_export.serve import ServeResult
+    from ragen.workers.plan.result import Plan
 
 
 def train(config_name: str = "base", overrides: Sequence[str] = ()) -> "TrainResult":
@@ -29,6 +30,15 @@ def train(config_name: str = "base", overrides: Sequence[str] = ()) -> "TrainRes
 def evaluate(config_name: str = "eval", overrides: Sequence[str] = ()) -> dict[str, float]:
     """Do what `ragen eval` does. `config_name` may also be a YAML file, or a run or checkpoint folder."""
     return evaluate_config(load_config(config_name, overrides))
+
+
+def plan(
+    config_name: str = "base", overrides: Sequence[str] = (), gpu_gb: float | None = None, *, training: bool = True
+) -> "Plan":
+    """Do what `ragen plan` does: work out a run's memory from its model's `config.json`. See `fits` and `peak_gb`."""
+    from ragen.trainer.preflight import plan_only
+
+    return plan_only(load_config(config_name, overrides), training, gpu_gb)
 
 
 def evaluate_checkpoints(run: str | Path, overrides: Sequence[str] = ()) -> dict[int, dict[str, float]]:

@@ -1,6 +1,7 @@
 """The `ragen` command, which `train.py` and `python -m ragen.llm_agent.agent_proxy` also run."""
 
 import argparse
+import json
 import os
 import shlex
 import shutil
@@ -11,7 +12,7 @@ from pathlib import Path
 import hydra
 from omegaconf import DictConfig
 
-from ragen.api import evaluate_checkpoints, evaluate_config, export, process_config, serve_config, train_config
+from ragen.api import evaluate_checkpoints, evaluate_config, export, plan, process_config, serve_config, train_config
 from ragen.endings import report_error, short_errors
 from ragen.env_commands import check_env_main, envs_main, play_main
 from ragen.errors import ConfigError, RagenError, suggest
@@ -34,6 +35,7 @@ usage: ragen COMMAND ...
 
   ragen train [--config-name NAME] [key=value ...]    train
   ragen train -m key=a,b ... [--parallel N]           train with each combination, and compare
+  ragen plan [--config-name NAME] [key=value ...]     show a run's memory, here or with --gpu-gb N
   ragen sweep FILE [--parallel N] [--dry-run]         run an ablation's unfinished jobs, and compare
   ragen compare FOLDER ...                            the mean and interval over seeds, as a table and a plot
   ragen eval CHECKPOINT [key=value ...]               evaluate a run's checkpoint, as the run validated it
@@ -53,7 +55,7 @@ Start with `ragen train --config-name tiny`. `ragen COMMAND --help` lists a comm
 
 
 def main() -> None:
-    commands = {"train": train_main, "eval": eval_main, "export": export_main}
+    commands = {"train": train_main, "eval": eval_main, "export": export_main, "plan": plan_main}
     commands |= {"process": process_main, "serve": serve_main, "league": league_main}
     commands |= {"sweep": sweep_main, "compare": compare_main}
     commands |= {"ui": ui_main, "report": report_main}
@@ -98,6 +100,20 @@ def export_main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     export(options.checkpoint, options.folder)
     print(f"Wrote {options.folder}")
+
+
+def plan_main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="ragen plan", description="Show the memory of each phase of a step, and the settings that a run would get."
+    )
+    parser.add_argument("--config-name", "-cn", default="base", metavar="NAME", help="a preset or a YAML file")
+    parser.add_argument("--gpu-gb", type=float, metavar="N", help="plan for GPUs of N GB, instead of this machine")
+    parser.add_argument("--eval", action="store_true", help="plan an evaluation instead of training")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    parser.add_argument("overrides", nargs="*", metavar="key=value")
+    options = parser.parse_intermixed_args(arguments)
+    planned = plan(options.config_name, options.overrides, options.gpu_gb, training=not options.eval)
+    print(json.dumps(planned.as_json(), indent=2) if options.json else planned)
 
 
 def _train(config: Config) -> None:

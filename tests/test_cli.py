@@ -38,7 +38,7 @@ def succeeds(*arguments, cwd):
         ("sweep nothing.yaml", "Cannot read nothing.yaml"),
         ("compare nothing", "nothing is not a folder"),
         ("eval nothing --all-checkpoints", "not a run folder"),
-        ("train system.CUDA_VISIBLE_DEVICES=-1", "about 102 GB of GPU memory"),
+        ("train system.CUDA_VISIBLE_DEVICES=-1", "No GPU was found, and training Qwen/Qwen2.5-3B-Instruct"),
         ("train system.CUDA_VISIBLE_DEVICES=-1", "--config-name quickstart"),
         ("eval results/nothing/global_step_1/actor", "not a run folder"),
         ("play Sokoban", "Did you mean"),

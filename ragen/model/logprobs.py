@@ -14,7 +14,7 @@ from ragen.rollout import Allowed
 
 EXCLUDED = -1e30
 """The logit of a token that is not allowed. It is finite so that probability times log-prob is 0, not NaN."""
-LOGITS_PER_CHUNK = {"cpu": 2**25, "cuda": 2**28, "meta": 2**28}
+LOGITS_PER_CHUNK = {"cpu": 2**25, "cuda": 2**27, "meta": 2**27}
 
 
 def log_distribution(logits: Tensor, temperatures: npt.ArrayLike, allowed: Sequence[Allowed | None]) -> Tensor:

@@ -1,4 +1,4 @@
-"""The sizes of a model that decide its memory. They come from `config.json` alone, by building it on the meta device."""
+"""The sizes of a model that decide its memory. Building it on the meta device needs only `config.json`."""
 
 import re
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import nn
 from transformers import GradientCheckpointingLayer
 
+from ragen.errors import ConfigError
 from ragen.model.loading import empty_model
 from ragen.model.nf4 import quantizable
 from ragen.model.source import base_of_adapter, is_random
@@ -21,7 +22,6 @@ class Shape:
     """The output layer's, or 0 where it is tied to the embeddings. A critic lacks it."""
     largest_layer: int
     outside_layers: int
-    largest_matrix: int
     quantizable: int
     adapter: int
     """A LoRA adapter's parameters, as `lora_rank` and `target_modules` would make it."""
@@ -56,7 +56,6 @@ def shape_of(model: ModelConfig) -> Shape:
         head=0 if head.weight is embeddings.weight else _count(head),
         largest_layer=max(map(_count, layers), default=0),
         outside_layers=_count(empty) - _count(nn.ModuleList(layers)),
-        largest_matrix=max(weight.numel() for weight in empty.parameters()),
         quantizable=sum(linear.weight.numel() for linear in linears.values()),
         adapter=model.lora_rank * sum(linear.in_features + linear.out_features for linear in adapted)
         + model.lora_rank * sum(len(weight) * sum(weight.shape[1:]) for weight in experts),
@@ -79,5 +78,8 @@ def _count(module: nn.Module) -> int:
 def _is_target(name: str, targets: str | list[str]) -> bool:
     """As PEFT reads `target_modules`."""
     if isinstance(targets, str):
-        return targets == "all-linear" or re.fullmatch(targets, name) is not None
+        try:
+            return targets == "all-linear" or re.fullmatch(targets, name) is not None
+        except re.error as error:
+            raise ConfigError(f"lora.target_modules is no pattern ({error}). Write all-linear, or a list.") from None
     return any(name == target or name.endswith(f".{target}") for target in targets)

@@ -13,7 +13,7 @@ def sharing_weights(module: M) -> M:
     """New modules and parameters over the same memory. Adapting, freezing or casting them leaves `module` as it is."""
     shared: dict[int, object] = {id(buffer): buffer for buffer in module.buffers()}
     shared |= {id(weight): nn.Parameter(weight.detach(), weight.requires_grad) for weight in module.parameters()}
-    return copy.deepcopy(module, shared)
+    return copy.deepcopy(module, shared).eval()
 
 
 def replace_weights(module: nn.Module, replacement: Callable[[Tensor], Tensor]) -> None:

@@ -55,6 +55,9 @@ def check_training(config: Config) -> list[str]:
     _check_mini_batch("actor_rollout_ref.actor", config.actor_rollout_ref.actor, config)
     if config.uses_critic:
         _check_mini_batch("critic", config.critic, config)
+    for model in [config.actor_rollout_ref.model, *[config.critic.model] * config.uses_critic]:
+        if model.base_dtype == "nf4" and not model.lora_rank:
+            raise ConfigError("lora.base_dtype=nf4 freezes the model, so it needs an adapter. Set lora.rank, as in 64.")
     check_lag(config)
     return [] if config.sft.source else check_algorithm(config)
 

@@ -19,7 +19,7 @@ MAY_DIFFER = (
     *("trainer.resume_*", "trainer.max_restarts", "*timeout_s", "*.rollout_filter_empty_stop_steps"),
     *("trainer.n_gpus_per_node", "trainer.launcher", "trainer.device", "trainer.deterministic", "system.*"),
     *("*micro_batch_size_per_gpu", "micro_token_budget", "*.enable_gradient_checkpointing", "*.fsdp_config.*"),
-    *("*.rollout.kv_cache_gb", "*.rollout.gpu_memory_utilization", "*.rollout.max_num_*"),
+    *("*.rollout.kv_cache_gb", "*.rollout.gpu_memory_utilization", "*.rollout.max_num_*", "trainer.memory_gb"),
     *("custom_envs.*.parallel_friendly", "custom_envs.*.max_workers", "custom_envs.*.actors"),
     *("trainer.nnodes", "trainer.ray_address", "trainer.max_lag", "process.*", "serve.*", "*.rollout.api.*"),
     *("*.rollout.name", "*.rollout.tensor_model_parallel_size", "*.rollout.replicas", "*.rollout.enforce_eager"),

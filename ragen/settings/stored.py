@@ -39,7 +39,7 @@ def register_checkpoint_config(path: Path) -> str:
     }
     if OmegaConf.select(stored, "actor_rollout_ref.rollout.name") == "vllm_server":
         rollout["name"] = "auto"
-    place = {"n_gpus_per_node": 1, "nnodes": 1, "ray_address": None, "max_lag": 0}
+    place = {"n_gpus_per_node": 1, "nnodes": 1, "ray_address": None, "max_lag": 0, "memory_gb": None}
     # An adapter is merged as it loads, into its base as it was trained on.
     model: dict[str, Any] = {"path": "${model_path}", "lora_rank": 0, "base_dtype": "auto"}
     if (actor / "tokenizer_config.json").is_file():  # the template was saved with it

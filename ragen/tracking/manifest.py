@@ -18,7 +18,8 @@ from ragen.errors import DataError
 from ragen.settings.schema import Config
 from ragen.tracking.whole_files import write_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 1 is the special case in which each stored tensor has one part and no base is quantised."""
 _PACKAGES = ("ragen", "torch", "transformers", "ray", "hydra-core", "gymnasium", "numpy", "peft")
 _SECRET = re.compile(r"api_?key(?!_env$)|secret|password|(^|_)(auth|access|hf)_token$", re.IGNORECASE)
 
@@ -34,7 +35,7 @@ def write_manifest(run: Path, config: Config, resumed_at: int | None) -> None:
     if resumed_at is None:
         manifest = {"format_version": FORMAT_VERSION, "project": config.trainer.project_name, **start}
     else:
-        manifest = read_manifest(run)
+        manifest = read_manifest(run) | {"format_version": FORMAT_VERSION}
         manifest.setdefault("resumes", []).append({"step": resumed_at, **start})
     write_whole(run / "config.yaml", OmegaConf.to_yaml(as_stored(config)).encode())
     write_whole(run / "run.json", json.dumps(manifest, indent=2).encode())
@@ -42,7 +43,7 @@ def write_manifest(run: Path, config: Config, resumed_at: int | None) -> None:
 
 def read_manifest(run: Path) -> dict[str, Any]:
     manifest = read_json(run / "run.json", "format_version")
-    if manifest["format_version"] != FORMAT_VERSION:
+    if manifest["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise DataError(
             f"{run} has format {manifest['format_version']}, which is from a newer RAGEN. Upgrade to open it."
         )

@@ -40,7 +40,7 @@ class TrainingLoop:
         self._saved_step = 0
 
     def restore(self, checkpoint: Path, state: Mapping[str, Any]) -> None:
-        self._session.workers.restore(checkpoint, state["policy_version"])
+        self._session.workers.restore(checkpoint, state)
         self._method.restore(state)
         if self._league:
             self._league.restore(state, checkpoint)
@@ -76,7 +76,7 @@ class TrainingLoop:
         if self._league:
             self._league.finish_step(self._is_last(step), metrics)
         validated = self._validate(step, metrics) if self._is_due(step, self._config.test_freq) else []
-        position = {"step": step, "policy_version": self._session.workers.policy_version, "seconds": metrics.elapsed()}
+        position = {"step": step, **self._session.workers.state(), "seconds": metrics.elapsed()}
         self._state = position | self._method.state() | (self._league.state() if self._league else {})
         if not self._is_due(step, self._config.save_freq):
             self._log(step, metrics, validated)

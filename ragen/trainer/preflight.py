@@ -1,8 +1,10 @@
-"""Everything that can be found wrong before a model loads. Only a plug-in imports a heavy library."""
+"""Everything that can be found wrong before a model loads. Only a plug-in, and last of all the plan, import torch."""
 
 import contextlib
 import logging
+import math
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from ragen.engine.api.checks import check_api
 from ragen.env.multi_agent import is_game
@@ -21,14 +23,18 @@ from ragen.tracking.start_model import with_kept_model
 from ragen.tracking.trackers.group import check_trackers
 from ragen.trainer.demonstrations import SOLVER, check_demonstrations
 from ragen.trainer.game_checks import check_forks, check_memory, check_seating
-from ragen.workers.hardware import Hardware, choose_hardware
+from ragen.workers.hardware import Hardware, choose_hardware, memory_here
+from ragen.workers.plan.settle import fitting_plan, plan_run
 from ragen.workers.samplers.choice import check_engine, with_engine
+
+if TYPE_CHECKING:
+    from ragen.workers.plan.result import Plan
 
 log = logging.getLogger(__name__)
 
 
 def preflight(config: Config, training: bool) -> Hardware:
-    """Check the config, the environments and the hardware, then fetch the models."""
+    """Check the config, the environments, the hardware and its memory, then fetch the models."""
     quiet_libraries()
     show_logs(progress="console" in config.trainer.logger)
     warnings = check_settings(config, training)
@@ -46,6 +52,8 @@ def preflight(config: Config, training: bool) -> Hardware:
         with_engine(config, hardware, training)
     if training:
         check_demonstrations(config)
+    if hardware.pending_at is None and config.loads_model(training):
+        fitting_plan(config, hardware, memory_here(hardware), training)
     if config.actor_rollout_ref.rollout.name != "api":
         fetch(config.actor_rollout_ref.model.path, weights=config.loads_model(training))
     if training and config.uses_critic:
@@ -53,6 +61,23 @@ def preflight(config: Config, training: bool) -> Hardware:
     for warning in warnings:
         log.warning(warning)
     return hardware
+
+
+def plan_only(config: Config, training: bool, gpu_gb: float | None) -> "Plan":
+    """The memory plan that `preflight` would make, whether or not it fits."""
+    quiet_libraries()
+    if training:
+        check_training(config)
+    check_evaluation(config)
+    if gpu_gb is not None and not 0 < gpu_gb < math.inf:
+        raise ConfigError(f"--gpu-gb is {gpu_gb:g}. Give the memory of one GPU in GB, such as 24 or 80.")
+    if config.actor_rollout_ref.rollout.name == "api" or not config.loads_model(training):
+        raise ConfigError(
+            "This run loads no model, so there is nothing to plan. Set actor_rollout_ref.rollout.name=auto."
+        )
+    if config.trainer.ray_address is not None and gpu_gb is None:
+        raise ConfigError("A plan is made without joining the cluster. Give the memory of its GPUs with --gpu-gb.")
+    return plan_run(config, training, gpu_gb)
 
 
 def check_settings(config: Config, training: bool) -> list[str]:

@@ -2,8 +2,9 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,17 @@ from torch import Tensor
 
 from ragen.algo.losses import Loss, Targets
 from ragen.engine.roster import Roster
-from ragen.errors import ConfigError
+from ragen.errors import ConfigError, PassTooLarge, RagenError
 from ragen.model.origin import Origin, start_of
 from ragen.model.packing import Pack, pack_turns
 from ragen.model.players import PlayerFinder
 from ragen.rollout import Turn
 from ragen.settings.schema import Config
 from ragen.workers.cluster import Cluster
-from ragen.workers.hardware import Hardware, check_room_for_players
-from ragen.workers.launcher import InlineLauncher, Launcher
+from ragen.workers.hardware import Hardware, Memory, check_room_for_players, memory_here
+from ragen.workers.launcher import TO_SAVE_MEMORY, InlineLauncher, Launcher
 from ragen.workers.messages import Role
+from ragen.workers.plan.settle import fitting_plan
 from ragen.workers.ray_launcher import RayLauncher
 from ragen.workers.samplers.built_in import BuiltInSampler, engine_in_workers
 from ragen.workers.samplers.choice import with_engine
@@ -42,13 +44,24 @@ def start_workers(config: Config, hardware: Hardware, training: bool = True) -> 
         if config.trainer.launcher == "ray":
             cluster = stack.enter_context(contextlib.closing(Cluster(config, hardware)))
             hardware = cluster.hardware
-        config = with_engine(config, hardware, training)
+        asked, config = config, with_engine(config, hardware, training)
         launcher: Launcher = RayLauncher(config, hardware, cluster) if cluster else InlineLauncher()
         stack.callback(launcher.close)
+        if config.loads_model(training):
+            plan = fitting_plan(asked, hardware, _least_memory(config, hardware, launcher), training)
+            log.info("%s", plan.summary())
+            config = plan.config
         workers = WorkerGroup(config, hardware, training, launcher, cluster)
         stack.callback(workers.sampler.close)
         workers.sampler.check()
         yield workers
+
+
+def _least_memory(config: Config, hardware: Hardware, launcher: Launcher) -> Memory:
+    if config.trainer.ray_address is None:
+        return memory_here(hardware)
+    found = _gather([launcher.submit(rank, "memory", hardware) for rank in range(hardware.ranks)])
+    return Memory(*map(min, zip(*map(astuple, found), strict=True)))
 
 
 class WorkerGroup:
@@ -63,6 +76,8 @@ class WorkerGroup:
         self._loading = launcher.start(config, hardware, training)
         self._flat: dict[Role, str] = {}
         self.policy_version = 0
+        self._shrunk_to: int | None = None
+        """The token budget, once a pass has run out of memory."""
         self.tokens_computed = 0
         """The nodes of all the trees that were scored or trained on."""
         self.sampler = self._build_sampler(training, cluster)
@@ -89,8 +104,7 @@ class WorkerGroup:
     def score(self, role: Role, turns: Sequence[Turn]) -> tuple[Tensor, ...]:
         """(log-probs, entropies) from a policy or (values,) from the critic, for the sampled tokens of `turns`."""
         self.sampler.make_room()
-        shares = self._pack(role, turns, training=False)
-        results = _gather([self._launcher.submit(rank, "score", role, shares[rank]) for rank in self._ranks])
+        shares, results = self._in_passes(role, turns, "score", lambda packs: (packs,))
         outputs = [output for result in results for output in result]
         return tuple(_unpack(shares, parts) for parts in zip(*outputs, strict=True))
 
@@ -99,9 +113,11 @@ class WorkerGroup:
     ) -> tuple[dict[str, float], Tensor]:
         """One optimiser step. Returns the loss's statistics, and the log-probs or values from before the step."""
         self.sampler.make_room()
-        shares = self._pack(role, turns, training=True)
-        passes = [[(pack, targets.select(torch.as_tensor(pack.places))) for pack in packs] for packs in shares]
-        reports = _gather([self._launcher.submit(rank, "update", role, loss, passes[rank]) for rank in self._ranks])
+
+        def arguments(packs: list[Pack]) -> tuple[Any, ...]:
+            return loss, [(pack, targets.select(torch.as_tensor(pack.places))) for pack in packs]
+
+        shares, reports = self._in_passes(role, turns, "update", arguments)
         weight = sum(report.weight for report in reports)
         stats = {name: sum(report.stats[name] for report in reports) / weight for name in reports[0].stats}
         outputs = [output for report in reports for output in report.outputs]
@@ -142,11 +158,18 @@ class WorkerGroup:
     def save(self, folder: Path, final_name: Path | None = None) -> None:
         self._call_all("save", folder.absolute(), (final_name or folder).absolute())
 
-    def restore(self, checkpoint: Path, policy_version: int) -> None:
-        self.policy_version = policy_version
+    def state(self) -> dict[str, Any]:
+        """For a checkpoint. The budget decides rounding, so a resumed run must know if it has shrunk."""
+        shrunk = {"token_budget": {"planned": self.config.micro_token_budget, "shrunk_to": self._shrunk_to}}
+        return {"policy_version": self.policy_version} | (shrunk if self._shrunk_to else {})
+
+    def restore(self, checkpoint: Path, state: Mapping[str, Any]) -> None:
+        self.policy_version = state["policy_version"]
+        if (budget := state.get("token_budget")) and budget["planned"] == self.config.micro_token_budget:
+            self._shrunk_to = budget["shrunk_to"]
         self.sampler.make_room()
         self._call_all("restore", checkpoint.absolute())
-        self.sampler.publish(policy_version)
+        self.sampler.publish(self.policy_version)
 
     def _build_sampler(self, training: bool, cluster: Cluster | None) -> Sampler:
         name = self.config.actor_rollout_ref.rollout.name
@@ -163,19 +186,30 @@ class WorkerGroup:
     def _call_all(self, method: str, *arguments: Any) -> list[Any]:
         return _gather([self._launcher.submit(rank, method, *arguments) for rank in self._ranks])
 
-    def _pack(self, role: Role, turns: Sequence[Turn], training: bool) -> list[list[Pack]]:
-        config, roles = self.config, self.config.actor_rollout_ref
-        sequences = {
-            "actor": roles.actor.ppo_micro_batch_size_per_gpu
-            if training
-            else roles.rollout.log_prob_micro_batch_size_per_gpu,
-            "critic": config.critic.ppo_micro_batch_size_per_gpu,
-            "ref": roles.ref.log_prob_micro_batch_size_per_gpu,
-        }[role]
-        budget = config.micro_token_budget or sequences * max(len(t.context) + len(t.reply.tokens) for t in turns)
-        shares = pack_turns(turns, budget, len(self._ranks), flat=role in self._flat)
-        self.tokens_computed += sum(len(pack.tree) for packs in shares for pack in packs)
-        return shares
+    def _in_passes(
+        self, role: Role, turns: Sequence[Turn], method: str, arguments: Callable[[list[Pack]], tuple[Any, ...]]
+    ) -> tuple[list[list[Pack]], list[Any]]:
+        """Each rank's packs, and its answer to them. If a pass runs out of memory, all are cut smaller and repeated."""
+        longest = max(len(turn.context) + len(turn.reply.tokens) for turn in turns)
+        sequences = self.config.micro_batch_of(role, learning=method == "update")
+        budget = self.config.micro_token_budget or (sequences or 1) * longest
+        while True:
+            shares = pack_turns(turns, min(budget, self._shrunk_to or budget), len(self._ranks), role in self._flat)
+            sizes = [len(pack.tree) for packs in shares for pack in packs]
+            try:
+                calls = [self._launcher.submit(rank, method, role, *arguments(shares[rank])) for rank in self._ranks]
+                answers = _gather(calls)
+            except PassTooLarge as error:
+                if (self._shrunk_to or budget) <= longest or max(sizes) <= longest:
+                    raise RagenError(
+                        f"A worker ran out of memory in a pass of {max(sizes)} tokens, and no pass can be shorter than "
+                        f"the longest turn ({error}). {TO_SAVE_MEMORY}"
+                    ) from None
+                self._shrunk_to = max(sizes) // 2
+                log.warning("A pass ran out of memory. Repeating it with a budget of %d tokens.", self._shrunk_to)
+                continue
+            self.tokens_computed += sum(sizes)
+            return shares, answers
 
 
 def _gather(calls: list[Future[Any]]) -> list[Any]:

@@ -44,7 +44,34 @@ class Hardware:
         return f"{counted(self.ranks, 'CPU rank')} x {counted(self.threads, 'thread')}, {self.dtype}"
 
 
-def choose_hardware(config: Config, training: bool) -> Hardware:
+@dataclass(frozen=True)
+class Memory:
+    """In bytes. All are totals, not what is free, so that a resumed run is planned as it was before."""
+
+    card: float
+    """A GPU's, or 0."""
+    device: float
+    """What the run may use of that."""
+    host: float
+
+
+def memory_here(hardware: Hardware) -> Memory:
+    """Of this machine. Where its GPUs differ, the smallest counts."""
+    host = psutil.virtual_memory().total
+    for limit in (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")):
+        if limit.is_file() and (text := limit.read_text().strip()).isdigit():  # a container's share
+            host = min(host, int(text))
+    if hardware.device == "cpu":
+        return Memory(0, 0, host)
+    import torch
+
+    used = assigned_gpus() or range(min(hardware.ranks, torch.cuda.device_count()))
+    card = min(torch.cuda.get_device_properties(index).total_memory for index in used)
+    return Memory(card, card, host)
+
+
+def choose_hardware(config: Config, training: bool, any_size: bool = False) -> Hardware:
+    """Unless `any_size`, a large model is refused where `trainer.device=auto` finds no GPU."""
     trainer = config.trainer
     if config.actor_rollout_ref.rollout.name == "api":  # the model is someone else's to hold
         return Hardware("cpu", 0, 1, "float32")
@@ -58,7 +85,7 @@ def choose_hardware(config: Config, training: bool) -> Hardware:
     gpus = 0 if trainer.device == "cpu" else _count_gpus()
     if gpus or trainer.device == "cuda":
         _check_gpus(config, gpus)
-    elif trainer.device == "auto":
+    elif trainer.device == "auto" and not any_size:
         _refuse_large_model(config, training)
     asked = os.environ.get("OMP_NUM_THREADS", "")
     share = count_cores() // (trainer.n_gpus_per_node * jobs_at_once())
@@ -163,16 +190,11 @@ def _billions_if_large(config: Config) -> float | None:
 
 
 def _refuse_large_model(config: Config, training: bool) -> None:
-    path, size = config.actor_rollout_ref.model.path, _billions_if_large(config)
-    if size is None:
+    if _billions_if_large(config) is None:
         return
-    # A trained parameter takes 16 bytes: fp32 weight, gradient and two Adam moments. The engine keeps a bf16 copy.
-    lora = config.actor_rollout_ref.model.lora_rank > 0
-    held = (4 if lora else 16) * (1 + config.uses_critic) + 4 * (config.uses_reference and not lora)
-    gigabytes = size * (held + 2 if training else 2)
-    job = f"Training {path}{' with a critic' * config.uses_critic}" if training else f"Evaluating {path}"
     raise ConfigError(
-        f"No GPU was found. {job} needs about {gigabytes:.0f} GB of GPU memory in all, before activations.\n"
+        f"No GPU was found, and {'training' if training else 'evaluating'} {config.actor_rollout_ref.model.path} on a "
+        "CPU would be very slow. `ragen plan --gpu-gb 80` shows what it takes on a GPU.\n"
         "To train a small model on this machine instead, use --config-name quickstart. "
         "To choose another model, set model_path. To run this one on the CPU anyway, set trainer.device=cpu."
     )

@@ -9,18 +9,14 @@ from typing import Any, Protocol
 
 from ragen.errors import RagenError, is_out_of_memory
 from ragen.settings.schema import Config
-from ragen.workers.hardware import Hardware
+from ragen.workers.hardware import Hardware, memory_here
 from ragen.workers.meeting import meeting_in_file
 
-_SMALLER_MODEL = "holding its models. Raise trainer.n_gpus_per_node, set lora.rank, or choose a smaller model."
-_TO_SAVE_MEMORY = {
-    "generate": (
-        "while sampling. Lower actor_rollout_ref.rollout.kv_cache_gb, max_num_seqs or max_num_batched_tokens; "
-        "with other players, also max_loras."
-    ),
-    "score": "while scoring. Lower micro_token_budget.",
-    "update": "in an update. Lower micro_token_budget, or turn on the model's enable_gradient_checkpointing.",
-}
+_PHASES = {"generate": "while sampling", "score": "while scoring", "update": "in an update"}
+TO_SAVE_MEMORY = (
+    "Close other programs that use it, or have the plan count on less with trainer.memory_gb. "
+    "`ragen plan` shows where the memory goes."
+)
 
 
 class Launcher(Protocol):
@@ -45,7 +41,8 @@ class Host:
             return self._call(method, *arguments)
         except Exception as error:
             if is_out_of_memory(error):
-                raise RagenError(f"A worker ran out of memory {_TO_SAVE_MEMORY.get(method, _SMALLER_MODEL)}") from error
+                phase = _PHASES.get(method, "holding its models")
+                raise RagenError(f"A worker ran out of memory {phase}. {TO_SAVE_MEMORY}") from error
             raise
         finally:
             self._busy_seconds += time.perf_counter() - started
@@ -53,6 +50,8 @@ class Host:
     def _call(self, method: str, *arguments: Any) -> Any:
         if method == "busy_seconds":
             return self._busy_seconds
+        if method == "memory":
+            return memory_here(*arguments)
         if method != "start":
             return attrgetter(method)(self._worker)(*arguments)
         from ragen.workers.fsdp_workers import Worker

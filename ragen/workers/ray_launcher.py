@@ -64,7 +64,7 @@ class _PicklingHost:
 def _explain(error: BaseException, rank: int, is_remote: bool = False) -> BaseException:
     from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
-    less_memory = "lower micro_token_budget or actor_rollout_ref.rollout.kv_cache_gb"
+    less_memory = "have the plan count on less with trainer.memory_gb"
     if isinstance(error, RayTaskError) and isinstance(error.cause, RagenError):
         return error.cause
     if isinstance(error, OutOfMemoryError):

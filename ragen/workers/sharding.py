@@ -79,6 +79,7 @@ class Rank:
             if not is_out_of_memory(error) or self.count > 1 or (isinstance(network, FSDPModule) and not reset):
                 raise
             if reset:
+                network.zero_grad()  # of the layers that are gathered just now, which resetting would leave
                 reset()
             network.zero_grad()
             raise PassTooLarge(str(error).partition("\n")[0]) from None
@@ -143,7 +144,8 @@ class Placer:
         if not uses_fsdp:
             return network
         precision = MixedPrecisionPolicy(param_dtype=rank.dtype, reduce_dtype=torch.float32)
-        for unit in [*network.layers(), network]:
+        units: list[nn.Module] = [*network.layers(), network]
+        for unit in units:
             fully_shard(
                 unit,
                 mesh=rank.mesh(),

@@ -22,8 +22,8 @@ SMALLEST = [
     "ppo_mini_batch_size=4",
 ]
 RUNS = {
-    "ppo": ("tiny", ["algorithm=starpo", "agent_proxy.max_turn=3"]),
-    "league": ("tic-tac-toe-league", ["lora.rank=2"]),
+    "ppo": ("tiny", ["algorithm=starpo", "agent_proxy.max_turn=3", "trainer={launcher: ray, n_gpus_per_node: 2}"]),
+    "league": ("tic-tac-toe-league", ["lora.rank=2", "lora.base_dtype=nf4"]),
 }
 
 

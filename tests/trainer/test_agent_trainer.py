@@ -136,7 +136,7 @@ def test_the_run_folder(train, tmp_path):
         "episodes",
         "global_step_2",
     }
-    assert json.loads((run / "run.json").read_text())["format_version"] == 1
+    assert json.loads((run / "run.json").read_text())["format_version"] == 2
     assert [(line["step"], "val-env/FrozenLake/success" in line) for line in lines] == [
         (0, True),
         (1, False),

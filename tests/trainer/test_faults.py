@@ -1,5 +1,6 @@
 """Each fault that a run must outlive, or end on with its cause."""
 
+import shutil
 import subprocess
 import sys
 
@@ -63,7 +64,7 @@ def test_a_nan_on_one_rank_skips_the_update_on_both(train, tmp_path):
     ranks = RAY, "trainer.n_gpus_per_node=2", "trainer.max_actor_ckpt_to_keep=null"
     result, lines = train(*in_step_two("nan", tmp_path), *ranks)
     assert [line["actor/skipped_updates"] for line in lines[1:]] == [0, 1, 0]
-    for name in ("actor/model.safetensors", "state/actor/00000.safetensors"):
+    for name in ("actor/model.safetensors", *(f"state/actor/rank0000{rank}-00000.safetensors" for rank in (0, 1))):
         first, second, third = ((folder / name).read_bytes() for folder in checkpoints_in(result.run_dir))
         assert first == second != third
 
@@ -92,11 +93,23 @@ def test_restarts_are_bounded(train, tmp_path):
     assert checkpoints_in(tmp_path / "run") == [tmp_path / "run" / "global_step_1"]
 
 
-def test_out_of_memory_names_the_setting_and_the_run_goes_on_with_it_changed(train, tmp_path):
-    with pytest.raises(RagenError, match=r"ran out of memory in an update. Lower micro_token_budget"):
-        train(*in_step_two("memory", tmp_path), RAY)
-    _, lines = train(*in_step_two("memory", tmp_path), "micro_token_budget=100")
-    assert [line["step"] for line in lines] == [0, 1, 2, 3]
+def test_a_pass_that_runs_out_of_memory_is_repeated_in_halves_and_a_resumed_run_keeps_them(train, tmp_path, capsys):
+    unbroken, lines = train(*in_step_two("memory", tmp_path), RAY, "trainer.max_actor_ckpt_to_keep=null")
+    assert "ran out of memory. Repeating it" in capsys.readouterr().err
+    _, healthy = train(THREE_STEPS, "trainer.experiment_name=healthy")
+    assert lines[2]["actor/grad_norm"] == pytest.approx(healthy[2]["actor/grad_norm"], rel=1e-4)
+    assert lines[3]["perf/tree_tokens"] > healthy[3]["perf/tree_tokens"]
+
+    expected = results_of(unbroken.run_dir)
+    shutil.rmtree(unbroken.run_dir / "global_step_3")
+    resumed, _ = train(*in_step_two("memory", tmp_path), RAY, "trainer.max_actor_ckpt_to_keep=null")
+    assert results_of(resumed.run_dir) == expected
+
+
+def test_a_pass_that_fits_at_no_size_stops_the_run_and_says_what_helps(train, tmp_path):
+    with pytest.raises(RagenError, match=r"no pass can be shorter than the longest turn.*trainer.memory_gb"):
+        train(*in_step_two("memory", tmp_path, once=False))
+    assert checkpoints_in(tmp_path / "run") == [tmp_path / "run" / "global_step_1"]
 
 
 @pytest.mark.large

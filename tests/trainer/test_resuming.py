@@ -252,6 +252,6 @@ def test_a_damaged_file_is_named_and_nothing_is_lost(stopped, name):
 
 
 def test_a_folder_from_a_newer_version_is_refused(stopped):
-    (stopped / "run.json").write_text('{"format_version": 2}')
+    (stopped / "run.json").write_text('{"format_version": 3}')
     with pytest.raises(DataError, match="newer RAGEN"):
         train(stopped.parent)

@@ -108,9 +108,9 @@ def test_a_gradient_that_is_not_finite_leaves_the_weights_alone():
 
 
 def test_on_ray_a_setting_error_keeps_its_message_and_a_dead_worker_is_named():
-    config = small_config("trainer.launcher=ray", "model_path=random:qwen22")
+    config = small_config("trainer.launcher=ray", "lora={rank: 2, target_modules: [nothing]}")
     with start_workers(config, choose_hardware(config, True)) as workers:
-        with pytest.raises(ConfigError, match=r"^'qwen22' in random:qwen22 is not a model type"):
+        with pytest.raises(ConfigError, match=r"^lora.target_modules is .* names no layer"):
             workers.wait_until_loaded()
         import ray
 

@@ -76,6 +76,15 @@ class Config(Section):
         tags = [] if self.sft.source else self.es_manager.train_tags()
         return [tag for tag in tags if tag in self.custom_envs and self.reward_weights_of(tag).keys() & parts]
 
+    def micro_batch_of(self, role: str, learning: bool) -> int | None:
+        """How many of the longest turns size a pass of the actor, the critic or the reference."""
+        roles = self.actor_rollout_ref
+        if role == "critic":
+            return self.critic.ppo_micro_batch_size_per_gpu
+        if role == "actor" and learning:
+            return roles.actor.ppo_micro_batch_size_per_gpu
+        return (roles.rollout if role == "actor" else roles.ref).log_prob_micro_batch_size_per_gpu
+
     def loads_model(self, training: bool) -> bool:
         """False where replies come from someone else's server, and nothing is trained."""
         return training or self.actor_rollout_ref.rollout.name not in ("api", "vllm_server")

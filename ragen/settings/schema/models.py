@@ -80,7 +80,7 @@ class LearnerConfig(Section):
     ppo_mini_batch_size: Count
     """Episodes in one optimiser step."""
     ppo_micro_batch_size_per_gpu: Count | None
-    """A training pass holds as many tokens as this many of the longest turns. Null leaves it to the plan."""
+    """A training pass holds as many tokens as this many of the longest turns. Null: the plan decides."""
     ppo_epochs: Count
     """Passes over each batch of rollouts."""
     shuffle: bool
@@ -128,7 +128,7 @@ class CriticConfig(LearnerConfig):
 
 class RefConfig(Section):
     log_prob_micro_batch_size_per_gpu: Count | None
-    """A reference pass holds as many tokens as this many of the longest turns. Null leaves it to the plan."""
+    """A reference pass holds as many tokens as this many of the longest turns. Null: the plan decides."""
     fsdp_config: FsdpConfig
 
 
@@ -149,7 +149,7 @@ class RolloutConfig(Section):
     dtype: Literal["auto", "float32", "bfloat16"]
     """Precision of sampling and of training passes; trained weights are kept in fp32. `auto` is bf16 on GPUs only."""
     log_prob_micro_batch_size_per_gpu: Count | None
-    """A scoring pass of the actor holds as many tokens as this many of the longest turns. Null leaves it to the plan."""
+    """A scoring pass of the actor holds as many tokens as this many of the longest turns. Null: the plan decides."""
     max_model_len: Count
     """Limit on context plus reply. An episode with no room for `response_length` more ends as `overflow`."""
     response_length: Count

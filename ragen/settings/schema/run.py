@@ -37,6 +37,8 @@ class TrainerConfig(Section):
     """`inline` runs one worker in this process, without Ray, for debuggers and profilers."""
     device: Literal["auto", "cpu", "cuda"]
     """`auto` takes GPUs where there are any, and refuses models of a billion parameters where there are none."""
+    memory_gb: Positive | None
+    """The memory that the [plan](memory.md) counts on: of each GPU, or with no GPU, of a node. Null is all of it."""
     n_gpus_per_node: Count
     """Workers on each node: one per GPU, or with no GPU, CPU ranks."""
     nnodes: Count

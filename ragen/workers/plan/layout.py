@@ -19,7 +19,7 @@ def critic_shares_base(config: Config) -> bool:
 
 
 def keeps_base_whole(config: Config, ranks: int, role: Role) -> bool:
-    """Whether a role's frozen weights stay out of FSDP: there is one rank, or the built-in engine has them all anyway."""
+    """Whether a role's frozen weights stay out of FSDP: there is one rank, or its engine needs them whole."""
     roles = config.actor_rollout_ref
     on_actors_base = role == "actor" or (role == "critic" and critic_shares_base(config))
     return ranks == 1 or (on_actors_base and roles.rollout.name == "torch" and roles.model.lora_rank > 0)

@@ -11,12 +11,21 @@ from ragen.workers.hardware import Hardware
 _KEY = "actor_rollout_ref.rollout"
 
 
+def engines_for(config: Config, hardware: Hardware, vllm_installed: bool) -> list[str]:
+    """The engines that the run could use, the fastest first. The memory plan takes the first that fits."""
+    rollout = config.actor_rollout_ref.rollout
+    if rollout.name != "auto":
+        return [rollout.name]
+    wants_torch = config.trainer.launcher == "inline" or config.trainer.deterministic
+    if hardware.device == "cpu" or not vllm_installed or wants_torch:
+        return ["torch"]
+    return ["vllm"] if rollout.replicas or rollout.tensor_model_parallel_size > 1 else ["vllm", "torch"]
+
+
 def with_engine(config: Config, hardware: Hardware, training: bool) -> Config:
-    """`config` with `auto` settled."""
-    if config.actor_rollout_ref.rollout.name == "auto":
-        wants_torch = config.trainer.launcher == "inline" or config.trainer.deterministic
-        name = "vllm" if hardware.device == "cuda" and has_vllm() and not wants_torch else "torch"
-        config = config.with_changes({"actor_rollout_ref": {"rollout": {"name": name}}})
+    """`config` with `auto` settled, as far as that can be without a plan."""
+    name = engines_for(config, hardware, has_vllm())[0]
+    config = config.with_changes({"actor_rollout_ref": {"rollout": {"name": name}}})
     check_engine(config, training)
     _check_nccl(config, hardware)
     return config
@@ -36,6 +45,11 @@ def check_engine(config: Config, training: bool) -> None:
         _check_replicas(config)
     if rollout.name == "vllm_server":
         _check_urls(rollout.server_urls)
+        if config.actor_rollout_ref.model.base_dtype == "nf4":
+            raise ConfigError(
+                "A vLLM server samples from its own copy of the model, which is not the NF4 one that would be trained. "
+                f"Set {_KEY}.name=auto, or lora.base_dtype=auto."
+            )
     if rollout.name in ("vllm", "vllm_server"):
         _check_sampling(config, training)
 

@@ -1,0 +1,291 @@
+"""The memory that a run with settled settings holds in each phase of a step.
+
+Weights, gradients and optimiser state are counted exactly. Activations, logits and the cache are those of the longest
+episodes that the run can have. Their factors were read from the tensors of real passes, and a test holds them to those.
+"""
+
+from dataclasses import dataclass
+
+from ragen.engine.vllm.arguments import loads_as_it_is, sleeps
+from ragen.model.logprobs import LOGITS_PER_CHUNK
+from ragen.model.nf4 import BYTES_PER_WEIGHT
+from ragen.model.shape import Shape
+from ragen.settings.schema import Config
+from ragen.settings.schema.models import FsdpConfig, ModelConfig
+from ragen.workers.hardware import Hardware
+from ragen.workers.messages import Role
+from ragen.workers.plan.layout import critic_shares_base, keeps_base_whole, samples_from_actor
+from ragen.workers.plan.lengths import Lengths
+from ragen.workers.snapshots import BYTES_PER_FILE
+
+GB = 1e9
+FP32 = 4
+CUDA_CONTEXT = 1.0 * GB
+"""For each process on a GPU, with its libraries' workspaces."""
+VLLM_GRAPHS = 0.5 * GB
+PROCESSES = {"driver": 0.4 * GB, "ray": 0.3 * GB, "cpu": 0.35 * GB, "cuda": 3.0 * GB, "vllm": 3.0 * GB}
+"""CPU memory before any weights: the driver, a Ray node, a worker on either device, and a vLLM replica."""
+FRAGMENTATION = {"cpu": 1.25, "cuda": 1.1}
+"""What the allocator holds for each byte of short-lived tensors."""
+KEY_BLOCK = 256
+"""On a CPU, about this many queries share one gathered copy of their keys."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Bytes, by what they hold."""
+
+    weights: float = 0
+    optimizer: float = 0
+    gradients: float = 0
+    activations: float = 0
+    logits: float = 0
+    sampler: float = 0
+    runtime: float = 0
+
+    @property
+    def total(self) -> float:
+        return float(sum(vars(self).values()))
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: size + getattr(other, name) for name, size in vars(self).items()})
+
+    def __mul__(self, factor: float) -> "Usage":
+        return Usage(**{name: size * factor for name, size in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    device: Usage
+    """On one GPU, or for one CPU rank."""
+    host: Usage
+    """A node's CPU memory. With no GPU, that includes what its ranks hold."""
+
+
+@dataclass(frozen=True)
+class _Network:
+    role: Role
+    shape: Shape
+    model: ModelConfig
+    fsdp: FsdpConfig
+
+    @property
+    def parameters(self) -> int:
+        return self.shape.parameters - self.shape.head * (self.role == "critic")
+
+    @property
+    def trained(self) -> int:
+        return 0 if self.role == "ref" else self.shape.adapter if self.model.lora_rank else self.parameters
+
+    @property
+    def quantized(self) -> int:
+        return self.shape.quantizable * (self.model.base_dtype == "nf4")
+
+    @property
+    def frozen(self) -> int:
+        """Apart from those that are quantised."""
+        return self.parameters - self.quantized if self.model.lora_rank or self.role == "ref" else 0
+
+
+class Estimate:
+    def __init__(
+        self, config: Config, hardware: Hardware, training: bool, shapes: dict[Role, Shape], lengths: Lengths
+    ) -> None:
+        roles = config.actor_rollout_ref
+        self._config, self._hardware, self._training = config, hardware, training
+        self._rollout, self._lengths = roles.rollout, lengths
+        self._on_gpu = hardware.device == "cuda"
+        self._width = 2 if hardware.dtype == "bfloat16" else FP32
+        self._actor = _Network("actor", shapes["actor"], roles.model, roles.actor.fsdp_config)
+        self._networks = [self._actor] * training
+        if training and config.uses_critic:
+            model = config.critic.model
+            self._networks.append(_Network("critic", shapes["critic"], model, model.fsdp_config))
+        if training and config.uses_reference and not roles.model.lora_rank:
+            self._networks.append(_Network("ref", shapes["actor"], roles.model, roles.ref.fsdp_config))
+
+    def phases(self, cache: float) -> list[Phase]:
+        """With `cache` bytes of keys and values in the engine."""
+        rest, offloaded = self._at_rest()
+        sampling, between = self._sampler(cache)
+        phases = [("load", rest + between, self._loading()), ("rollout", rest + sampling, Usage())]
+        if self._training:
+            scoring = max((self._pass(network, False)[0] for network in self._networks), key=lambda usage: usage.total)
+            phases.append(("score", rest + between + scoring, Usage()))
+            for network in reversed([network for network in self._networks if network.trained]):
+                device, host = self._pass(network, True)
+                phases.append((f"update {network.role}", rest + between + device, host))
+            phases.append(("save", rest + between, self._saving()))
+        return [Phase(name, device, self._node(device, offloaded) + host) for name, device, host in phases]
+
+    @property
+    def bytes_per_cached_token(self) -> int:
+        shape = self._actor.shape
+        return self._width * (shape.keys_and_values + shape.hidden * (self._rollout.name == "torch"))
+
+    def tokens_in_rollout(self) -> float:
+        """The most distinct tokens that a batch can leave in one rank's cache."""
+        manager = self._config.es_manager
+        batches = [manager.val, *[manager.train] * self._training]
+        most = max(self._lengths.tokens_of(batch.env_groups * batch.group_size, batch.group_size) for batch in batches)
+        return max(most / self._hardware.ranks, self._lengths.context)
+
+    def engine_without_cache(self) -> float:
+        """What counts towards `gpu_memory_utilization`, apart from keys and values."""
+        shape, rollout = self._actor.shape, self._rollout
+        tokens = min(rollout.max_num_batched_tokens, self.tokens_in_rollout())
+        manager = self._config.es_manager
+        episodes = max(batch.env_groups * batch.group_size for batch in (manager.train, manager.val))
+        work = self._one_layer(shape, tokens) + min(rollout.max_num_seqs, episodes) * shape.vocabulary * 4 * FP32
+        if rollout.name == "torch":
+            return self._whole(self._actor) + work
+        adapters = shape.adapter * self._width * rollout.max_loras * self._training
+        return (shape.parameters * self._width + adapters) / rollout.tensor_model_parallel_size + work
+
+    def _at_rest(self) -> tuple[Usage, Usage]:
+        """What a rank holds for the whole run: on its device, and offloaded."""
+        ranks = self._hardware.ranks
+        device, host = Usage(runtime=CUDA_CONTEXT * self._on_gpu), Usage()
+        bases: dict[tuple[object, ...], float] = {}
+        for network in self._networks:
+            is_offloaded = self._on_gpu and bool(network.fsdp.param_offload)
+            is_shared = network.role == "critic" and critic_shares_base(self._config)
+            owner = "actor" if is_shared else network.role
+            is_whole = self._keeps_whole(network)
+            bases[owner, "nf4", False] = network.quantized * BYTES_PER_WEIGHT
+            if network.frozen:  # the actor comes first, and its base has the head too
+                size = network.frozen * self._width / (1 if is_whole else ranks)
+                bases.setdefault((owner, is_whole, is_offloaded), size)
+            weights = Usage(weights=network.trained * FP32 / ranks)
+            moments = Usage(optimizer=2 * weights.weights)
+            if is_offloaded:
+                host += weights + moments
+            elif self._on_gpu and network.fsdp.optimizer_offload:
+                device, host = device + weights, host + moments
+            else:
+                device += weights + moments
+        device += Usage(weights=sum(size for key, size in bases.items() if not key[-1]))
+        return device, host + Usage(weights=sum(size for key, size in bases.items() if key[-1]))
+
+    def _sampler(self, cache: float) -> tuple[Usage, Usage]:
+        """The engine's memory on a rank's device: during rollouts, and between them."""
+        rollout, players = self._rollout, self._players()
+        if rollout.name == "torch":
+            held = self._whole(self._actor) - self._shared_with_engine() + players
+            sampling = held + self.engine_without_cache() - self._whole(self._actor) + cache
+            return Usage(sampler=sampling), Usage(sampler=sampling if self._config.trainer.max_lag else held)
+        if rollout.name == "vllm_server" or (self._on_gpu and rollout.replicas):
+            return Usage(sampler=players), Usage(sampler=players)
+        asleep = (CUDA_CONTEXT + VLLM_GRAPHS) * self._on_gpu + players
+        awake = asleep + self.engine_without_cache() + cache
+        return Usage(sampler=awake), Usage(sampler=asleep if self._on_gpu and sleeps(self._config) else awake)
+
+    def _shared_with_engine(self) -> float:
+        """The built-in engine's weights that are the trainer's own."""
+        actor = self._actor
+        if not self._training:
+            return 0
+        if samples_from_actor(self._config, self._hardware):
+            return self._whole(actor)
+        return actor.quantized * BYTES_PER_WEIGHT + actor.frozen * self._width * self._keeps_whole(actor)
+
+    def _players(self) -> float:
+        """A league's past versions: adapters, or whole models."""
+        if not (self._training and self._config.league.enable):
+            return 0
+        return self._rollout.max_loras * self._width * self._actor.trained
+
+    def _pass(self, network: _Network, learning: bool) -> tuple[Usage, Usage]:
+        """What the largest pass adds on the device, and on the host."""
+        shape = network.shape
+        tokens, sampled = self._pass_size(network, learning)
+        activations = self._saved_for_backward(network, tokens) if learning else self._one_layer(shape, tokens)
+        if not self._on_gpu:  # the mask, which every layer shares; a token sees half of the longest context
+            activations += tokens * self._lengths.context / 2 * (1 + self._width * shape.queries_per_key)
+        chunk = min(LOGITS_PER_CHUNK[self._hardware.device], sampled * shape.vocabulary) * (network.role != "critic")
+        copies = 6 if learning and self._config.actor_rollout_ref.actor.entropy_coeff > 0 else 3
+        passing = self._in_flight(network, learning) + Usage(activations=activations, logits=chunk * copies * FP32)
+        passing *= FRAGMENTATION[self._hardware.device]
+        gradients = Usage(gradients=learning * network.trained * FP32 / self._hardware.ranks)
+        if self._on_gpu and network.fsdp.param_offload:
+            return passing, gradients * self._config.trainer.n_gpus_per_node
+        return passing + gradients, Usage()
+
+    def _in_flight(self, network: _Network, learning: bool) -> Usage:
+        """FSDP gathers the embeddings and two layers at a time, whose gradients are whole until they are reduced."""
+        shape, uses_fsdp = network.shape, self._hardware.uses_fsdp
+        dense = shape.outside_layers - shape.head * (network.role == "critic") + 2 * shape.largest_layer
+        trained = 2 * network.trained / shape.layers if network.model.lora_rank else dense
+        gathered = trained if network.model.lora_rank and self._keeps_whole(network) else dense
+        gathered *= uses_fsdp * (2 if self._hardware.ranks > 1 else 1)  # once as it arrives, and once as it is used
+        expanded = shape.largest_layer / 2 * bool(network.quantized)
+        gradients = learning * trained * (self._width + FP32 * uses_fsdp)
+        return Usage(weights=(gathered + expanded) * self._width, gradients=gradients)
+
+    def _saved_for_backward(self, network: _Network, tokens: float) -> float:
+        shape, width = network.shape, self._width
+        # Norms keep fp32 copies. Each other tensor that a layer keeps is about the size of a product's output.
+        everything: float = width * 2 * shape.outputs + FP32 * 4 * shape.hidden * shape.layers
+        if not self._on_gpu:
+            everything += width * shape.keys_and_values * self._lengths.context / KEY_BLOCK
+        inputs = width * shape.hidden * shape.layers
+        kept: float = {
+            True: inputs,
+            "selective": 2 * inputs + width * (shape.outputs + shape.adapted_outputs),
+            False: everything,
+        }[network.model.enable_gradient_checkpointing or False]
+        # A layer that is computed again is whole for a while, and has gradients of its own.
+        in_hand = everything / shape.layers * (1.2 if network.model.enable_gradient_checkpointing else 0.2)
+        return tokens * (kept + in_hand + 2 * FP32 * shape.hidden)
+
+    def _one_layer(self, shape: Shape, tokens: float) -> float:
+        """The tensors that are alive at once in a pass with no gradient."""
+        return tokens * (self._width * 1.5 * shape.outputs / shape.layers + 2 * FP32 * shape.hidden)
+
+    def _pass_size(self, network: _Network, learning: bool) -> tuple[float, float]:
+        """The tokens of a pass, and how many of them can be sampled ones."""
+        config, roles = self._config, self._config.actor_rollout_ref
+        train, learner = config.es_manager.train, config.critic if network.role == "critic" else roles.actor
+        episodes = train.env_groups * train.group_size
+        if learning:
+            episodes = min(episodes, learner.ppo_mini_batch_size)
+        budget = (
+            config.micro_token_budget or (config.micro_batch_of(network.role, learning) or 1) * self._lengths.context
+        )
+        in_batch = self._lengths.tokens_of(episodes, 1 if learner.shuffle else train.group_size)
+        tokens = max(min(budget, in_batch), self._lengths.context)
+        return tokens, min(tokens, episodes * self._lengths.sampled)
+
+    def _loading(self) -> Usage:
+        """Each rank tries the model in fp32, a layer at a time. One rank at a time may hold all of it."""
+        shape = self._actor.shape
+        trial = FP32 * (shape.outside_layers + shape.largest_layer)
+        if shape.is_mapped and (self._rollout.name != "vllm" or loads_as_it_is(self._actor.model)):
+            return Usage(weights=trial * self._config.trainer.n_gpus_per_node)
+        return Usage(weights=FP32 * shape.parameters)
+
+    def _saving(self) -> Usage:
+        """The first rank gathers the actor. Each brings the rest from its GPU a file at a time."""
+        gathered = FP32 * self._actor.trained * self._hardware.uses_fsdp
+        return Usage(weights=gathered, optimizer=self._on_gpu * BYTES_PER_FILE * self._config.trainer.n_gpus_per_node)
+
+    def _node(self, device: Usage, offloaded: Usage) -> Usage:
+        trainer, rollout = self._config.trainer, self._rollout
+        node = (offloaded if self._on_gpu else device) * trainer.n_gpus_per_node
+        processes = PROCESSES["driver"] + PROCESSES[self._hardware.device] * trainer.n_gpus_per_node
+        node += Usage(runtime=processes + PROCESSES["ray"] * (trainer.launcher == "ray"))
+        if rollout.name == "vllm":  # asleep, it keeps its weights in CPU memory
+            replicas = rollout.replicas or trainer.n_gpus_per_node // rollout.tensor_model_parallel_size
+            parks = self._on_gpu and self._training and sleeps(self._config)
+            node += Usage(sampler=PROCESSES["vllm"] + parks * self._actor.parameters * self._width) * replicas
+        return node
+
+    def _keeps_whole(self, network: _Network) -> bool:
+        is_offloaded = self._on_gpu and network.fsdp.param_offload
+        return keeps_base_whole(self._config, self._hardware.ranks, network.role) and not is_offloaded
+
+    def _whole(self, network: _Network) -> float:
+        """The policy as the built-in engine holds it."""
+        dense = network.parameters - network.quantized + network.shape.adapter
+        return dense * self._width + network.quantized * BYTES_PER_WEIGHT

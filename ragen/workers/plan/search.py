@@ -1,0 +1,212 @@
+"""Settles the keys that were left null, by trying settings from the fastest to the smallest until one fits."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+from ragen.errors import ConfigError
+from ragen.model.shape import Shape, shape_of
+from ragen.settings.schema import Config
+from ragen.settings.schema.models import CPU_CACHE_GB
+from ragen.workers.hardware import Hardware, Memory
+from ragen.workers.messages import Role
+from ragen.workers.plan.estimate import GB, Estimate, Phase
+from ragen.workers.plan.lengths import lengths_of
+from ragen.workers.plan.result import Plan
+
+USABLE = 0.95
+"""The share of any memory that a plan may fill."""
+COMFORTABLE_ON_CPU = 0.5
+"""A CPU's memory is shared with other programs, so speed is bought with no more than this share of it."""
+COMFORTABLE_CONTEXTS = 16
+"""A cache for fewer whole contexts than this makes rollouts wait, so it is a last resort."""
+BUDGETS = {"cuda": 16384, "cpu": 2048}
+"""Larger passes than these are no faster, unless contexts are as long."""
+
+_ROLLOUT = "actor_rollout_ref.rollout"
+_CHECKPOINTING = ("actor_rollout_ref.model.enable_gradient_checkpointing", "critic.model.enable_gradient_checkpointing")
+_MICRO_BATCHES = (
+    "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu",
+    "actor_rollout_ref.ref.log_prob_micro_batch_size_per_gpu",
+    f"{_ROLLOUT}.log_prob_micro_batch_size_per_gpu",
+    "critic.ppo_micro_batch_size_per_gpu",
+)
+_OFFLOADS = (  # the cheapest first
+    "actor_rollout_ref.ref.fsdp_config.param_offload",
+    "critic.model.fsdp_config.optimizer_offload",
+    "actor_rollout_ref.actor.fsdp_config.optimizer_offload",
+    "critic.model.fsdp_config.param_offload",
+    "actor_rollout_ref.actor.fsdp_config.param_offload",
+)
+_SHARE, _CACHE = f"{_ROLLOUT}.gpu_memory_utilization", f"{_ROLLOUT}.kv_cache_gb"
+_CHOSEN = ("micro_token_budget", *_MICRO_BATCHES, *_CHECKPOINTING, *_OFFLOADS, _SHARE, _CACHE)
+Settings = dict[str, Any]
+"""Values by their dotted keys."""
+
+
+def make_plan(config: Config, hardware: Hardware, memory: Memory, training: bool, engines: list[str]) -> Plan:
+    """The plan with the first of `engines` that fits. If none does, the smallest one, with what would help."""
+    plan = _Search(config, hardware, memory, training).best(engines)
+    if plan.fits:
+        return plan
+    remedies = []
+    for typed, changes, ranks in _remedies(config, hardware, training):
+        changed = _with(config, changes)
+        if _Search(changed, replace(hardware, ranks=ranks), memory, training).best(engines).fits:
+            remedies.append(typed)
+    return replace(plan, remedies=_without_longer(remedies))
+
+
+def require_fit(plan: Plan) -> Plan:
+    if not plan.fits:
+        raise ConfigError(f"{plan.verdict()}\n`ragen plan` with the same arguments shows where the memory goes.")
+    return plan
+
+
+@dataclass
+class _Search:
+    config: Config
+    hardware: Hardware
+    memory: Memory
+    training: bool
+
+    def __post_init__(self) -> None:
+        self._shapes: dict[Role, Shape] = {"actor": shape_of(self.config.actor_rollout_ref.model)}
+        if self.training and self.config.uses_critic:
+            self._shapes["critic"] = shape_of(self.config.critic.model)
+        self._given = _given(self.config)
+        self._on_gpu = self.hardware.device == "cuda"
+        self._lengths = lengths_of(self.config, self.training, self._on_gpu)
+
+    def best(self, engines: list[str]) -> Plan:
+        tried = []
+        for engine, comfortable in itertools.product(engines, (True, False)):
+            for settings in self._candidates(comfortable):
+                tried.append(plan := self._plan({f"{_ROLLOUT}.name": engine} | settings, comfortable))
+                if plan.fits:
+                    return plan if not comfortable else replace(plan, limits=self._limits(comfortable=False))
+        return min((plan for plan in tried if plan.limits == tried[-1].limits), key=lambda plan: plan.fullness)
+
+    def _candidates(self, comfortable: bool) -> Iterator[Settings]:
+        """Offload costs more time than checkpointing. Passes so small that episodes share little are a last resort."""
+        longest, large = self._lengths.context, BUDGETS[self.hardware.device]
+        budgets = [max(large, 2 * longest), max(large // 2, longest)] if self._on_gpu else [max(large, longest)]
+        passes: list[tuple[bool | str, int]] = [(mode, n) for mode in (False, "selective", True) for n in budgets]
+        if not comfortable:
+            passes += [(True, n) for n in (large // 4, large // 8) if n > longest] + [(True, longest)]
+        sizes = [self._given[key] for key in _MICRO_BATCHES if self._given[key]]
+        for offloads, (mode, budget) in itertools.product(range(1 + len(_OFFLOADS) * self._on_gpu), passes):
+            settings: Settings = dict.fromkeys(_MICRO_BATCHES, min(sizes)) if sizes else {"micro_token_budget": budget}
+            settings |= dict.fromkeys(_CHECKPOINTING, mode) | {key: key in _OFFLOADS[:offloads] for key in _OFFLOADS}
+            yield {key: value for key, value in settings.items() if self._given[key] is None}
+
+    def _plan(self, settings: Settings, comfortable: bool) -> Plan:
+        config, limits = _with(self.config, settings), self._limits(comfortable)
+        rollout, estimate = (
+            config.actor_rollout_ref.rollout,
+            Estimate(config, self.hardware, self.training, self._shapes, self._lengths),
+        )
+        per_token, in_rollout = estimate.bytes_per_cached_token, estimate.tokens_in_rollout()
+        contexts = COMFORTABLE_CONTEXTS if comfortable else 1
+        least = per_token * max(rollout.max_model_len, min(in_rollout, contexts * self._lengths.context))
+        engine, card = estimate.engine_without_cache(), self.memory.card
+        if rollout.name == "vllm_server":
+            cache = 0.0
+        elif rollout.kv_cache_gb is not None:
+            cache = rollout.kv_cache_gb * GB
+        elif self._on_gpu and rollout.gpu_memory_utilization is not None:
+            cache = max(rollout.gpu_memory_utilization * card - engine, per_token * rollout.max_model_len)
+        else:
+            room = self._room(estimate, limits)
+            cache = (
+                max(least, min(room, 0.9 * card - engine)) if self._on_gpu else min(max(least, room), CPU_CACHE_GB * GB)
+            )
+        sized: Settings = {}
+        if rollout.name == "vllm":
+            shares_gpu = self._on_gpu and not rollout.replicas
+            sized[_SHARE] = min(1, math.floor((engine + cache) / card * 1000) / 1000) if shares_gpu else 0.9
+        if rollout.name == "torch" or (rollout.name == "vllm" and not self._on_gpu):
+            sized[_CACHE] = max(0.001, math.ceil(cache / GB * 1000 - 1e-6) / 1000)
+        if rollout.name == "torch":  # its cache grows only as far as a batch needs; on a GPU it doubles as it does
+            cache = min(cache, per_token * in_rollout * (2 if self._on_gpu else 1))
+        settings |= {key: value for key, value in sized.items() if self._given[key] is None}
+        chosen = {key: value for key, value in settings.items() if self._given[key] != value and self._acts(key)}
+        return Plan(_with(self.config, settings), self.hardware, self.memory, limits, estimate.phases(cache), chosen)
+
+    def _room(self, estimate: Estimate, limits: tuple[float, float]) -> float:
+        """For the cache, in the fullest of the phases that hold it. A little is left for rounding."""
+
+        def used(phase: Phase) -> float:
+            return phase.device.total if self._on_gpu else phase.host.total
+
+        pairs = zip(estimate.phases(cache=0), estimate.phases(cache=GB), strict=True)
+        growth = [(used(empty), (used(filled) - used(empty)) / GB) for empty, filled in pairs]
+        limit = limits[0 if self._on_gpu else 1] - 0.01 * GB
+        return min(((limit - start) / slope for start, slope in growth if slope > 0.5), default=math.inf)
+
+    def _limits(self, comfortable: bool) -> tuple[float, float]:
+        """The bytes that may be filled on a device and on the host."""
+        share = COMFORTABLE_ON_CPU if comfortable and not self._on_gpu else USABLE
+        return self.memory.device * USABLE if self._on_gpu else math.inf, self.memory.host * share
+
+    def _acts(self, key: str) -> bool:
+        if key.startswith(_ROLLOUT) and key not in _MICRO_BATCHES:
+            return True
+        if key in _OFFLOADS and not self._on_gpu:
+            return False
+        has_reference = self.config.uses_reference and not self.config.actor_rollout_ref.model.lora_rank
+        lacks_role = ("critic" in key and not self.config.uses_critic) or (".ref." in key and not has_reference)
+        return self.training and not lacks_role
+
+
+def _remedies(config: Config, hardware: Hardware, training: bool) -> Iterator[tuple[str, Settings, int]]:
+    """Changes that save memory: as a user would type them, as settled keys, and with their number of ranks."""
+    ranks, model = hardware.ranks, config.actor_rollout_ref.model
+    if fixed := [key for key, value in _given(config).items() if key in _CHOSEN and value is not None]:
+        yield " ".join(f"{key}=null" for key in fixed), dict.fromkeys(fixed), ranks
+
+    def both_models(**values: object) -> Settings:
+        return {f"{role}.model.{key}": values[key] for role in ("actor_rollout_ref", "critic") for key in values}
+
+    adapter = "" if model.lora_rank or not training else "lora.rank=64 "
+    if adapter:
+        yield adapter.strip(), both_models(lora_rank=64), ranks
+    if model.base_dtype != "nf4":
+        rank = model.lora_rank or 64 * training
+        yield f"{adapter}lora.base_dtype=nf4", both_models(lora_rank=rank, base_dtype="nf4"), ranks
+    if training and config.uses_critic and not config.critic.enable:
+        yield "algorithm.adv_estimator=grpo", {"algorithm.adv_estimator": "grpo"}, ranks
+    rollout = config.actor_rollout_ref.rollout
+    for length in (rollout.max_model_len // 2**halvings for halvings in (1, 2, 3, 4)):
+        if length >= 2 * rollout.response_length:
+            yield f"{_ROLLOUT}.max_model_len={length}", {f"{_ROLLOUT}.max_model_len": length}, ranks
+    for gpus in (2, 4, 8):
+        if training and hardware.device == "cuda" and gpus > config.trainer.n_gpus_per_node:
+            changes = {"trainer.n_gpus_per_node": gpus, "trainer.launcher": "ray"}
+            yield f"trainer.n_gpus_per_node={gpus}", changes, gpus * config.trainer.nnodes
+
+
+def _without_longer(remedies: list[str]) -> list[str]:
+    """Of those that begin with the same key, the first, which changes the least."""
+    firsts: dict[str, str] = {}
+    for remedy in remedies:
+        firsts.setdefault(remedy.partition("=")[0], remedy)
+    return list(firsts.values())
+
+
+def _given(config: Config) -> Settings:
+    return {key: attrgetter(key)(config) for key in (*_CHOSEN, f"{_ROLLOUT}.name")}
+
+
+def _with(config: Config, settings: Settings) -> Config:
+    changes: dict[str, Any] = {}
+    for key, value in settings.items():
+        *sections, name = key.split(".")
+        section = changes
+        for part in sections:
+            section = section.setdefault(part, {})
+        section[name] = value
+    return config.with_changes(changes)
