@@ -7,9 +7,10 @@ import torch
 from transformers import PreTrainedTokenizerBase
 
 from ragen.engine.flat_cache import FlatCache
+from ragen.engine.gpu_cache import GpuCache
 from ragen.engine.interface import Request
 from ragen.engine.prefix_cache import PrefixCache
-from ragen.engine.sampler import sample_next
+from ragen.engine.sampler import Draw, sample_next
 from ragen.engine.sequence import Sequence, StopStrings
 from ragen.model.networks import Policy
 from ragen.rollout import Reply
@@ -24,12 +25,17 @@ class Decoder:
         tokens_per_pass: int = 8192,
         max_sequences: int = 256,
         make_room: Callable[[], None] = lambda: None,
+        gpu_path: bool | None = None,
     ) -> None:
+        """`gpu_path` decodes in the way that suits a GPU, and is the default on one. It needs Triton."""
         self.policy = policy
         self.policy_version = 0
-        self.cache = (
-            FlatCache(policy) if policy.flat_reason else PrefixCache(policy, cache_bytes, tokens_per_pass, make_room)
-        )
+        self.cache: FlatCache | PrefixCache
+        if policy.flat_reason:
+            self.cache = FlatCache(policy)
+        else:
+            gpu_path = policy.device.type == "cuda" if gpu_path is None else gpu_path
+            self.cache = (GpuCache if gpu_path else PrefixCache)(policy, cache_bytes, tokens_per_pass, make_room)
         self._stop_strings = StopStrings(tokenizer)
         self._max_sequences = max_sequences
         self._waiting: deque[tuple[int, Sequence]] = deque()
@@ -65,8 +71,25 @@ class Decoder:
             key, sequence = self._waiting.popleft()
             self._running[key] = sequence
         sequences = list(self._running.values())
-        sample_next(sequences, self.policy.logits(self.cache.hidden_states(sequences)))
+        if isinstance(self.cache, GpuCache):
+            self._decode_ahead(self.cache, sequences)
+        else:
+            sample_next(sequences, self.policy.logits(self.cache.hidden_states(sequences)))
         finished = {key: sequence.reply for key, sequence in self._running.items() if sequence.done}
         for key in finished:
             self.cache.release(self._running.pop(key))
         return finished
+
+    def _decode_ahead(self, cache: GpuCache, running: list[Sequence]) -> None:
+        """Start the pass over the drawn tokens before reading them, so that reading them never idles the device.
+
+        Nothing is guessed: the host has seen each token, and so knows what may follow it, before the next draw.
+        """
+        sequences = cache.ready(running)
+        if not sequences:
+            cache.advance([], None)
+            return
+        draw = Draw(sequences, self.policy.logits(cache.last_states(sequences))[: len(sequences)], gpu_path=True)
+        cache.advance(sequences, draw.tokens)
+        draw.append()
+        cache.adopt(sequences)

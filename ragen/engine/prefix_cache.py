@@ -14,26 +14,34 @@ from torch import Tensor
 
 from ragen.engine.sequence import Sequence
 from ragen.errors import ConfigError
-from ragen.model.blocks import Blocks
+from ragen.model.blocks import Array, Blocks
 from ragen.model.networks import Policy
 from ragen.rollout import Ids, as_ids
 
 _ROOT = -1
-_HIDDEN = "hidden"
+HIDDEN = "hidden"
 
 
-@dataclass(slots=True)
-class _Path:
+@dataclass(slots=True, eq=False)
+class Path:
     """The slots of a running sequence. The rest of the array is the room reserved for its reply."""
 
     slots: Ids
     length: int = 0
+    uploaded: int = 0
+    """On a GPU, how many of the slots the device has been sent."""
+
+    @property
+    def last(self) -> int:
+        return int(self.slots[self.length - 1]) if self.length else _ROOT
 
 
-class _Work(NamedTuple):
-    """Tokens that have slots, at the end of `path`, but have not been through the model."""
+class Work(NamedTuple):
+    """Tokens that have slots, but have not been through the model."""
 
-    path: Ids
+    path: Path
+    slots: Ids
+    """The path as far as the last of the tokens."""
     tokens: list[int]
 
 
@@ -49,7 +57,8 @@ class PrefixCache:
         self.clear()
         self._size = 1
         with torch.inference_mode():  # one token shows what a slot costs, whatever the architecture
-            self._compute([_Work(as_ids([self._allocate()]), [0])])
+            path = Path(as_ids([self._allocate()]), 1)
+            self._compute([Work(path, path.slots, [0])])
         self._slot_bytes = sum(store[0].nbytes for store in self._stores.values())
         self.capacity = int(capacity_bytes // self._slot_bytes)
         self.tokens_computed = 0
@@ -62,8 +71,8 @@ class PrefixCache:
     def clear(self) -> None:
         self._children: dict[tuple[int, int], int] = {}  # (parent's slot, token) -> slot
         self._stores: dict[object, Tensor] = {}  # each layer's keys and values, and the last hidden state, by slot
-        self._running: dict[Sequence, _Path] = {}
-        self._queued: list[_Work] = []
+        self._running: dict[Sequence, Path] = {}
+        self._queued: list[Work] = []
         self._free: list[int] = []
         self._slots_made = 0
         self._size = 0  # of each store, in slots
@@ -83,7 +92,7 @@ class PrefixCache:
             self._evict()
             if longest - self._count_cached(tokens) > self._room():
                 return False
-        self._running[sequence] = _Path(np.empty(longest, dtype=np.int32))
+        self._running[sequence] = Path(np.empty(longest, dtype=np.int32))
         self._reserved += longest
         self._extend(self._running[sequence], tokens)
         return True
@@ -91,11 +100,9 @@ class PrefixCache:
     def hidden_states(self, sequences: list[Sequence]) -> Tensor:
         """The state after each sequence's last token. All the tokens it gained, forced ones too, take one pass."""
         self._flush()  # new prompts go separately: long and short queries are best served by different blocks
-        paths = [self._running[sequence] for sequence in sequences]
-        for sequence, path in zip(sequences, paths, strict=True):
-            self._extend(path, sequence.reply.tokens[path.length - len(sequence.request.context) :])
+        paths = [self._catch_up(sequence) for sequence in sequences]
         self._flush()
-        return self._stores[_HIDDEN][self._policy.tensor([int(path.slots[path.length - 1]) for path in paths])]
+        return self._stores[HIDDEN][self._policy.tensor([path.last for path in paths])]
 
     def release(self, sequence: Sequence) -> None:
         """Its tokens stay, for the episode's next turn, until their room is needed."""
@@ -118,8 +125,15 @@ class PrefixCache:
     def _count_cached(self, tokens: list[int]) -> int:
         return len(self._cached(_ROOT, tokens))
 
-    def _extend(self, path: _Path, tokens: list[int]) -> None:
-        slots = [int(path.slots[path.length - 1]) if path.length else _ROOT]
+    def _catch_up(self, sequence: Sequence) -> Path:
+        """Its path, extended by the tokens that it has gained."""
+        path = self._running[sequence]
+        if gained := sequence.reply.tokens[path.length - len(sequence.request.context) :]:
+            self._extend(path, gained)
+        return path
+
+    def _extend(self, path: Path, tokens: list[int]) -> None:
+        slots = [path.last]
         slots += self._cached(slots[0], tokens)
         new = tokens[len(slots) - 1 :]
         for token in new:
@@ -129,7 +143,7 @@ class PrefixCache:
         path.length += len(tokens)
         self._reserved -= len(tokens)
         if new:
-            self._queued.append(_Work(path.slots[: path.length], new))
+            self._queued.append(Work(path, path.slots[: path.length], new))
 
     def _allocate(self) -> int:
         if self._free:
@@ -150,12 +164,12 @@ class PrefixCache:
 
     def _flush(self) -> None:
         """Compute the queued tokens in order, in passes of bounded size. A token's ancestors are queued before it."""
-        batch: list[_Work] = []
+        batch: list[Work] = []
         room = self._tokens_per_pass
-        for path, tokens in self._queued:
+        for path, slots, tokens in self._queued:
             while tokens:
                 now, tokens = tokens[:room], tokens[room:]
-                batch.append(_Work(path[: len(path) - len(tokens)], now))
+                batch.append(Work(path, slots[: len(slots) - len(tokens)], now))
                 room -= len(now)
                 if room == 0:
                     self._compute(batch)
@@ -164,23 +178,31 @@ class PrefixCache:
             self._compute(batch)
         self._queued = []
 
-    def _compute(self, batch: list[_Work]) -> None:
+    def _compute(self, batch: list[Work]) -> None:
         if self._size < self._slots_made:
             self._size = min(2 * self._slots_made, self.capacity)
             self._make_room()
-        batch = sorted(batch, key=lambda work: work.path.tobytes())
-        paths = [work.path for work in batch]
-        starts = [len(work.path) - len(work.tokens) for work in batch]
+        self._run(batch)
+
+    def _run(self, batch: list[Work]) -> None:
+        batch = sorted(batch, key=lambda work: work.slots.tobytes())
+        paths = [work.slots for work in batch]
+        starts = [len(work.slots) - len(work.tokens) for work in batch]
         blocks = Blocks(paths, starts, self._policy.device)
-        slots = self._policy.tensor(np.concatenate([path[start:] for path, start in zip(paths, starts, strict=True)]))
-        tokens = as_ids([token for work in batch for token in work.tokens])
+        slots = np.concatenate([path[start:] for path, start in zip(paths, starts, strict=True)])
+        tokens = self._policy.tensor([token for work in batch for token in work.tokens])
+        self._pass(tokens, blocks.positions, slots, blocks.attend)
+
+    def _pass(self, tokens: Tensor, positions: Array, slots: Ids, attention: Callable[..., Tensor]) -> None:
+        """Run the model and store what it computes in `slots`. Any tokens beyond those are padding."""
+        index, count = self._policy.tensor(slots), len(slots)
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-            keys, values = self._write((layer, "key"), slots, key), self._write((layer, "value"), slots, value)
-            return blocks.attend(query, keys, values, scale)
+            keys = self._write((layer, "key"), index, key[:count])
+            return attention(query, keys, self._write((layer, "value"), index, value[:count]), scale)
 
-        self._write(_HIDDEN, slots, self._policy.run(tokens, as_ids(blocks.positions), attend))
-        self.tokens_computed += len(tokens)
+        self._write(HIDDEN, index, self._policy.run(tokens, positions, attend)[:count])
+        self.tokens_computed += count
 
     def _write(self, name: object, slots: Tensor, states: Tensor) -> Tensor:
         """Put `states` in a store, which grows if it must, and return the whole store."""

@@ -73,7 +73,7 @@ class Blocks:
     def __init__(self, paths: Sequence[Ids], starts: Sequence[int], device: torch.device) -> None:
         lengths = np.array([len(path) for path in paths])
         counts = lengths - starts
-        query_path, query_position = np.repeat(np.arange(len(paths)), counts), _ranges(np.array(starts), counts)
+        query_path, query_position = np.repeat(np.arange(len(paths)), counts), ranges(np.array(starts), counts)
         shared = np.array([0, *(common_prefix(a, b) for a, b in pairwise(paths))])
         runs = min((_find_runs(query_path, query_position, shared, size) for size in BLOCK_SIZES), key=_Runs.cost)
 
@@ -81,9 +81,9 @@ class Blocks:
         for row, path in zip(table, paths, strict=True):
             row[: len(path)] = path
         widths = runs.keys_per_block()
-        cell = np.repeat(runs.block, runs.num_keys), _ranges(np.zeros_like(widths), widths)
+        cell = np.repeat(runs.block, runs.num_keys), ranges(np.zeros_like(widths), widths)
         key_position = np.full((len(widths), widths.max()), lengths.max())
-        key_position[cell] = _ranges(runs.first_key, runs.num_keys)
+        key_position[cell] = ranges(runs.first_key, runs.num_keys)
         keys = np.full(key_position.shape, paths[0][0])
         keys[cell] = table[np.repeat(runs.path, runs.num_keys), key_position[cell]]
 
@@ -131,6 +131,6 @@ def _bands(blocks: Array, costs: Array) -> list[Array]:
     return _bands(blocks[:cut], costs) + _bands(blocks[cut:], costs)
 
 
-def _ranges(starts: Array, counts: Array) -> Array:
+def ranges(starts: Array, counts: Array) -> Array:
     """`arange(start, start + count)` for each pair, joined."""
     return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)

@@ -4,6 +4,7 @@ import functools
 from typing import Any, Self
 
 import numpy as np
+import numpy.typing as npt
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import create_selective_checkpoint_contexts, noop_context_fn
@@ -14,9 +15,15 @@ from ragen.model.logprobs import score_entries
 from ragen.model.packing import Pack
 from ragen.model.transfer import upload
 from ragen.model.tree import Tree
-from ragen.rollout import Ids
 
-_COSTLY = ("aten::mm", "aten::addmm", "mkldnn::_linear_pointwise", "aten::_scaled_dot_product")
+_COSTLY = (
+    "aten::mm",
+    "aten::addmm",
+    "mkldnn::_linear_pointwise",
+    "aten::_scaled_dot_product",
+    "inductor_compiled_code",
+)
+"""Matrix products and attention. The last is FlexAttention, which is the only compiled code in a layer."""
 
 
 class Network(nn.Module):
@@ -55,7 +62,7 @@ class Network(nn.Module):
     def hidden_states(self, tree: Tree) -> Tensor:
         """The last layer's state [node, hidden] of every node."""
         if self.flat_reason is None:
-            return self.run(tree.tokens, tree.positions, tree_attention(tree, self.device))
+            return self.run(self.tensor(tree.tokens), tree.positions, tree_attention(tree, self.device))
         # One right-padded row for each branch. A causal model never looks right, so padding needs no mask.
         rows = np.zeros((len(tree.branches), max(map(len, tree.branches))), dtype=np.int64)
         for row, branch in zip(rows, tree.branches, strict=True):
@@ -63,10 +70,9 @@ class Network(nn.Module):
         states = self._backbone(input_ids=self.tensor(rows))
         return torch.cat([states[i, tree.forks[i] : len(branch)] for i, branch in enumerate(tree.branches)])
 
-    def run(self, tokens: Ids, positions: Ids, attend: Attend) -> Tensor:
+    def run(self, tokens: Tensor, positions: npt.ArrayLike, attend: Attend) -> Tensor:
         """One pass over `tokens`, which see what `attend` lets them."""
-        ids, at = self.tensor(tokens)[None], self.tensor(positions)[None]
-        return self._backbone(input_ids=ids, position_ids=at, attend=attend)[0]
+        return self._backbone(input_ids=tokens[None], position_ids=self.tensor(positions)[None], attend=attend)[0]
 
     def tensor(self, indices: Any) -> Tensor:
         return upload(indices, self.device, torch.long)

@@ -3,10 +3,9 @@ from unittest import mock
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.nn.attention.flex_attention import create_mask
 
 from ragen.model import blocks
-from ragen.model.attention import flex_mask, flex_tree_attention, tree_attention
+from ragen.model.attention import tree_attention
 from ragen.model.blocks import Blocks
 from ragen.model.packing import pack_turns
 from ragen.model.tree import build_tree, cut
@@ -38,12 +37,6 @@ def test_a_tree_has_one_node_per_distinct_prefix(sequences):
     assert all(tree.positions[path].tolist() == list(range(len(path))) for path in paths)
 
 
-@given(sequence_sets)
-def test_the_flex_attention_mask_equals_the_dense_one(sequences):
-    tree, expected = dense_mask(sequences)
-    assert torch.equal(create_mask(flex_mask(tree, CPU), 1, 1, len(tree), len(tree), CPU)[0, 0], expected)
-
-
 @given(st.sampled_from([0, blocks.BAND_COST]), sequence_sets)
 def test_blocks_show_each_query_each_ancestor_exactly_once(band_cost, sequences):
     tree, expected = dense_mask(sequences)
@@ -54,7 +47,7 @@ def test_blocks_show_each_query_each_ancestor_exactly_once(band_cost, sequences)
     torch.testing.assert_close(plan.attend(nothing, nothing, values, 1)[:, 0], expected / expected.sum(1, keepdim=True))
 
 
-def test_both_kernels_give_the_attention_of_the_dense_mask():
+def test_blocks_give_the_attention_of_the_dense_mask():
     sequences = [[*turn.context.ids().tolist(), *turn.reply.tokens] for turn in random_turns()]
     tree, mask = dense_mask(sequences)
     torch.manual_seed(0)
@@ -63,8 +56,7 @@ def test_both_kernels_give_the_attention_of_the_dense_mask():
     expected = torch.einsum(
         "hqk,khd->qhd", scores.masked_fill(~mask, -torch.inf).softmax(-1), value.repeat_interleave(2, 1)
     )
-    for attention in (tree_attention, flex_tree_attention):
-        torch.testing.assert_close(attention(tree, CPU)(0, query, key, value, 0.3), expected, atol=1e-5, rtol=0)
+    torch.testing.assert_close(tree_attention(tree, CPU)(0, query, key, value, 0.3), expected, atol=1e-5, rtol=0)
 
 
 def test_attention_cost_follows_depth_rather_than_size():
