@@ -7,10 +7,9 @@ This leans on private parts of both libraries.
 
 import contextlib
 import functools
-import importlib.util
-import itertools
+import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from unittest import mock
 
@@ -19,9 +18,11 @@ import torch._inductor.compile_fx
 import triton
 import triton.language as tl
 from torch._dynamo.device_interface import CudaInterface
+from torch._inductor.codecache import PyCodeCache
 from torch._inductor.graph import GraphLowering
 from torch._inductor.runtime import triton_heuristics
 from torch._inductor.runtime.hints import DeviceProperties
+from torch._inductor.utils import clear_caches
 from torch._subclasses import FakeTensor
 from torch.nn.attention import flex_attention
 from torch.utils._pytree import tree_map
@@ -34,7 +35,6 @@ from ragen.model import flex
 CUDA = torch.device("cuda", 0)
 SHARED_MEMORY = {80: 166_912, 86: 101_376, 89: 101_376, 90: 232_448, 100: 232_448, 120: 101_376}
 """The most bytes that one thread block may take, by compute capability, from CUDA's programming guide."""
-_modules = itertools.count()
 
 
 @contextlib.contextmanager
@@ -118,7 +118,10 @@ class Card:
 
 @contextlib.contextmanager
 def simulated_gpu(folder, capability=90, computes=True):
-    """Within this, `torch.compile` turns functions of CPU tensors into the kernels of a card of that capability."""
+    """Within this, `torch.compile` turns functions of CPU tensors into the kernels of a card of that capability.
+
+    Inductor's caches on disk are in `folder`.
+    """
     card = Card(capability, computes)
     major, minor = divmod(capability, 10)
     properties = SimpleNamespace(
@@ -145,9 +148,10 @@ def simulated_gpu(folder, capability=90, computes=True):
         def run(self, *inputs):
             return super().run(*self.on_cuda)
 
-        def compile_to_module(self):
+        def codegen(self):
             card.graphs.append("backward" if self.is_backward else "inference" if self.is_inference else "forward")
-            return _load_for_cpu(self.codegen()[0].value, card, folder)
+            wrapper, kernels = super().codegen()
+            return replace(wrapper, value=_for_cpu(wrapper.value)), kernels
 
     def options_on_cuda(*arguments):
         return {**apply_options(*arguments), "OUTPUT_LOGSUMEXP": torch.is_grad_enabled()}  # never set on a CPU
@@ -164,11 +168,17 @@ def simulated_gpu(folder, capability=90, computes=True):
         mock.patch.object(CudaInterface, "get_compute_capability", lambda device=None: capability),
         mock.patch.object(flex_attention, "_validate_device", lambda *tensors: None),
         mock.patch.object(flex_attention, "_apply_kernel_options", options_on_cuda),
-        torch._inductor.config.patch(fx_graph_cache=False, compile_threads=1),
-        torch._functorch.config.patch(enable_autograd_cache=False),
+        mock.patch("torch._inductor.async_compile.AsyncCompile.triton", functools.partial(_load_kernel, card)),
+        mock.patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=str(folder), TRITON_CACHE_DIR=str(folder / "triton")),
+        torch._inductor.config.patch(compile_threads=1),
     ]
     with contextlib.ExitStack() as stack:
-        for forget in (torch._dynamo.reset, DeviceProperties.create.cache_clear, flex._compiled.cache_clear):
+        for forget in (
+            torch._dynamo.reset,
+            clear_caches,
+            DeviceProperties.create.cache_clear,
+            flex._compiled.cache_clear,
+        ):
             forget()
             stack.callback(forget)
         for patch in patches:
@@ -183,32 +193,22 @@ def _on_cuda(value):
     return CUDA if isinstance(value, torch.device) else value
 
 
-def _load_for_cpu(wrapper, card, folder):
-    """Inductor's generated module, with its buffers on the CPU and its kernels handed to `card`."""
-
-    def load(source, **names):
-        path = folder / f"generated_{next(_modules)}.py"  # Triton reads a kernel's source from its file
-        path.write_text(source)
-        spec = importlib.util.spec_from_file_location(path.stem, path)
-        module = importlib.util.module_from_spec(spec)
-        vars(module).update(names, key=path.stem)
-        spec.loader.exec_module(module)
-        return module
-
-    def load_kernel(name, source, device_str):
-        def heuristic(**settings):
-            return lambda function: Kernel(card, function, settings)
-
-        kinds = dict.fromkeys(["template", "pointwise", "reduction", "persistent_reduction"], heuristic)
-        with mock.patch.multiple(triton_heuristics, **kinds):
-            return getattr(load(source.replace("triton_helpers.set_driver_to_gpu()", "")), name)
-
+def _for_cpu(wrapper):
+    """Inductor's generated module, with its buffers on the CPU."""
     for pattern, replacement in {
-        r"async_compile\.triton\(": "load_kernel(",
         r"empty_strided_cuda\(": "empty_strided_cpu(",
         r"torch\.cuda\._DeviceGuard\(0\)": "torch.no_grad()",
-        r"torch\.cuda\.set_device\(0\)|get_raw_stream\(0\)": "None",
+        r"torch\.cuda\.set_device\(0\)|get_raw_stream\(0\)|triton_helpers\.set_driver_to_gpu\(\)": "None",
         r"from torch\._C import _cuda_getCurrentRawStream.*": "",
     }.items():
         wrapper = re.sub(pattern, replacement, wrapper)
-    return load(wrapper, load_kernel=load_kernel)
+    return wrapper
+
+
+def _load_kernel(card, name, source, device_str):
+    def heuristic(**settings):
+        return lambda function: Kernel(card, function, settings)
+
+    kinds = dict.fromkeys(["template", "pointwise", "reduction", "persistent_reduction"], heuristic)
+    with mock.patch.multiple(triton_heuristics, **kinds):
+        return getattr(PyCodeCache.load(source), name)

@@ -91,6 +91,13 @@ def test_trees_of_every_size_share_three_graphs_and_need_nothing_quadratic(tmp_p
     assert largest.elements == 256**2
 
 
+def test_a_second_run_takes_its_kernels_from_inductors_cache(tmp_path):
+    for compiled in (["forward", "backward"], []):
+        with simulated_gpu(tmp_path, computes=False) as card:
+            attend(*states(5)).sum().backward()
+        assert (card.graphs, sum(kernel.is_attention for kernel in card.launches)) == (compiled, 2)
+
+
 def test_other_models_do_not_use_up_dynamos_limit(tmp_path):
     with simulated_gpu(tmp_path, computes=False) as card, torch._dynamo.config.patch(recompile_limit=1):
         for heads in (2, 4, 6):
