@@ -60,6 +60,8 @@ def small(words):
     text = re.sub(r"(--tournament\0|--step\0|total_groups=)\d+", r"\g<1>2", text)
     text = re.sub(r"=(PATH|Qwen/|HuggingFaceTB/)[^\0]*", f"={MODEL}", text)
     arguments = [str(path) for word in text.split("\0") for path in (Path().glob(word) if "*" in word else [word])]
+    if arguments[0] == "plan":
+        return [*arguments, f"model_path={MODEL}"]
     if arguments[0] not in ("train", "eval", "process", "sweep"):
         return arguments
     has_model = "model" in text or re.search("tiny|ablations", text) or arguments[1].startswith("results/")
