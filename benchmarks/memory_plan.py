@@ -21,11 +21,12 @@ REPLY = 32
 
 
 def _episodes(context: int, groups: int, group_size: int) -> list[str]:
-    """One turn of exactly `context` tokens, with a reward that varies."""
+    """One turn that all but fills `context`, with a reward that varies."""
     split = "env_configs: {tags: [Words]}"
     return [
         "model_path=HuggingFaceTB/SmolLM2-135M-Instruct",
-        f"custom_envs.Words={{env_type: 'benchmarks.memory_plan:Words', env_config: {{length: {context - REPLY}}}}}",
+        "custom_envs.Words.env_type=benchmarks.memory_plan:Words",
+        f"custom_envs.Words.env_config={{length: {context - REPLY - 8}}}",
         f"es_manager.train={{env_groups: {groups}, group_size: {group_size}, {split}}}",
         f"es_manager.val={{env_groups: 1, group_size: 1, {split}}}",
         f"actor_rollout_ref.rollout={{max_model_len: {context}, response_length: {REPLY}, ignore_eos: true}}",

@@ -51,6 +51,7 @@ class Worker:
             self.learners["critic"] = Learner(critic, config.critic, config.critic.model.fsdp_config, self.rank)
         self.publisher = Publisher(config, self.rank, self.networks, self.tokenizer)
         self._decoders = self._build_decoders(roles.sampler, training)
+        self.release_memory()
 
     @property
     def decoder(self) -> Decoder:
@@ -69,6 +70,7 @@ class Worker:
 
     def free_cache(self) -> None:
         self._decoders.clear()
+        self.release_memory()
 
     @torch.no_grad()
     def score(self, role: Role, packs: list[Pack]) -> list[tuple[Tensor, ...]]:
@@ -98,7 +100,7 @@ class Worker:
             self.tokenizer.save_pretrained(folder)
 
     def release_memory(self) -> None:
-        """Hand back what PyTorch keeps for later use, so that vLLM can wake."""
+        """Hand back what PyTorch keeps for later use, so that vLLM or a tensor of another size can have it."""
         torch.cuda.empty_cache()
 
     def gpu_name(self) -> str:

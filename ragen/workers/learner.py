@@ -1,5 +1,6 @@
 """A network and its optimiser. It minimises whatever loss it is handed."""
 
+import functools
 import math
 from collections import defaultdict
 
@@ -11,7 +12,7 @@ from ragen.model.networks import Network
 from ragen.model.packing import Pack
 from ragen.settings.schema.models import FsdpConfig, LearnerConfig
 from ragen.workers.messages import StepReport
-from ragen.workers.sharding import CPU, Rank
+from ragen.workers.sharding import CPU, Rank, local_part
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -29,6 +30,11 @@ class Learner:
         self.optimizer = torch.optim.AdamW(
             self._parameters, optim.lr, (optim.betas[0], optim.betas[1]), weight_decay=optim.weight_decay, fused=True
         )
+        # Adam would make its state in the first step, in the gaps that a pass leaves, and so split up the GPU's memory.
+        for weight in self._parameters:
+            zeros = functools.partial(torch.zeros, local_part(weight).shape, device=self.moments_device)
+            moments = {name: rank.sharded_like(weight, zeros(), self.moments_device) for name in MOMENTS}
+            self.optimizer.state[weight] = {"step": torch.zeros((), device=weight.device), **moments}
 
     def step(self, passes: list[tuple[Pack, Targets]], loss_function: Loss) -> StepReport:
         """One optimiser step on this rank's share of a mini-batch. A gradient that is not finite changes nothing."""
@@ -75,4 +81,4 @@ class Learner:
 
     def _move_moments(self, weight: Tensor, device: torch.device) -> None:
         state = self.optimizer.state[weight]
-        state.update({name: state[name].to(device) for name in MOMENTS if name in state})
+        state.update({name: state[name].to(device) for name in MOMENTS})

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -82,6 +83,7 @@ class Rank:
                 network.zero_grad()  # of the layers that are gathered just now, which resetting would leave
                 reset()
             network.zero_grad()
+            traceback.clear_frames(error.__traceback__)  # which hold the activations
             raise PassTooLarge(str(error).partition("\n")[0]) from None
 
     def whole_weights(self, model: nn.Module, trained_only: bool = False) -> Iterator[tuple[list[str], Tensor]]:

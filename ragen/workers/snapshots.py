@@ -28,7 +28,7 @@ def save_learner(learner: Learner, rank: Rank, folder: Path, with_weights: bool)
     def tensors() -> Iterator[tuple[str, Tensor]]:
         for name, parameter in learner.trained.items():
             parts = {"weight": parameter} if with_weights else {}
-            for part, tensor in (parts | learner.optimizer.state.get(parameter, {})).items():
+            for part, tensor in (parts | learner.optimizer.state[parameter]).items():
                 yield f"{part}/{name}", local_part(tensor.detach()).cpu()
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -52,13 +52,12 @@ def load_learner(learner: Learner, rank: Rank, folder: Path, weights: dict[str, 
             for name, own in learner.trained.items():
                 parts = [weights[name]] if weights else stored[f"weight/{name}"]
                 local_part(own).copy_(_own_rows(parts, own.shape, rank))
-                moments = {part: stored[f"{part}/{name}"] for part in MOMENTS}
-                if stored[f"step/{name}"] or any(moments.values()):  # a weight that has had no gradient has no state
-                    # The optimiser's own `load_state_dict` would put all of this beside the weights, offloaded or not.
-                    learner.optimizer.state[own] = {"step": stored[f"step/{name}"][0].to(own.device, copy=True)} | {
-                        part: rank.sharded_like(own, _own_rows(parts, own.shape, rank), learner.moments_device)
-                        for part, parts in moments.items()
-                    }
+                # The optimiser's own `load_state_dict` would move the state beside the weights, offloaded or not.
+                state = learner.optimizer.state[own]
+                if any(stored[f"{part}/{name}"] for part in state):  # format 1 has none before a first gradient
+                    state["step"].copy_(stored[f"step/{name}"][0])
+                    for part in MOMENTS:
+                        local_part(state[part]).copy_(_own_rows(stored[f"{part}/{name}"], own.shape, rank))
         except (SafetensorError, OSError, LookupError, ValueError) as error:
             raise DataError(
                 f"{folder} is damaged, or is not of this model ({type(error).__name__}: {error}). "

@@ -51,7 +51,6 @@ def test_a_step_with_padding_runs_on_a_device_and_waits_for_it_only_at_the_end(l
         report = learner.step(passes, counting)
     assert [len(output) for output in report.outputs] == [len(pack.places) for pack, _ in passes]
     assert len(passes) > 3 and reads_so_far == [0] * len(passes)
-    assert len(learner.optimizer.state) == len(learner.trained)
 
 
 def test_an_offloaded_optimiser_has_one_weights_state_on_the_device_at_a_time():

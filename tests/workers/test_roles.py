@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from filelock import FileLock, Timeout
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FSDPModule
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from ragen.algo.objective import actor_loss
@@ -111,7 +112,7 @@ def test_a_rank_copies_only_its_own_rows_and_never_holds_the_model(worker, store
     with Allocations() as made, worker(index=7, ranks=8, engine="vllm_server") as built:
         for name, weight in built.networks["actor"].model.named_parameters():
             assert torch.equal(weight.to_local(), whole.get_parameter(name).chunk(8)[7])
-    assert made.peak < 0.25 * held_bytes(whole)
+    assert made.peak < 1.1 * 3 * held_bytes(whole) / 8  # its weights, and two moments
 
 
 def test_ranks_take_turns_to_build_a_model_that_cannot_be_mapped(worker, tmp_path):
@@ -175,6 +176,7 @@ def test_what_three_ranks_wrote_is_read_by_two_and_a_lost_part_is_named(worker, 
         load(built)
 
 
+@pytest.mark.skipif(not hasattr(FSDPModule, "reset_iter_state"), reason="this torch cannot undo a pass")
 @pytest.mark.parametrize("place", ["forward", "backward"])
 def test_under_fsdp_a_step_that_ran_out_of_memory_leaves_no_trace(worker, place):
     def fail_in_second_pass(*_):

@@ -11,7 +11,7 @@ from ragen.errors import ConfigError
 from ragen.model.shape import Shape, shape_of
 from ragen.settings.schema import Config
 from ragen.settings.schema.models import CPU_CACHE_GB
-from ragen.workers.hardware import Hardware, Memory
+from ragen.workers.hardware import Hardware, Memory, jobs_at_once
 from ragen.workers.messages import Role
 from ragen.workers.plan.estimate import GB, Estimate, Phase
 from ragen.workers.plan.lengths import lengths_of
@@ -20,7 +20,7 @@ from ragen.workers.plan.result import Plan
 USABLE = 0.95
 """The share of any memory that a plan may fill."""
 COMFORTABLE_ON_CPU = 0.5
-"""A CPU's memory is shared with other programs, so speed is bought with no more than this share of it."""
+"""Other programs use a CPU's memory too, so speed is bought with at most this share, which a sweep divides."""
 COMFORTABLE_CONTEXTS = 16
 """A cache for fewer whole contexts than this makes rollouts wait, so it is a last resort."""
 BUDGETS = {"cuda": 16384, "cpu": 2048}
@@ -149,7 +149,7 @@ class _Search:
 
     def _limits(self, comfortable: bool) -> tuple[float, float]:
         """The bytes that may be filled on a device and on the host."""
-        share = COMFORTABLE_ON_CPU if comfortable and not self._on_gpu else USABLE
+        share = COMFORTABLE_ON_CPU / jobs_at_once() if comfortable and not self._on_gpu else USABLE
         return self.memory.device * USABLE if self._on_gpu else math.inf, self.memory.host * share
 
     def _acts(self, key: str) -> bool:
