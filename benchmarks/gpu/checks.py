@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import itertools
 import json
 import math
 import resource
@@ -61,12 +62,13 @@ def machine(check: Check) -> None:
 
 def padding_pack(check: Check) -> None:
     """A rank that has run out of work makes a pass with no entries. It must run, and must not change the gradient."""
-    frozen = ["actor_rollout_ref.actor.optim.lr=0", "critic.optim.lr=0"]  # so that every step sees the same weights
+    settings = ["actor_rollout_ref.actor.optim.lr=0", "critic.optim.lr=0"]  # so that every step sees the same weights
+    settings += ["actor_rollout_ref.model.enable_gradient_checkpointing=selective"]  # no other check is sure to use it
     [[pack]] = pack_turns(_group(nodes=300), budget=4096)
     ones = torch.ones(len(pack.places))
     targets = Targets(ones / len(ones), ones, ones, turn=0 * ones.long(), sampler_logprobs=-ones, old_values=0 * ones)
     real, padding = ((each, targets.select(torch.as_tensor(each.places))) for each in (pack, Pack.empty()))
-    with _workers([*_small_run(check, write_model(check, "small")), *frozen]) as workers:
+    with _workers([*_small_run(check, write_model(check, "small")), *settings]) as workers:
         for role, loss in (("actor", actor_loss), ("critic", critic_loss)):
             # The group pads only where there are several ranks, so these passes go straight to the worker.
             step = functools.partial(workers._call_all, "update", role, functools.partial(loss, workers.config))
@@ -100,7 +102,7 @@ def resume_offload(check: Check) -> None:
         figures = {"difference_over_update": _error(resumed - before, unbroken - before)}
         with _workers(settings) as workers:
             held = torch.cuda.memory_allocated()
-            workers.restore(whole / "global_step_1", policy_version=1)
+            workers.restore(whole / "global_step_1", {"policy_version": 1})
             figures["gpu_bytes_restored_per_weight"] = (torch.cuda.memory_allocated() - held) / len(before)
         check.record(**{offload: figures})
         # A GPU adds in no fixed order. A step without Adam's state would differ by about its own size.
@@ -187,29 +189,43 @@ def workloads(check: Check) -> None:
 
 
 def decoding(check: Check) -> None:
-    """The built-in engine. PyTorch may prefer cuDNN's attention, which makes a plan for each new shape."""
+    """The built-in engine. PyTorch may prefer cuDNN's attention, which makes a plan for each new shape.
+
+    Models that cannot run on trees decode through Transformers' own attention, so that way is measured too.
+    """
     model = write_model(check, "Qwen2.5-0.5B")
-    groups, size, length = (2, 2, 4) if check.is_rehearsal else (4, 16, 32)
-    decoder, rng = Decoder(_policy(check, model), AutoTokenizer.from_pretrained(model)), np.random.default_rng(0)
+    policy, tokenizer = _policy(check, model), AutoTokenizer.from_pretrained(model)
     references = _stock(check, model, torch.float32), _stock(check, model, torch.bfloat16)
-    for index, cudnn in enumerate((False, True)):
-        torch.backends.cuda.enable_cudnn_sdp(cudnn)
-        rates = []
-        for batch in range(3):  # no two batches have the same lengths, as in training
-            prompts = [as_ids(rng.integers(2000, size=230 + 20 * batch + 7 * index + n)) for n in range(groups)]
-            requests = {n: Request(prompts[n // size], Sampling(length), seed=n) for n in range(groups * size)}
-            decoder.reset(0)
-            started = time.perf_counter()
-            replies = decoder.generate(requests)
-            rates.append(sum(len(reply.tokens) for reply in replies.values()) / (time.perf_counter() - started))
-        turns = [Turn(Context.of(requests[n].context), replies[n]) for n in range(0, len(requests), size)]
-        with torch.no_grad():
-            truth, flat = (_flat_logprobs(reference, turns).cpu() for reference in references)
-        found = torch.tensor([logprob for turn in turns for logprob in turn.reply.logprobs])
-        error = {"engine": _error(found, truth), "flat": _error(flat, truth)}
-        figures = {"tokens_per_second": mean(rates[1:]), "first_batch_tokens_per_second": rates[0], "error": error}
-        check.record(**{"with_cudnn" if cudnn else "without_cudnn": figures})
-        assert _is_rounding(error["engine"], error["flat"]), "the engine's log-probs are not the model's"
+    prompt_lengths = itertools.count(240)  # no two prompts have the same length, as in training
+    for way, (groups, size, length) in {"": (4, 16, 32), "flat_": (2, 1, 16)}.items():
+        if check.is_rehearsal:
+            groups, size, length = 2, min(size, 2), 4
+        if way:
+            policy.flat_reason = "been told to"
+            policy.model.set_attn_implementation("sdpa")
+        decoder = Decoder(policy, tokenizer)
+        for cudnn in (False, True):
+            torch.backends.cuda.enable_cudnn_sdp(cudnn)
+            batches = [_decode(decoder, list(itertools.islice(prompt_lengths, groups)), size, length) for _ in range(3)]
+            (first, *later), turns = [rate for rate, _ in batches], [turn for _, some in batches for turn in some]
+            with torch.no_grad():
+                truth, flat = (_flat_logprobs(reference, turns).cpu() for reference in references)
+            found = torch.tensor([logprob for turn in turns for logprob in turn.reply.logprobs])
+            error = {"engine": _error(found, truth), "flat": _error(flat, truth)}
+            figures = {"tokens_per_second": mean(later), "first_batch_tokens_per_second": first, "error": error}
+            check.record(**{f"{way}{'with' if cudnn else 'without'}_cudnn": figures})
+            assert _is_rounding(error["engine"], error["flat"]), "the engine's log-probs are not the model's"
+
+
+def _decode(decoder: Decoder, prompt_lengths: list[int], size: int, length: int) -> tuple[float, list[Turn]]:
+    """Sample `size` replies to each prompt. Returns the tokens a second, and one turn for each prompt."""
+    prompts = [as_ids(np.random.default_rng(tokens).integers(2000, size=tokens)) for tokens in prompt_lengths]
+    requests = {key: Request(prompts[key // size], Sampling(length), seed=key) for key in range(len(prompts) * size)}
+    decoder.reset(0)
+    started = time.perf_counter()
+    replies = decoder.generate(requests)
+    rate = sum(len(reply.tokens) for reply in replies.values()) / (time.perf_counter() - started)
+    return rate, [Turn(Context.of(prompt), replies[index * size]) for index, prompt in enumerate(prompts)]
 
 
 def _compare_with_flat(check: Check, sizes: Sequence[int]) -> None:
