@@ -36,6 +36,13 @@ def add_adapter(model: PreTrainedModel, config: ModelConfig, seed: int) -> None:
     model.eval()
 
 
+def largest_rank_in(model: nn.Module) -> int:
+    """PEFT gives twice `lora.rank` to the experts' gate and up projections, which Transformers fuses."""
+    from peft.tuners.lora import LoraLayer
+
+    return max((module.r[_NAME] for module in model.modules() if isinstance(module, LoraLayer)), default=0)
+
+
 @contextlib.contextmanager
 def adapter_off(model: nn.Module) -> Iterator[None]:
     """Scales the adapter to 0. PEFT's own switch also freezes it, which FSDP would remember for good."""
@@ -77,7 +84,7 @@ def load_adapter(model: PreTrainedModel, folder: str) -> None:
 def remove_adapter(model: PreTrainedModel) -> None:
     """Put back the layers that an adapter has wrapped, if there is one."""
     if vars(model).pop("peft_config", None):
-        for name, module in list(model.named_modules()):
+        for name, module in reversed(list(model.named_modules())):  # stacked experts have one wrapper inside another
             if hasattr(module, "base_layer"):
                 model.set_submodule(name, module.base_layer)
 

@@ -15,7 +15,7 @@ from ragen.model.source import ADAPTER_FILE, ADAPTER_WEIGHTS, OWN_BASE, fetch, i
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "added_tokens.json", "tokenizer_config.json")
 _PLAIN_WEIGHTS = (".lora_A.weight", ".lora_B.weight")
-_UNUSUAL_SETTINGS = ("rank_pattern", "alpha_pattern", "layer_replication", "alora_invocation_tokens")
+_UNUSUAL_SETTINGS = ("layer_replication", "alora_invocation_tokens")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Player:
     origin: Origin = field(compare=False)
     adapter: str | None = field(default=None, compare=False)
     lora_rank: int | None = field(default=None, compare=False)
-    """That of a plain adapter. Any other may change its base, and so cannot share it."""
+    """The largest in a plain adapter. Any other may change its base, and so cannot share it."""
 
 
 class PlayerFinder:
@@ -61,7 +61,8 @@ class PlayerFinder:
         base = self._base_of(folder, str(settings.get("base_model_name_or_path")))
         if (folder / "tokenizer_config.json").is_file():
             self._check_vocabulary(folder, str(folder))
-        return Player(next(self._numbers), base, str(folder), settings["r"] if _is_plain(settings, names) else None)
+        rank = max([settings["r"], *(settings.get("rank_pattern") or {}).values()])
+        return Player(next(self._numbers), base, str(folder), rank if _is_plain(settings, names) else None)
 
     def _base_of(self, adapter: Path, named: str) -> Origin:
         """The start model or, where that is itself an adapter, a model under it."""
@@ -113,7 +114,7 @@ def _is_on_hub_as(name: str, path: str) -> bool:
 
 
 def _is_plain(settings: dict[str, Any], tensor_names: list[str]) -> bool:
-    """Whether an adapter only adds one product of equal rank to some linear layers."""
+    """Whether an adapter only adds one low-rank product to some linear layers."""
     keeps_base = settings.get("init_lora_weights", True) in (True, False, "gaussian")  # PiSSA and its like do not
     is_usual = not any(map(settings.get, _UNUSUAL_SETTINGS))
     return keeps_base and is_usual and all(name.endswith(_PLAIN_WEIGHTS) for name in tensor_names)

@@ -1,23 +1,47 @@
 """Makes vLLM's CPU build sample from all of the weights that it has reloaded.
 
 It multiplies by a repacked copy of each matrix, and makes a new copy for each layer that a reload gives weights to.
-A head that is tied to the embeddings is given none, so it would keep the first weights for ever.
+A head that is tied to the embeddings is given none, so it would keep the first weights for ever. Experts are repacked
+only at the first load, so after a reload they would compute nonsense. And a matrix is dropped once it is repacked, so
+its checksum must be taken before that.
 """
 
+import functools
 from typing import Any
 
-EXTENSION = f"{__name__}.TiedHead"
-REPACK = "repack_tied_head"
+
+def repack_tied_head(model: Any) -> None:
+    from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
+
+    for layer in model.modules():
+        if isinstance(layer, ParallelLMHead):
+            layer.quant_method.process_weights_after_loading(layer)
 
 
-class TiedHead:
-    """vLLM mixes this into its worker."""
+def repack_reloaded_experts(model: Any) -> None:
+    """From now on."""
 
-    model_runner: Any
+    def setup_and_repack(method: Any, layer: Any, **weights: Any) -> None:
+        type(method)._setup_kernel(method, layer, **weights)
+        method.moe_kernel.fused_experts.process_weights_after_loading(layer)
 
-    def repack_tied_head(self) -> None:
-        from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
+    for layer in model.modules():
+        if hasattr(method := getattr(layer, "quant_method", None), "_setup_kernel") and hasattr(layer, "w13_weight"):
+            method._setup_kernel = functools.partial(setup_and_repack, method)  # type: ignore[union-attr]
 
-        for layer in self.model_runner.get_model().modules():
-            if isinstance(layer, ParallelLMHead):
-                layer.quant_method.process_weights_after_loading(layer)
+
+def note_packed_weights(model: Any, note: Any) -> None:
+    """From now on, each linear layer keeps `note(weight)` of the weight that it repacks."""
+    from vllm.model_executor.layers.linear import UnquantizedLinearMethod
+
+    def note_and_repack(method: Any, layer: Any) -> None:
+        layer.ragen_note = note(layer.weight)
+        type(method).process_weights_after_loading(method, layer)
+
+    for layer in model.modules():
+        if isinstance(method := getattr(layer, "quant_method", None), UnquantizedLinearMethod):
+            method.process_weights_after_loading = functools.partial(note_and_repack, method)
+
+
+def note_of(layer: Any) -> Any:
+    return getattr(layer, "ragen_note", None)

@@ -18,7 +18,6 @@ class DriftWatch:
     def __init__(self, config: Config, dtype: str) -> None:
         """`config` names the engine itself, not `auto`."""
         self._rollout = config.actor_rollout_ref.rollout
-        self._is_whole_model = not config.actor_rollout_ref.model.lora_rank
         self._rounding = self._limit = ROUNDING[dtype]
         self._has_agreed = False
 
@@ -31,18 +30,14 @@ class DriftWatch:
             "Step %d: the engine's log-probs differ from the trainer's by %.2g a token, so the gradient is biased. %s",
             step,
             gap,
-            self._stale_cause() if self._has_agreed else self._lasting_cause(gap),
+            self._new_cause() if self._has_agreed else self._lasting_cause(gap),
         )
         self._limit = 2 * gap
 
-    def _stale_cause(self) -> str:
-        stale = "They agreed before, so new weights are probably not reaching the engine."
+    def _new_cause(self) -> str:
+        """Each update is checked as it is published, so the weights that were sent have arrived."""
         if self._rollout.name == "vllm_server":
-            on_cpu = " vLLM's CPU build also cannot reload a head tied to the embeddings." * self._is_whole_model
-            return f"{stale} Check that the server has not restarted, and that no other run publishes to it.{on_cpu}"
-        if self._rollout.name == "vllm":
-            is_direct = self._is_whole_model and self._rollout.weight_transfer != "files"
-            return f"{stale} Try {_KEY}.{'weight_transfer=files' if is_direct else 'name=torch'}."
+            return "They agreed before. Check that the server has not restarted, and that no other run publishes to it."
         return f"They agreed before, so the logits have probably outgrown their precision. {self._in_fp32()}"
 
     def _lasting_cause(self, gap: float) -> str:

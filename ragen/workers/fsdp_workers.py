@@ -93,6 +93,9 @@ class Worker:
                 copies[names[0]].copy_(weight)
         self.decoder.reset(policy_version)
 
+    def check_published(self, policy_version: int) -> None:
+        self.publisher.check_decoder(self.decoder, policy_version)
+
     def export_player(self, folder: Path) -> None:
         """An adapter has the tokenizer of its base."""
         self.publisher.export_actor(folder)

@@ -5,7 +5,6 @@ from pathlib import Path
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
-from transformers.core_model_loading import revert_weight_conversion
 
 from ragen.model.lora import save_adapter
 from ragen.model.origin import Origin
@@ -23,12 +22,6 @@ def write_adapter(model: PreTrainedModel, rank: Rank, folder: Path, base: Origin
         save_adapter(model, weights, base_name, folder)
         base.write_identity(folder)
         model.generation_config.to_json_file(folder / "generation_config.json")  # for its end tokens
-
-
-def has_stored_names(model: PreTrainedModel) -> bool:
-    """Whether the weights are named as in a checkpoint, as vLLM needs. Transformers renames and fuses experts'."""
-    shapes = {name: torch.empty(weight.shape, device="meta") for name, weight in model.named_parameters()}
-    return revert_weight_conversion(model, dict(shapes)).keys() == shapes.keys()
 
 
 def _gathered(model: PreTrainedModel, rank: Rank, dtype: torch.dtype, trained_only: bool) -> dict[str, Tensor]:

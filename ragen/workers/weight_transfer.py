@@ -1,7 +1,7 @@
 """A worker's end of vLLM's own weight transfer: CUDA IPC to replicas on its GPU, NCCL to those on others."""
 
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -9,9 +9,7 @@ from urllib.parse import urlsplit
 from ragen.errors import RagenError
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
-
-    from ragen.workers.sharding import Rank
+    from torch import Tensor
 
 CHUNK_BYTES = 2**29
 HTTP_TIMEOUT_S = 1800
@@ -28,21 +26,45 @@ class Transfer(NamedTuple):
     receivers: tuple[Receiver, ...]
 
 
-def open_transfer(transfer: Transfer, model: "nn.Module", rank: "Rank") -> Any:
-    """vLLM's sender. Every rank opens one and calls its `send_weights`; rank 0 alone talks to the receivers."""
-    from vllm.distributed.weight_transfer import WeightTransferTrainerFactory
+class Sender:
+    """vLLM's sender. Every rank opens one and calls `send`; rank 0 alone talks to the receivers."""
 
-    client = Receivers([_client(receiver) for receiver in transfer.receivers], [r.gpus for r in transfer.receivers])
-    info = init_info(transfer, model, rank)
-    sender = WeightTransferTrainerFactory.trainer_init(info, client=client, source=weight_source(model, rank))
-    client.abort = sender.shutdown
-    return sender
+    def __init__(self, transfer: Transfer, shapes: Mapping[str, "Tensor"], rank: int) -> None:
+        """`shapes` has a meta tensor for each that will be sent, in their order."""
+        from vllm.distributed.weight_transfer import ParamMeta, WeightSource, WeightTransferTrainerFactory
+
+        class Source(WeightSource):
+            weights: Iterator[tuple[str, "Tensor"]]
+
+            def metadata(self) -> list[ParamMeta]:
+                return [ParamMeta(name, like.dtype, tuple(like.shape)) for name, like in shapes.items()]
+
+            def __iter__(self) -> Iterator[tuple[str, "Tensor"]]:
+                return self.weights
+
+        client = Receivers([_client(each) for each in transfer.receivers], [each.gpus for each in transfer.receivers])
+        info, self._source = init_info(transfer, shapes, rank), Source()
+        try:
+            self._engine = WeightTransferTrainerFactory.trainer_init(info, client=client, source=self._source)
+        except Exception as error:  # a timeout, if a receiver has failed to join
+            raise client.failure or error from None
+        client.abort = self._engine.shutdown
+        group = getattr(self._engine, "model_update_group", None)
+        if group is not None and group.disabled:  # its broadcasts would do nothing, and say nothing
+            raise RagenError(
+                "vLLM cannot use NCCL here: its library did not load, or VLLM_DISABLE_PYNCCL is set. "
+                "Mend that, or set actor_rollout_ref.rollout.weight_transfer=files."
+            )
+
+    def send(self, weights: Iterator[tuple[str, "Tensor"]]) -> None:
+        self._source.weights = weights
+        self._engine.send_weights()
 
 
-def init_info(transfer: Transfer, model: "nn.Module", rank: "Rank") -> Any:
+def init_info(transfer: Transfer, shapes: Mapping[str, "Tensor"], rank: int) -> Any:
     """Weights go in chunks, or each GPU would hold one more whole model. IPC refuses a tensor larger than a chunk."""
-    largest = max(weight.numel() for weight in model.parameters()) * rank.dtype.itemsize
-    options = {"rank": rank.index, "packed": True, "packed_buffer_size_bytes": max(CHUNK_BYTES, largest)}
+    largest = max(like.nbytes for like in shapes.values())
+    options = {"rank": rank, "packed": True, "packed_buffer_size_bytes": max(CHUNK_BYTES, largest)}
     if transfer.backend == "ipc":
         from vllm.distributed.weight_transfer.ipc_engine import IPCTrainerInitInfo
 
@@ -53,22 +75,11 @@ def init_info(transfer: Transfer, model: "nn.Module", rank: "Rank") -> Any:
     with socket.create_server((host, 0)) as listener:
         port = listener.getsockname()[1]
     gpus = sum(receiver.gpus for receiver in transfer.receivers)
-    return NCCLTrainerInitInfo(master_address=host, master_port=port, world_size=1 + gpus, **options)
-
-
-def weight_source(model: "nn.Module", rank: "Rank") -> Any:
-    """vLLM's own `ModuleSource` would send fp32, and would leave offloaded weights on the CPU."""
-    from vllm.distributed.weight_transfer import ParamMeta, WeightSource
-
-    class Source(WeightSource):
-        def metadata(self) -> list[ParamMeta]:
-            return [ParamMeta(name, rank.dtype, tuple(weight.shape)) for name, weight in model.named_parameters()]
-
-        def __iter__(self) -> Iterator[tuple[str, "Tensor"]]:
-            for name, weight in model.named_parameters():
-                yield name, rank.whole(weight.detach().to(rank.dtype)).to(rank.device)
-
-    return Source()
+    # With two buffers, vLLM takes chunks on two streams in turn. A layer that spans several, as experts do, is copied
+    # out of them on one stream while the other may already reuse their memory for the next broadcast.
+    return NCCLTrainerInitInfo(
+        master_address=host, master_port=port, world_size=1 + gpus, packed_num_buffers=1, **options
+    )
 
 
 class Receivers:
@@ -82,6 +93,7 @@ class Receivers:
         self._gpus = gpus
         self.abort: Callable[[], None] = lambda: None
         """Ends the sender's broadcast, which would wait for ever for a receiver that has failed."""
+        self.failure: RagenError | None = None
 
     def init_weight_transfer_engine(self, init_info: dict[str, Any]) -> None:
         def join(number: int, client: Any) -> None:
@@ -111,10 +123,11 @@ class Receivers:
         for finished in as_completed(calls):
             if error := finished.exception():
                 said = " ".join(str(getattr(getattr(error, "response", None), "text", error)).split())[-400:]
-                raise RagenError(
+                self.failure = RagenError(
                     f"vLLM did not take the weights: {said} A server must then be started again. "
                     "If this repeats, set actor_rollout_ref.rollout.weight_transfer=files."
-                ) from error
+                )
+                raise self.failure from error
 
 
 def _client(receiver: Receiver) -> Any:

@@ -23,7 +23,7 @@ def test_it_warns_again_only_when_the_gap_has_doubled(caplog):
 @pytest.mark.parametrize(
     ("rollout", "gaps", "cause"),
     [
-        ("name: vllm", [0, 0.5], "not reaching the engine. Try actor_rollout_ref.rollout.weight_transfer=files"),
+        ("name: vllm", [0, 0.5], "outgrown their precision"),
         ("name: vllm", [0.5], "computes this architecture differently"),
         ("name: vllm, engine_kwargs: {quantization: fp8}", [0.5], "engine_kwargs probably changes the model"),
         ("name: vllm_server", [0, 0.5], "has not restarted"),

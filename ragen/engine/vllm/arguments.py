@@ -10,7 +10,12 @@ from ragen.settings.schema.models import CPU_CACHE_GB, ModelConfig
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes of slot that vLLM has. An adapter fits any that is large enough."""
 _DEFAULT_RANK = 16
-FIXED = ("model", "tokenizer", "logprobs_mode", "max_logprobs", "generation_config", "weight_transfer_config")
+FIXED = (
+    *("model", "tokenizer", "logprobs_mode", "max_logprobs", "generation_config", "weight_transfer_config"),
+    "worker_extension_cls",
+    # These change the number of a replica's workers, for which GPUs are reserved and a weight transfer waits.
+    *("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size", "prefill_context_parallel_size"),
+)
 """Training is wrong, or cannot start, with other values of these."""
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -22,8 +27,11 @@ ENVIRONMENT = {
 }
 
 
-def engine_arguments(config: Config, dtype: str, on_gpu: bool, training: bool) -> dict[str, Any]:
-    """For vLLM's `AsyncEngineArgs`, but for the model and the way that weights arrive."""
+def engine_arguments(config: Config, dtype: str, on_gpu: bool, training: bool, adapter_rank: int = 0) -> dict[str, Any]:
+    """For vLLM's `AsyncEngineArgs`, but for the model and the way that weights arrive.
+
+    `adapter_rank` is the largest rank in the learner's adapter, where that is more than `lora.rank`.
+    """
     model, rollout = config.actor_rollout_ref.model, config.actor_rollout_ref.rollout
     arguments: dict[str, Any] = {
         "dtype": dtype,
@@ -41,13 +49,24 @@ def engine_arguments(config: Config, dtype: str, on_gpu: bool, training: bool) -
         "max_logprobs": -1,
         "generation_config": "vllm",
         "disable_log_stats": True,
+        "language_model_only": True,  # a multimodal model's other towers would only take memory
+        "worker_extension_cls": "ragen.engine.vllm.extension.Extension",
     }
     if rollout.kv_cache_gb is not None or not on_gpu:
         arguments["kv_cache_memory_bytes"] = int((rollout.kv_cache_gb or CPU_CACHE_GB) * 1e9)
     if model.lora_rank and training:
-        slot = next(rank for rank in LORA_RANKS if rank >= model.lora_rank)
+        slot = slot_for(max(model.lora_rank, adapter_rank))
         arguments |= {"enable_lora": True, "max_lora_rank": slot, "max_loras": rollout.max_loras}
     return arguments | rollout.engine_kwargs
+
+
+def slot_for(adapter_rank: int) -> int:
+    if adapter_rank > LORA_RANKS[-1]:
+        raise ConfigError(
+            f"The adapter of the experts has twice lora.rank, which is {adapter_rank}, and vLLM takes at most "
+            f"{LORA_RANKS[-1]}. Lower lora.rank."
+        )
+    return next(rank for rank in LORA_RANKS if rank >= adapter_rank)
 
 
 def largest_rank(arguments: dict[str, Any]) -> int:

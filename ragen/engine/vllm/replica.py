@@ -9,12 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from ragen.engine.vllm.arguments import ENVIRONMENT
+from ragen.engine.vllm.arrival import Receipt
 from ragen.engine.vllm.spans import Adapter, Drawn, Span
 from ragen.errors import ConfigError, WorkerDied, suggest
 from ragen.model.source import fetch
-from ragen.patches import vllm_cpu
 
 _AN_ERROR = re.compile(r"\b\w*(?:Error|Exception): (?!Engine core init|WorkerProc init|EngineCore encountered).+")
+_FIND_MEMORY = (
+    "`ragen plan`, with this run's config name and overrides, shows what each phase needs. Leave "
+    "actor_rollout_ref.rollout.gpu_memory_utilization and the offload keys null, so that the plan chooses them, and "
+    "see that no other program uses the GPU. An adapter (lora.rank), an estimator with no critic "
+    "(algorithm.adv_estimator=grpo), more GPUs, or GPUs of vLLM's own (actor_rollout_ref.rollout.replicas) leave it "
+    "more room."
+)
 
 
 class Replica:
@@ -34,23 +41,20 @@ class Replica:
         os.environ.update(ENVIRONMENT | environment, VLLM_RPC_BASE_PATH=self._sockets.name)
         os.environ.setdefault("FLASHINFER_CUBINS_REPOSITORY", "file:///")  # or vLLM would ask NVIDIA's for kernels
         from vllm import AsyncEngineArgs
-        from vllm.platforms import current_platform
         from vllm.v1.engine.async_llm import AsyncLLM
 
         known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
         if unknown := [name for name in arguments if name not in known]:
             key = f"actor_rollout_ref.rollout.engine_kwargs.{unknown[0]}"
             raise ConfigError(f"vLLM does not know {key}. {suggest(unknown[0], known)[:80]}")
-        self._on_cpu = current_platform.is_cpu()
-        if self._on_cpu:
-            arguments = {"worker_extension_cls": vllm_cpu.EXTENSION, **arguments}
         try:
             self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(model=folder, **arguments))
         except Exception as error:
             raise ConfigError(
-                f"vLLM did not start: {self._explain(error)} If memory is short, change "
-                "actor_rollout_ref.rollout.gpu_memory_utilization or max_model_len. rollout.name=torch needs no vLLM."
+                f"vLLM did not start: {self._explain(error)} If memory is short: {_FIND_MEMORY} "
+                "actor_rollout_ref.rollout.name=torch needs no vLLM."
             ) from None
+        await self._llm.collective_rpc("ragen_watch_loading")
 
     async def sample(self, span: Span) -> list[Drawn]:
         from vllm.sampling_params import RequestOutputKind, SamplingParams
@@ -72,16 +76,19 @@ class Replica:
         ]
 
     async def load_weights(self, folder: str) -> None:
-        await self._llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
-        if self._on_cpu:
-            await self._llm.collective_rpc(vllm_cpu.REPACK)
+        await self._llm.collective_rpc("ragen_load_weights", args=(folder,))
 
-    async def load_adapter(self, adapter: Adapter) -> None:
+    async def receipts(self) -> list[Receipt]:
+        return [Receipt(*fields) for fields in await self._llm.collective_rpc("ragen_receipt")]
+
+    async def load_adapter(self, adapter: Adapter) -> list[str]:
+        """Returns the adapter's modules that vLLM would ignore."""
         try:
-            await self._llm.add_lora(_lora_request(adapter))
+            ignored = await self._llm.collective_rpc("ragen_load_adapter", args=tuple(adapter))
         except Exception as error:
             kind = WorkerDied if self._llm.errored else ConfigError
             raise kind(f"vLLM cannot load the adapter in {adapter.path}: {self._explain(error)}") from None
+        return sorted({module for of_worker in ignored for module in of_worker})
 
     async def unload_adapter(self, adapter: Adapter) -> None:
         await self._llm.remove_lora(adapter.number)
@@ -93,10 +100,9 @@ class Replica:
     async def wake(self, tags: list[str]) -> None:
         try:
             await self._llm.wake_up(tags)
-        except Exception as error:  # it was sized before the optimiser had any state
+        except Exception as error:
             raise ConfigError(
-                f"vLLM could not take its GPU memory back: {self._explain(error)} Lower actor_rollout_ref.rollout."
-                "gpu_memory_utilization, or set actor_rollout_ref.actor.fsdp_config.optimizer_offload=true."
+                f"vLLM could not take its GPU memory back: {self._explain(error)} {_FIND_MEMORY}"
             ) from None
 
     # vLLM's `RayVLLMWeightSyncClient` calls the next four.

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import itertools
 import logging
 import os
@@ -12,6 +13,7 @@ from typing import Any
 import httpx2
 
 from ragen.engine.interface import Sampling
+from ragen.engine.vllm.arrival import Receipt
 from ragen.engine.vllm.spans import Adapter, Drawn, Span, span_parameters
 from ragen.errors import ConfigError, WorkerDied
 from ragen.rollout import Allowed, as_ids
@@ -19,11 +21,14 @@ from ragen.rollout import Allowed, as_ids
 log = logging.getLogger(__name__)
 
 KEY_VARIABLE = "VLLM_API_KEY"
+_OF_NOTHING = hashlib.sha256().hexdigest()
+"""The checksum of a matrix that vLLM's CPU build has repacked, and so no longer shows."""
 _SAME_PATH = "see actor_rollout_ref.rollout.weights_dir under the same path."
 _TO_MEND = {
     "/collective_rpc": f"It must serve the model that is trained, and {_SAME_PATH}",
     "/v1/load_lora_adapter": (
-        f"It needs --enable-lora and a large enough --max-lora-rank, and must {_SAME_PATH} So too a player's folder."
+        f"It needs --enable-lora and a large enough --max-lora-rank (twice lora.rank for experts), and must "
+        f"{_SAME_PATH} So too a player's folder."
     ),
 }
 
@@ -33,6 +38,7 @@ class Server:
 
     def __init__(self, url: str, concurrency: int, timeout_s: float | None) -> None:
         self.url = url.rstrip("/").removesuffix("/v1")
+        self.name = f"The vLLM server at {self.url}"
         self.model: dict[str, Any] = {}
         """The server's card of its base model."""
         key = os.environ.get(KEY_VARIABLE)
@@ -68,13 +74,22 @@ class Server:
     def gives_sampled_logprobs(self) -> bool:
         """A token that is the only one allowed has the log-prob 0, unless the server reports the model's raw ones."""
         asked = (span_parameters(Sampling(1), Allowed(as_ids([token])), (), 1, 0) for token in (0, 1))
-        return all(self._sample(Span([0], parameters, "probe"))[0].logprob > -1e-3 for parameters in asked)
+        return all(self.ask(Span([0], parameters, "probe"))[0].logprob > -1e-3 for parameters in asked)
 
     async def sample(self, span: Span) -> list[Drawn]:
-        return await asyncio.wrap_future(self._threads.submit(self._sample, span))
+        return await asyncio.wrap_future(self._threads.submit(self.ask, span))
 
     def load_weights(self, folder: str) -> None:
         self._call("POST", "/collective_rpc", json={"method": "reload_weights", "kwargs": {"weights_path": folder}})
+
+    def receipts(self) -> list[Receipt]:
+        """The server names a parameter as in `dp0:pp0:pcp0:tp1:lm_head.weight`."""
+        workers: dict[str, dict[str, str]] = {}
+        for key, digest in self._call("POST", "/weight_checker", json={"action": "checksum"})["checksums"].items():
+            worker, _, name = key.rpartition(":")
+            if digest != _OF_NOTHING:
+                workers.setdefault(worker, {})[name] = digest
+        return [Receipt(workers[worker]) for worker in sorted(workers)]
 
     def clear_cache(self) -> None:
         """For the server's other clients. Our own spans are salted, and never meet a stale prefix."""
@@ -88,13 +103,27 @@ class Server:
             self._call("POST", "/v1/unload_lora_adapter", json={"lora_name": adapter.name}, timeout=10)
 
     def check_transfer(self) -> None:
-        """An empty request fails either way, and at once. A real one would leave us waiting for the server to join."""
+        """A transfer that the server cannot join would leave us waiting.
+
+        An update with no weights changes nothing, and succeeds where transfers are set up. That matters: after a call
+        that fails, a tensor-parallel server takes its other workers' unread answers for their answers to the next.
+        """
+        self.pause()
         try:
-            self._call("POST", "/init_weight_transfer_engine", json={"init_info": {}})
+            self._call("POST", "/start_weight_update", headers={"Connection": "close"})  # as the server does on failure
+            self._call("POST", "/finish_weight_update", json={})
         except ConfigError as error:
-            if "not configured" in str(error):
-                flag = """--weight-transfer-config '{"backend": "nccl"}'"""
-                raise ConfigError(f"{self.url} takes no weights by NCCL. Start it with {flag}.") from None
+            if "not configured" not in str(error):
+                raise
+            flag = """--weight-transfer-config '{"backend": "nccl"}'"""
+            raise ConfigError(f"{self.url} takes no weights by NCCL. Start it with {flag}.") from None
+        finally:
+            self.resume()
+
+    def end_transfers(self) -> None:
+        """Or else the server would keep the GPU memory of one more NCCL group for each run."""
+        with contextlib.suppress(ConfigError, WorkerDied):
+            self._call("POST", "/shutdown_weight_transfer_engine", timeout=20)
 
     def pause(self) -> None:
         self._call("POST", "/pause", params={"mode": "wait", "clear_cache": False})
@@ -109,7 +138,7 @@ class Server:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._client.close()
 
-    def _sample(self, span: Span) -> list[Drawn]:
+    def ask(self, span: Span) -> list[Drawn]:
         body = span.parameters | {
             "model": span.adapter.name if span.adapter else self.model["id"],
             "prompt": span.prompt,

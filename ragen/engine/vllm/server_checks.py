@@ -29,5 +29,7 @@ def _missing_flags(server: Server, config: Config, training: bool) -> Iterator[s
         yield "--logprobs-mode processed_logprobs, so that it reports the distribution that it samples from"
     if training and not rank and not server.has_route("/collective_rpc"):
         yield "VLLM_SERVER_DEV_MODE=1, which opens the routes that change its weights"
+    elif training and not rank and not server.has_route("/weight_checker"):
+        yield "vLLM 0.32 or later, whose route /weight_checker shows that it has taken new weights"
     if training and rank and not server.has_route("/v1/load_lora_adapter"):
         yield "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, --enable-lora and --max-loras 2, so that it takes adapters"

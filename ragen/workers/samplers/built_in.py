@@ -31,6 +31,7 @@ class BuiltInSampler:
     def publish(self, version: int) -> None:
         with self.engine.closed():
             self._call_all("publish_weights", version)
+            self._call_all("check_published", version)
 
     def free_cache(self) -> None:
         if not self._overlaps:  # or else other batches are still using it

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -12,13 +13,16 @@ import ray
 from ray.exceptions import RayTaskError
 
 from ragen.engine.interface import Engine
+from ragen.engine.vllm.adapters import kind_of
 from ragen.engine.vllm.arguments import engine_arguments, largest_rank, sleeps
+from ragen.engine.vllm.arrival import Receipt
 from ragen.engine.vllm.replica import Replica
 from ragen.engine.vllm.spans import Adapter, Drawn, Span
 from ragen.errors import RagenError, WorkerDied
 from ragen.settings.schema import Config
 from ragen.workers.cluster import Cluster
 from ragen.workers.hardware import counted
+from ragen.workers.samplers.adapter_check import ignored_adapter
 from ragen.workers.samplers.interface import CallAll
 from ragen.workers.samplers.vllm import VllmSampler
 from ragen.workers.watchdog import Watchdog
@@ -38,6 +42,7 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
         self._shares_gpus = rollout.replicas is None
         self._sleeps = self._on_gpu and training and sleeps(config)
         self._asleep: list[str] = []
+        self._waking = threading.Lock()  # a check asks every replica at once, each from a thread of its own
         if self._shares_gpus:
             places = [cluster.beside_worker(rank) for rank in range(0, self._hardware.ranks, self._size)]
         else:
@@ -53,12 +58,14 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
     def start(self) -> None:
         """Only now, because vLLM sizes its cache by what is free, and takes any change meanwhile for its own use."""
         rollout = self.config.actor_rollout_ref.rollout
-        arguments = engine_arguments(self.config, self._hardware.dtype, self._on_gpu, self.training)
+        trains_adapter = self.training and self.config.actor_rollout_ref.model.lora_rank > 0
+        rank = self.call_all("publisher.adapter_rank")[0] if trains_adapter else 0
+        arguments = engine_arguments(self.config, self._hardware.dtype, self._on_gpu, self.training, rank)
         if not self.training:  # the policy has no adapter then, and on a CPU cannot share a batch with any
             self.largest_rank = largest_rank(arguments) if self._on_gpu else 0
-        elif self.config.actor_rollout_ref.model.lora_rank:
+        elif trains_adapter:
             self.largest_rank = largest_rank(arguments)
-        if self._on_gpu and rollout.weight_transfer != "files" and self._can_send_directly():
+        elif self._on_gpu and rollout.weight_transfer != "files":
             receivers = tuple(Receiver(replica.actor, self._size) for replica in self.members)
             self.transfer = Transfer("ipc" if self._shares_gpus else "nccl", receivers)
             arguments["weight_transfer_config"] = {"backend": self.transfer.backend}
@@ -66,6 +73,7 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
         gpus = self.call_all("gpu_name") if self._on_gpu and self._shares_gpus else []
         log.info("Starting %s.", counted(len(self.members), "vLLM replica"))
         self.on_all(lambda replica: replica.call("start", model, arguments, self._environment(replica, gpus)))
+        self._find_layout(model)
         if self.training:
             self.publish(0)  # so that a path that does not work fails now, and not after the first update
 
@@ -82,15 +90,19 @@ class ReplicaSampler(VllmSampler["ReplicaHandle"]):
         super().close()
         self._watchdog.close()
 
+    def _check_version(self, adapter: Adapter) -> None:
+        """A replica has said which modules it applies. Sampling from it now would wake its cache too early."""
+
     def _load_adapter(self, folder: str) -> Adapter:
         self._wake(_WEIGHTS)
         return super()._load_adapter(folder)
 
     def _wake(self, only: str | None = None) -> None:
-        if parts := [part for part in self._asleep if only in (None, part)]:
-            self.call_all("release_memory")
-            self.on_all(lambda replica: replica.call("wake", parts))
-            self._asleep = [part for part in self._asleep if part not in parts]
+        with self._waking:
+            if parts := [part for part in self._asleep if only in (None, part)]:
+                self.call_all("release_memory")
+                self.on_all(lambda replica: replica.call("wake", parts))
+                self._asleep = [part for part in self._asleep if part not in parts]
 
     def _environment(self, replica: "ReplicaHandle", workers_gpus: list[str]) -> dict[str, str]:
         if not self._on_gpu:  # vLLM would pin every replica to the same cores, and start one more process for each
@@ -112,7 +124,7 @@ class ReplicaHandle:
 
     def __init__(self, number: int, place: dict[str, Any], watchdog: Watchdog, wake: Callable[[], None]) -> None:
         self.number = number
-        self._name = f"vLLM replica {number}"
+        self.name = f"vLLM replica {number}"
         self._watchdog = watchdog
         self._wake = wake
         # vLLM queues requests itself. Ray's own limit would keep a call to load weights waiting behind them.
@@ -122,11 +134,19 @@ class ReplicaHandle:
         self._wake()
         return await asyncio.wrap_future(self._submit("sample", span))
 
+    def ask(self, span: Span) -> list[Drawn]:
+        self._wake()
+        return self.call("sample", span)
+
+    def receipts(self) -> list[Receipt]:
+        return self.call("receipts")
+
     def load_weights(self, folder: str) -> None:
         self.call("load_weights", folder)
 
     def load_adapter(self, adapter: Adapter) -> None:
-        self.call("load_adapter", adapter)
+        if ignored := self.call("load_adapter", adapter):
+            raise ignored_adapter(self.name, sorted(set(map(kind_of, ignored))))
 
     def unload_adapter(self, adapter: Adapter) -> None:
         self.call("unload_adapter", adapter)
@@ -141,16 +161,16 @@ class ReplicaHandle:
 
     def _submit(self, method: str, *arguments: Any) -> Future[Any]:
         sent = getattr(self.actor, method).remote(*arguments).future()
-        return self._watchdog.follow(sent, self._name, self._explain)
+        return self._watchdog.follow(sent, self.name, self._explain)
 
     def _explain(self, error: BaseException) -> BaseException:
         if not isinstance(error, RayTaskError):
-            return WorkerDied(f"{self._name} died. The usual causes are too little memory and a lost node.")
+            return WorkerDied(f"{self.name} died. The usual causes are too little memory and a lost node.")
         if isinstance(error.cause, RagenError):
             return error.cause
         cause = type(error.cause).__name__
         kind = WorkerDied if cause == "EngineDeadError" else RagenError
-        return kind(f"{self._name} failed with {cause}: {str(error.cause)[:600]}")
+        return kind(f"{self.name} failed with {cause}: {str(error.cause)[:600]}")
 
 
 class _Actor(Replica):

@@ -6,6 +6,7 @@ import socket
 from urllib.parse import urlsplit
 
 from ragen.engine.interface import Engine
+from ragen.engine.vllm.arrival import Sums
 from ragen.engine.vllm.server import Server
 from ragen.engine.vllm.server_checks import check_server
 from ragen.errors import ConfigError
@@ -20,6 +21,7 @@ class ServerSampler(VllmSampler[Server]):
         rollout = config.actor_rollout_ref.rollout
         servers = [Server(url, rollout.max_num_seqs, config.trainer.worker_timeout_s) for url in rollout.server_urls]
         super().__init__(config, servers, call_all, in_workers, training)
+        self._is_sending = False
 
     def check(self) -> None:
         self.on_all(lambda server: server.connect(self.config.actor_rollout_ref.rollout.server_wait_s))
@@ -29,10 +31,13 @@ class ServerSampler(VllmSampler[Server]):
         """Outside training the servers keep their weights. In it they get ours, whatever they had before."""
         if not self.training:
             return
-        if self.config.actor_rollout_ref.rollout.weight_transfer == "nccl" and self._can_send_directly():
+        if self.config.actor_rollout_ref.model.lora_rank:
+            self.largest_rank = self.call_all("publisher.adapter_rank")[0]
+        elif self.config.actor_rollout_ref.rollout.weight_transfer == "nccl":
             self._check_nccl_can_leave()
             self.on_all(Server.check_transfer)
             self.transfer = Transfer("nccl", tuple(Receiver(s.url, s.world_size()) for s in self.members))
+        self._find_layout(None)
         self.publish(0)
 
     def publish(self, version: int) -> None:
@@ -51,14 +56,19 @@ class ServerSampler(VllmSampler[Server]):
     def close(self) -> None:
         try:
             self._weights.close()
+            if self.transfer is not None and not self._is_sending:
+                self.on_all(Server.end_transfers)
         finally:
             super().close()
 
-    def _send_weights(self) -> None:
+    def _send_weights(self, probe: bool) -> Sums:
         """A request of another client's would meet a model with no weights. After a failure the servers stay paused."""
         self.on_all(Server.pause)
-        super()._send_weights()
+        self._is_sending = True
+        sent = super()._send_weights(probe)
+        self._is_sending = False
         self.on_all(Server.resume)
+        return sent
 
     def _check_nccl_can_leave(self) -> None:
         """The ranks of a private cluster listen on loopback alone, and NCCL reads that choice only once."""

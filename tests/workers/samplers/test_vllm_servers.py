@@ -6,16 +6,18 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import httpx2
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import ragen
 from ragen.engine.interface import Sampling
 from ragen.engine.vllm.arguments import ENVIRONMENT
 from ragen.engine.vllm.server import Server
-from ragen.errors import ConfigError, WorkerDied
+from ragen.errors import ConfigError, RagenError, WorkerDied
 from ragen.model.loading import load_model
 from tests.support import SMALL_RUN, small_config
 from tests.workers.samplers.contract import SETTINGS, TOKENIZER, Contract, Updates, generate, learn, opened, requests
@@ -97,6 +99,62 @@ class TestWholeModel(Contract):
             yield own
 
 
+def without(part, load):
+    """`load`, for a server that never gets the tensors whose names have `part`."""
+
+    def loading(server, what):
+        for file in Path(getattr(what, "path", what)).glob("*.safetensors"):
+            save_file({name: own.clone() for name, own in load_file(file).items() if part not in name}, file)
+        load(server, what)
+
+    return loading
+
+
+@pytest.mark.parametrize(
+    ("load", "message"),
+    [
+        (lambda *_: None, r"kept the old values of .* and \d+ more"),
+        (without("lm_head", Server.load_weights), r"kept the old values of lm_head.weight\. "),
+    ],
+    ids=["wholly", "partly"],
+)
+def test_an_update_that_is_too_small_to_see_and_is_ignored_stops_the_run(server, tmp_path, load, message):
+    with opened(tmp_path, *using(server), "actor_rollout_ref.actor.optim.lr=1e-7") as session:
+        learn(session)
+        with (
+            mock.patch.object(Server, "load_weights", load),
+            pytest.raises(RagenError, match=f"{server.url} did not take the weights: it {message}"),
+        ):
+            learn(session)
+
+
+def test_an_adapter_that_is_partly_ignored_stops_the_run_before_its_first_step(server, tmp_path):
+    def load(client, adapter, load=Server.load_adapter):
+        file = Path(adapter.path, "adapter_model.safetensors")
+        save_file({name: own * ("k_proj" not in name) for name, own in load_file(file).items()}, file)
+        load(client, adapter)
+
+    with (
+        mock.patch.object(Server, "load_adapter", load),
+        pytest.raises(RagenError, match=r"did not take the adapter: it ignores self_attn.k_proj\. "),
+        opened(tmp_path, *using(server), "lora.rank=4"),
+    ):
+        pass
+    assert len(models_of(server)) == 1
+
+
+def test_a_server_that_begins_to_ignore_adapters_stops_the_run(server, tmp_path):
+    with opened(tmp_path, *using(server), "lora.rank=4", "actor_rollout_ref.actor.optim.lr=0") as session:
+        learn(session)
+        [first, _] = sorted(session.workers.sampler.folder.glob("adapter-*"), key=os.path.getmtime)
+        load = Server.load_adapter
+        with (
+            mock.patch.object(Server, "load_adapter", lambda own, new: load(own, new._replace(path=str(first)))),
+            pytest.raises(RagenError, match="did not take the adapter"),
+        ):
+            learn(session)
+
+
 def test_a_run_with_lag_resumes_and_keeps_the_key_to_itself(server, tmp_path):
     settings = [*SMALL_RUN, *SETTINGS, *using(server), f"trainer.local_log_dir={tmp_path}", "trainer.max_lag=1"]
     for steps in (2, 4):
@@ -139,6 +197,7 @@ def test_the_routes_around_an_nccl_transfer_answer_and_a_server_without_one_is_t
         assert client.world_size() == 1 and not client.has_route("/no_such_route")
         with pytest.raises(ConfigError, match="Start it with --weight-transfer-config"):
             client.check_transfer()
+        client.end_transfers()
 
 
 def test_a_wrong_key_is_named(server, tmp_path, monkeypatch):
