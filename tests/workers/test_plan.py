@@ -97,6 +97,13 @@ def test_where_vllm_stays_awake_its_share_and_an_update_fit_together(qwen):
     assert plan["fits"] and update["sampler"] > 80 * plan["chosen"][f"{ROLLOUT}.gpu_memory_utilization"] > 16
 
 
+def test_a_share_that_is_too_small_for_vllms_weights_does_not_fit(qwen):
+    overrides = [qwen["7B"], f"{ROLLOUT}={{name: vllm, gpu_memory_utilization: 0.1}}"]
+    plan = ragen.plan("base-lora", overrides, gpu_gb=80)
+    assert not plan.fits and "more than its share" in plan.verdict()
+    assert f"{ROLLOUT}.gpu_memory_utilization=null" in plan.remedies
+
+
 def test_each_remedy_for_a_run_that_does_not_fit_works_as_it_is_printed(qwen):
     overrides = [qwen["7B"], f"{CHECKPOINTING}=false"]
     printed = json.loads(run_command("plan", "--config-name", "base-lora", *overrides, "--gpu-gb", "24", "--json"))

@@ -23,7 +23,7 @@ FP32 = 4
 CUDA_CONTEXT = 1.0 * GB
 """For each process on a GPU, with its libraries' workspaces."""
 VLLM_GRAPHS = 0.5 * GB
-PROCESSES = {"driver": 0.4 * GB, "ray": 0.3 * GB, "cpu": 0.35 * GB, "cuda": 3.0 * GB, "vllm": 3.0 * GB}
+PROCESSES = {"driver": 0.4 * GB, "ray": 0.3 * GB, "cpu": 0.35 * GB, "cuda": 1.5 * GB, "vllm": 2.0 * GB}
 """CPU memory before any weights: the driver, a Ray node, a worker on either device, and a vLLM replica."""
 FRAGMENTATION = {"cpu": 1.25, "cuda": 1.1}
 """What the allocator holds for each byte of short-lived tensors."""

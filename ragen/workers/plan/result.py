@@ -20,12 +20,14 @@ class Plan:
     phases: list[Phase]
     chosen: dict[str, Any]
     """The keys that the plan has set and that act on this run."""
+    vllm_shortfall: float
+    """The bytes that vLLM's share of its GPU lacks for its weights and one context."""
     remedies: list[str] = field(default_factory=list)
     """If the run does not fit, overrides with each of which it would."""
 
     @property
     def fits(self) -> bool:
-        return self.fullness <= 1
+        return self.fullness <= 1 and not self.vllm_shortfall
 
     @property
     def fullness(self) -> float:
@@ -58,17 +60,20 @@ class Plan:
     def verdict(self) -> str:
         if self.fits:
             return self.summary()
-        on_gpu = self._on_gpu and self.peak_gb * GB > self.limits[0]
-        needed, limit = (self.peak_gb, self.limits[0]) if on_gpu else (self.host_peak_gb, self.limits[1])
-        lines = [
-            f"{self.config.actor_rollout_ref.model.path} does not fit: it needs at least {needed:.1f} GB "
-            f"{'on each GPU' if on_gpu else 'of CPU memory'}, and {limit / GB:.1f} GB can be used."
-        ]
+        lines = [f"{self.config.actor_rollout_ref.model.path} does not fit: {self._obstacle()}."]
         if self.remedies:
             lines += ["It would fit with any one of these lines:", *(f"  {remedy}" for remedy in self.remedies)]
         else:
             lines.append("Choose a smaller model_path, or a machine with more memory.")
         return "\n".join(lines)
+
+    def _obstacle(self) -> str:
+        if self.fullness <= 1:
+            return f"vLLM needs {self.vllm_shortfall / GB:.1f} GB more than its share of a GPU"
+        on_gpu = self._on_gpu and self.peak_gb * GB > self.limits[0]
+        needed, limit = (self.peak_gb, self.limits[0]) if on_gpu else (self.host_peak_gb, self.limits[1])
+        place = "on each GPU" if on_gpu else "of CPU memory"
+        return f"it needs at least {needed:.1f} GB {place}, and {limit / GB:.1f} GB can be used"
 
     def as_json(self) -> dict[str, Any]:
         def in_gb(usage: Usage) -> dict[str, float]:

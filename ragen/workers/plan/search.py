@@ -23,6 +23,8 @@ COMFORTABLE_ON_CPU = 0.5
 """Other programs use a CPU's memory too, so speed is bought with at most this share, which a sweep divides."""
 COMFORTABLE_CONTEXTS = 16
 """A cache for fewer whole contexts than this makes rollouts wait, so it is a last resort."""
+WHOLE_GPU = 0.9
+"""The engine's share of a GPU that it has to itself."""
 BUDGETS = {"cuda": 16384, "cpu": 2048}
 """Larger passes than these are no faster, unless contexts are as long."""
 
@@ -82,13 +84,16 @@ class _Search:
         self._lengths = lengths_of(self.config, self.training, self._on_gpu)
 
     def best(self, engines: list[str]) -> Plan:
-        tried = []
+        """The first plan that fits, or else the one that comes nearest."""
+        misfits = []
         for engine, comfortable in itertools.product(engines, (True, False)):
             for settings in self._candidates(comfortable):
-                tried.append(plan := self._plan({f"{_ROLLOUT}.name": engine} | settings, comfortable))
+                plan = self._plan({f"{_ROLLOUT}.name": engine} | settings, comfortable)
                 if plan.fits:
-                    return plan if not comfortable else replace(plan, limits=self._limits(comfortable=False))
-        return min((plan for plan in tried if plan.limits == tried[-1].limits), key=lambda plan: plan.fullness)
+                    return plan
+                if not comfortable:
+                    misfits.append(plan)
+        return min(misfits, key=lambda plan: plan.fullness)
 
     def _candidates(self, comfortable: bool) -> Iterator[Settings]:
         """Offload costs more time than checkpointing. Passes so small that episodes share little are a last resort."""
@@ -104,37 +109,41 @@ class _Search:
             yield {key: value for key, value in settings.items() if self._given[key] is None}
 
     def _plan(self, settings: Settings, comfortable: bool) -> Plan:
-        config, limits = _with(self.config, settings), self._limits(comfortable)
-        rollout, estimate = (
-            config.actor_rollout_ref.rollout,
-            Estimate(config, self.hardware, self.training, self._shapes, self._lengths),
-        )
-        per_token, in_rollout = estimate.bytes_per_cached_token, estimate.tokens_in_rollout()
-        contexts = COMFORTABLE_CONTEXTS if comfortable else 1
-        least = per_token * max(rollout.max_model_len, min(in_rollout, contexts * self._lengths.context))
-        engine, card = estimate.engine_without_cache(), self.memory.card
-        if rollout.name == "vllm_server":
-            cache = 0.0
-        elif rollout.kv_cache_gb is not None:
-            cache = rollout.kv_cache_gb * GB
-        elif self._on_gpu and rollout.gpu_memory_utilization is not None:
-            cache = max(rollout.gpu_memory_utilization * card - engine, per_token * rollout.max_model_len)
-        else:
-            room = self._room(estimate, limits)
-            cache = (
-                max(least, min(room, 0.9 * card - engine)) if self._on_gpu else min(max(least, room), CPU_CACHE_GB * GB)
-            )
+        config = _with(self.config, settings)
+        rollout, card = config.actor_rollout_ref.rollout, self.memory.card
+        estimate = Estimate(config, self.hardware, self.training, self._shapes, self._lengths)
+        engine, cache = estimate.engine_without_cache(), self._cache(estimate, comfortable)
         sized: Settings = {}
+        vllm_shortfall = 0.0
         if rollout.name == "vllm":
             shares_gpu = self._on_gpu and not rollout.replicas
-            sized[_SHARE] = min(1, math.floor((engine + cache) / card * 1000) / 1000) if shares_gpu else 0.9
+            sized[_SHARE] = min(1, _rounded_up((engine + cache) / card)) if shares_gpu else WHOLE_GPU
+            needed = engine + estimate.bytes_per_cached_token * rollout.max_model_len
+            vllm_shortfall = max(0, needed - (rollout.gpu_memory_utilization or sized[_SHARE]) * card) * self._on_gpu
         if rollout.name == "torch" or (rollout.name == "vllm" and not self._on_gpu):
-            sized[_CACHE] = max(0.001, math.ceil(cache / GB * 1000 - 1e-6) / 1000)
+            sized[_CACHE] = _rounded_up(cache / GB)
         if rollout.name == "torch":  # its cache grows only as far as a batch needs; on a GPU it doubles as it does
-            cache = min(cache, per_token * in_rollout * (2 if self._on_gpu else 1))
+            needed = estimate.bytes_per_cached_token * estimate.tokens_in_rollout()
+            cache = min(cache, needed * (2 if self._on_gpu else 1))
         settings |= {key: value for key, value in sized.items() if self._given[key] is None}
         chosen = {key: value for key, value in settings.items() if self._given[key] != value and self._acts(key)}
-        return Plan(_with(self.config, settings), self.hardware, self.memory, limits, estimate.phases(cache), chosen)
+        limits, phases = self._limits(comfortable), estimate.phases(cache)
+        return Plan(_with(self.config, settings), self.hardware, self.memory, limits, phases, chosen, vllm_shortfall)
+
+    def _cache(self, estimate: Estimate, comfortable: bool) -> float:
+        """The bytes for keys and values: as the user has set them, or else the room that is left."""
+        rollout, per_token = self.config.actor_rollout_ref.rollout, estimate.bytes_per_cached_token
+        if rollout.kv_cache_gb is not None:
+            return rollout.kv_cache_gb * GB
+        least = per_token * rollout.max_model_len
+        in_share = (rollout.gpu_memory_utilization or WHOLE_GPU) * self.memory.card - estimate.engine_without_cache()
+        if self._on_gpu and rollout.gpu_memory_utilization is not None:
+            return max(least, in_share)
+        if comfortable:
+            tokens = min(estimate.tokens_in_rollout(), COMFORTABLE_CONTEXTS * self._lengths.context)
+            least = max(least, per_token * tokens)
+        room = self._room(estimate, self._limits(comfortable))
+        return max(least, min(room, in_share)) if self._on_gpu else min(max(least, room), CPU_CACHE_GB * GB)
 
     def _room(self, estimate: Estimate, limits: tuple[float, float]) -> float:
         """For the cache, in the fullest of the phases that hold it. A little is left for rounding."""
@@ -195,6 +204,10 @@ def _without_longer(remedies: list[str]) -> list[str]:
     for remedy in remedies:
         firsts.setdefault(remedy.partition("=")[0], remedy)
     return list(firsts.values())
+
+
+def _rounded_up(value: float) -> float:
+    return math.ceil(value * 1000) / 1000
 
 
 def _given(config: Config) -> Settings:
