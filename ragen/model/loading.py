@@ -81,7 +81,7 @@ def load_model(model: ModelConfig, seed: int = 0, complete: bool = False) -> Pre
 def empty_model(model: ModelConfig) -> PreTrainedModel:
     """The model on the meta device. It needs only `config.json`."""
     model = Origin(model).lineage()[-1].model
-    with _explained(model), seeded_torch(0), torch.device("meta"):
+    with _explained(model, Exception), seeded_torch(0), torch.device("meta"):  # a bad field fails in any way
         return AutoModelForCausalLM.from_config(read_config(model), trust_remote_code=model.trust_remote_code)
 
 
@@ -89,7 +89,7 @@ def _load(origin: Origin, complete: bool, as_stored: bool) -> PreTrainedModel:
     transformers_logging.disable_progress_bar()
     model = origin.model
     options = {"dtype": torch.float32, "trust_remote_code": model.trust_remote_code}
-    with _explained(model), seeded_torch(origin.seed):
+    with _explained(model, OSError, ValueError, SafetensorError), seeded_torch(origin.seed):
         if base := origin.base():
             import_bitsandbytes()
             return merge_adapter(load_model(base.model, base.seed), fetch(model.path))
@@ -131,12 +131,12 @@ def _matrices_in(dtype: torch.dtype) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _explained(model: ModelConfig) -> Iterator[None]:
+def _explained(model: ModelConfig, *kinds: type[Exception]) -> Iterator[None]:
     try:
         yield
     except ConfigError:
         raise
-    except (OSError, ValueError, SafetensorError) as error:
+    except kinds as error:
         raise ConfigError(f"Cannot load {model.path} as a causal language model: {str(error)[:300]}") from None
 
 

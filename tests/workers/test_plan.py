@@ -134,6 +134,7 @@ def test_a_run_says_in_one_line_what_was_chosen_and_gets_it(caplog):
         ([], 0, "Give the memory of one GPU"),
         ([], float("nan"), "Give the memory of one GPU"),
         (["model_path=/no/such/model"], 24, "There is no model folder"),
+        (["actor_rollout_ref.model.override_config.hidden_size=-5"], 24, "Cannot load random:qwen2.*-5"),
         (["lora={rank: 4, target_modules: '('}"], 24, "lora.target_modules"),
         (["trainer.ray_address=127.0.0.1:1", "trainer.launcher=ray"], None, "--gpu-gb"),
     ],

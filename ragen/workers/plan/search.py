@@ -21,7 +21,7 @@ USABLE = 0.95
 """The share of any memory that a plan may fill."""
 COMFORTABLE_ON_CPU = 0.5
 """Other programs use a CPU's memory too, so speed is bought with at most this share, which a sweep divides."""
-COMFORTABLE_CONTEXTS = 16
+COMFORTABLE_CONTEXTS = 8
 """A cache for fewer whole contexts than this makes rollouts wait, so it is a last resort."""
 WHOLE_GPU = 0.9
 """The engine's share of a GPU that it has to itself."""
@@ -43,6 +43,8 @@ _OFFLOADS = (  # the cheapest first
     "critic.model.fsdp_config.param_offload",
     "actor_rollout_ref.actor.fsdp_config.param_offload",
 )
+_CHEAP_OFFLOADS = 3
+"""The others move a learner's weights in every pass."""
 _SHARE, _CACHE = f"{_ROLLOUT}.gpu_memory_utilization", f"{_ROLLOUT}.kv_cache_gb"
 _CHOSEN = ("micro_token_budget", *_MICRO_BATCHES, *_CHECKPOINTING, *_OFFLOADS, _SHARE, _CACHE)
 Settings = dict[str, Any]
@@ -54,12 +56,13 @@ def make_plan(config: Config, hardware: Hardware, memory: Memory, training: bool
     plan = _Search(config, hardware, memory, training).best(engines)
     if plan.fits:
         return plan
-    remedies = []
+    remedies: dict[str, str] = {}
     for typed, changes, ranks in _remedies(config, hardware, training):
-        changed = _with(config, changes)
-        if _Search(changed, replace(hardware, ranks=ranks), memory, training).best(engines).fits:
-            remedies.append(typed)
-    return replace(plan, remedies=_without_longer(remedies))
+        kind = typed.partition("=")[0]  # of those that begin with one key, the first that fits changes the least
+        changed, on = _with(config, changes), replace(hardware, ranks=ranks)
+        if kind not in remedies and _Search(changed, on, memory, training).best(engines).fits:
+            remedies[kind] = typed
+    return replace(plan, remedies=list(remedies.values()))
 
 
 def require_fit(plan: Plan) -> Plan:
@@ -96,14 +99,16 @@ class _Search:
         return min(misfits, key=lambda plan: plan.fullness)
 
     def _candidates(self, comfortable: bool) -> Iterator[Settings]:
-        """Offload costs more time than checkpointing. Passes so small that episodes share little are a last resort."""
+        """Offload costs more time than checkpointing. Small passes, which share little, are a last resort."""
         longest, large = self._lengths.context, BUDGETS[self.hardware.device]
-        budgets = [max(large, 2 * longest), max(large // 2, longest)] if self._on_gpu else [max(large, longest)]
+        roomy = longest * 3 // 2  # with no more room than its longest turn, a pass would repeat a long prompt for each
+        budgets = [max(large, 2 * longest), max(large // 2, roomy)] if self._on_gpu else [max(large, roomy)]
         passes: list[tuple[bool | str, int]] = [(mode, n) for mode in (False, "selective", True) for n in budgets]
         if not comfortable:
             passes += [(True, n) for n in (large // 4, large // 8) if n > longest] + [(True, longest)]
+        most_offloads = (_CHEAP_OFFLOADS if comfortable else len(_OFFLOADS)) * self._on_gpu
         sizes = [self._given[key] for key in _MICRO_BATCHES if self._given[key]]
-        for offloads, (mode, budget) in itertools.product(range(1 + len(_OFFLOADS) * self._on_gpu), passes):
+        for offloads, (mode, budget) in itertools.product(range(1 + most_offloads), passes):
             settings: Settings = dict.fromkeys(_MICRO_BATCHES, min(sizes)) if sizes else {"micro_token_budget": budget}
             settings |= dict.fromkeys(_CHECKPOINTING, mode) | {key: key in _OFFLOADS[:offloads] for key in _OFFLOADS}
             yield {key: value for key, value in settings.items() if self._given[key] is None}
@@ -192,18 +197,12 @@ def _remedies(config: Config, hardware: Hardware, training: bool) -> Iterator[tu
     for length in (rollout.max_model_len // 2**halvings for halvings in (1, 2, 3, 4)):
         if length >= 2 * rollout.response_length:
             yield f"{_ROLLOUT}.max_model_len={length}", {f"{_ROLLOUT}.max_model_len": length}, ranks
-    for gpus in (2, 4, 8):
-        if training and hardware.device == "cuda" and gpus > config.trainer.n_gpus_per_node:
-            changes = {"trainer.n_gpus_per_node": gpus, "trainer.launcher": "ray"}
-            yield f"trainer.n_gpus_per_node={gpus}", changes, gpus * config.trainer.nnodes
-
-
-def _without_longer(remedies: list[str]) -> list[str]:
-    """Of those that begin with the same key, the first, which changes the least."""
-    firsts: dict[str, str] = {}
-    for remedy in remedies:
-        firsts.setdefault(remedy.partition("=")[0], remedy)
-    return list(firsts.values())
+    for is_split, gpus in itertools.product((False, True), (2, 4, 8)):
+        if hardware.device == "cuda" and gpus >= config.trainer.n_gpus_per_node and config.trainer.launcher == "ray":
+            changes = dict.fromkeys(
+                ["trainer.n_gpus_per_node", *[f"{_ROLLOUT}.tensor_model_parallel_size"] * is_split], gpus
+            )
+            yield " ".join(f"{key}={value}" for key, value in changes.items()), changes, gpus * config.trainer.nnodes
 
 
 def _rounded_up(value: float) -> float:
