@@ -137,7 +137,9 @@ class Estimate:
         tokens = min(rollout.max_num_batched_tokens, self.tokens_in_rollout())
         manager = self._config.es_manager
         episodes = max(batch.env_groups * batch.group_size for batch in (manager.train, manager.val))
-        work = self._one_layer(shape, tokens) + min(rollout.max_num_seqs, episodes) * shape.vocabulary * 4 * FP32
+        sorts = any(sampling.top_p < 1 and sampling.top_k <= 0 for sampling in (rollout, rollout.val_kwargs))
+        logits = min(rollout.max_num_seqs, episodes) * shape.vocabulary
+        work = self._one_layer(shape, tokens) + logits * (50 if sorts else 18)
         if rollout.name == "torch":
             return self._whole(self._actor) + work
         adapters = shape.adapter * self._width * rollout.max_loras * self._training
@@ -230,9 +232,10 @@ class Estimate:
         if not self._on_gpu:
             everything += width * shape.keys_and_values * self._lengths.context / KEY_BLOCK
         inputs = width * shape.hidden * shape.layers
+        attention = width * shape.keys_and_values * (shape.queries_per_key + 1) if self._on_gpu else inputs
         kept: float = {
             True: inputs,
-            "selective": 2 * inputs + width * (shape.outputs + shape.adapted_outputs),
+            "selective": inputs + attention + width * (shape.outputs + shape.adapted_outputs),
             False: everything,
         }[network.model.enable_gradient_checkpointing or False]
         # A layer that is computed again is whole for a while, and has gradients of its own.
