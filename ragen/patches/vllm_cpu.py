@@ -4,6 +4,8 @@ It multiplies by a repacked copy of each matrix, and makes a new copy for each l
 A head that is tied to the embeddings is given none, so it would keep the first weights for ever. Experts are repacked
 only at the first load, so after a reload they would compute nonsense. And a matrix is dropped once it is repacked, so
 its checksum must be taken before that.
+
+It also crashes on a seeded request whose prompt takes more than one pass, as a long one does on Qwen3.5.
 """
 
 import functools
@@ -41,6 +43,21 @@ def note_packed_weights(model: Any, note: Any) -> None:
     for layer in model.modules():
         if isinstance(method := getattr(layer, "quant_method", None), UnquantizedLinearMethod):
             method.process_weights_after_loading = functools.partial(note_and_repack, method)
+
+
+def allow_seeds_in_chunked_prompts(runner: Any) -> None:
+    """After a part of a prompt, vLLM rewinds the request's generator, which only a GPU's can do. So it sees none."""
+    keep_books = getattr(runner, "_bookkeeping_sync", None)
+
+    def without_generators(*arguments: Any, **options: Any) -> Any:
+        generators, runner.input_batch.generators = runner.input_batch.generators, {}
+        try:
+            return keep_books(*arguments, **options)  # type: ignore[misc]
+        finally:
+            runner.input_batch.generators = generators
+
+    if keep_books is not None:
+        runner._bookkeeping_sync = without_generators
 
 
 def note_of(layer: Any) -> Any:

@@ -17,8 +17,8 @@ class Extension:
     add_lora: Any
     reload_weights: Any
 
-    def ragen_watch_loading(self) -> None:
-        """Files, CUDA IPC and NCCL all end in the model's `load_weights`."""
+    def ragen_start(self) -> None:
+        """Watch what is loaded. Files, CUDA IPC and NCCL all end in the model's `load_weights`."""
         model = self.model_runner.get_model()
         load, received = model.load_weights, Checksums(self.device)
 
@@ -29,6 +29,7 @@ class Extension:
         if self.device.type == "cpu":
             vllm_cpu.note_packed_weights(model, checksum)
             vllm_cpu.repack_reloaded_experts(model)
+            vllm_cpu.allow_seeds_in_chunked_prompts(self.model_runner)
 
     def ragen_load_weights(self, folder: str) -> None:
         self.reload_weights(weights_path=folder)

@@ -54,7 +54,7 @@ class Replica:
                 f"vLLM did not start: {self._explain(error)} If memory is short: {_FIND_MEMORY} "
                 "actor_rollout_ref.rollout.name=torch needs no vLLM."
             ) from None
-        await self._llm.collective_rpc("ragen_watch_loading")
+        await self._llm.collective_rpc("ragen_start")
 
     async def sample(self, span: Span) -> list[Drawn]:
         from vllm.sampling_params import RequestOutputKind, SamplingParams
@@ -128,9 +128,15 @@ class Replica:
 
     def _explain(self, error: Exception) -> str:
         self._has_failed = True
-        cause = _AN_ERROR.search(self._log.read_text(errors="replace"))
-        said = cause[0] if cause else " ".join(str(error.__cause__ or error).split())
+        cause = first_error(self._log.read_text(errors="replace"))
+        said = cause or " ".join(str(error.__cause__ or error).split())
         return f"{said[:600].rstrip('.')}. Its output is in {self._log}."
+
+
+def first_error(log: str) -> str | None:
+    """A warning may quote an exception that vLLM has recovered from."""
+    errors = (_AN_ERROR.search(line) for line in log.splitlines() if not re.search(r"\bWARNING \d", line))
+    return next((error[0] for error in errors if error), None)
 
 
 def _lora_request(adapter: Adapter) -> Any:

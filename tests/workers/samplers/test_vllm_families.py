@@ -77,7 +77,8 @@ class InProcess:
 @contextlib.contextmanager
 def serving(family, folder, *overrides, dtype="float32", **engine_kwargs):
     saved_family(family, folder / "model")
-    rollout = "actor_rollout_ref.rollout={max_model_len: 512, enforce_eager: true, kv_cache_gb: 0.05}"
+    sizes = "max_model_len: 512, kv_cache_gb: 0.05, gpu_memory_utilization: 0.5"
+    rollout = f"actor_rollout_ref.rollout={{enforce_eager: true, {sizes}}}"
     run = f"trainer.local_log_dir={folder}", "trainer.experiment_name=run"
     config = load_config("base", [f"model_path={folder / 'model'}", rollout, *run, *overrides])
     source = config.actor_rollout_ref.model
@@ -95,7 +96,7 @@ def serving(family, folder, *overrides, dtype="float32", **engine_kwargs):
         ModelRegistry.register_model(architecture, ModelRegistry.models[architecture].load_model_cls())
         try:
             member = InProcess(vllm.LLM(source.path, **arguments))
-            member.llm.collective_rpc("ragen_watch_loading")
+            member.llm.collective_rpc("ragen_start")
             sampler = VllmSampler(config, [member], lambda name, *a: [attrgetter(name)(worker)(*a)], None, True)
             sampler.largest_rank = largest_rank(arguments)
             sampler._find_layout(source.path)
@@ -237,6 +238,11 @@ def test_vllms_slots_hold_what_peft_adds_to_each_expert_and_to_the_router(family
     wrappers = ours.experts, ours.experts.base_layer, ours.gate
     expected = {wrapper.parameter_name: wrapper.get_delta_weight("default") for wrapper in wrappers}
     torch.testing.assert_close(held, expected, atol=5e-3, rtol=0)
+
+
+def test_a_seeded_prompt_may_take_several_passes(tmp_path):
+    with serving("qwen3", tmp_path, max_num_batched_tokens=16, max_num_seqs=4) as run:
+        assert gap(run) < 1e-3
 
 
 def test_experts_that_are_taken_and_then_computed_wrongly_stop_the_run(tmp_path):

@@ -10,7 +10,16 @@ from ragen.model.loading import load_model
 from ragen.model.origin import start_of
 from tests.model.sources import saved_adapter
 from tests.support import is_alive
-from tests.workers.samplers.contract import Contract, Updates, assert_sampled_from, generate, opened, requests
+from tests.workers.samplers.contract import (
+    Contract,
+    Updates,
+    assert_sampled_from,
+    gaps,
+    generate,
+    learn,
+    opened,
+    requests,
+)
 
 pytestmark = pytest.mark.vllm
 
@@ -39,6 +48,17 @@ class TestWholeModelOnTwoReplicas(Contract):
             for _ in range(100):  # the kill is not instant
                 generate(session, second)
         assert len(generate(session, first)) == 3
+
+
+def test_two_ranks_update_a_tensor_parallel_replica_whose_workers_each_account_for_their_shard(tmp_path):
+    parallel = "trainer.n_gpus_per_node=2", "actor_rollout_ref.rollout.tensor_model_parallel_size=2"
+    with opened(tmp_path, *IN_RAY, *parallel) as session:
+        learn(session)
+        asked = requests(Sampling(8))
+        assert gaps(session, asked, generate(session, asked)).max() < 1e-4
+        first, second = session.workers.sampler.members[0].receipts()
+    assert first.held["model.norm.weight"] == second.held["model.norm.weight"]
+    assert first.held["model.embed_tokens.weight"] != second.held["model.embed_tokens.weight"]
 
 
 class TestLora(Updates):
