@@ -25,8 +25,8 @@ CUDA_CONTEXT = 1.0 * GB
 VLLM_GRAPHS = 0.5 * GB
 PROCESSES = {"driver": 0.4 * GB, "ray": 0.3 * GB, "cpu": 0.35 * GB, "cuda": 1.5 * GB, "vllm": 2.0 * GB}
 """CPU memory before any weights: the driver, a Ray node, a worker on either device, and a vLLM replica."""
-FRAGMENTATION = {"cpu": 1.25, "cuda": 1.1}
-"""What the allocator holds for each byte of short-lived tensors."""
+FRAGMENTATION = {"cuda": 1.1, "cpu": 1.2, "cpu with an adapter": 1.4}
+"""What the allocator holds for each byte of short-lived tensors. An adapter's sums leave gaps among those that stay."""
 KEY_BLOCK = 256
 """On a CPU, about this many queries share one gathered copy of their keys."""
 
@@ -201,15 +201,19 @@ class Estimate:
     def _pass(self, network: _Network, learning: bool) -> tuple[Usage, Usage]:
         """What the largest pass adds on the device, and on the host."""
         shape = network.shape
-        tokens, sampled = self._pass_size(network, learning)
+        tokens, sampled, is_only_pass = self._pass_size(network, learning)
         activations = self._saved_for_backward(network, tokens) if learning else self._one_layer(shape, tokens)
         if not self._on_gpu:  # the mask, which every layer shares; a token sees half of the longest context
             activations += tokens * self._lengths.context / 2 * (1 + self._width * shape.queries_per_key)
         chunk = min(LOGITS_PER_CHUNK[self._hardware.device], sampled * shape.vocabulary) * (network.role != "critic")
         copies = 6 if learning and self._config.actor_rollout_ref.actor.entropy_coeff > 0 else 3
         passing = self._in_flight(network, learning) + Usage(activations=activations, logits=chunk * copies * FP32)
-        passing *= FRAGMENTATION[self._hardware.device]
-        gradients = Usage(gradients=learning * network.trained * FP32 / self._hardware.ranks)
+        has_gaps = network.model.lora_rank and not self._on_gpu
+        passing *= FRAGMENTATION["cpu with an adapter" if has_gaps else self._hardware.device]
+        gradient_bytes = learning * network.trained * FP32 / self._hardware.ranks
+        if is_only_pass and not self._on_gpu:  # gradients then take the place of the activations that they come from
+            gradient_bytes = max(0, gradient_bytes - activations)
+        gradients = Usage(gradients=gradient_bytes)
         if self._on_gpu and network.fsdp.param_offload:
             return passing, gradients * self._config.trainer.n_gpus_per_node
         return passing + gradients, Usage()
@@ -246,8 +250,8 @@ class Estimate:
         """The tensors that are alive at once in a pass with no gradient."""
         return tokens * (self._width * 1.5 * shape.outputs / shape.layers + 2 * FP32 * shape.hidden)
 
-    def _pass_size(self, network: _Network, learning: bool) -> tuple[float, float]:
-        """The tokens of a pass, and how many of them can be sampled ones."""
+    def _pass_size(self, network: _Network, learning: bool) -> tuple[float, float, bool]:
+        """The tokens of a pass, how many of them are sampled ones, and whether it holds the whole batch."""
         config, roles = self._config, self._config.actor_rollout_ref
         train, learner = config.es_manager.train, config.critic if network.role == "critic" else roles.actor
         episodes = train.env_groups * train.group_size
@@ -258,7 +262,7 @@ class Estimate:
         )
         in_batch = self._lengths.tokens_of(episodes, 1 if learner.shuffle else train.group_size)
         tokens = max(min(budget, in_batch), self._lengths.context)
-        return tokens, min(tokens, episodes * self._lengths.sampled)
+        return tokens, tokens * min(1, episodes * self._lengths.sampled / in_batch), in_batch <= budget
 
     def _loading(self) -> Usage:
         """Each rank tries the model in fp32, a layer at a time. One rank at a time may hold all of it."""

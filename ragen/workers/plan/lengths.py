@@ -61,9 +61,10 @@ def _on_board(config: Config, tag: str) -> Lengths:
     def tokens(text: str) -> int:
         return round(len(text.encode()) * (1 if is_random(config.actor_rollout_ref.model.path) else TOKENS_PER_BYTE))
 
-    reply = rollout.response_length
+    reply = sampled = rollout.response_length
     if proxy.constrain_actions and not proxy.enable_think:
         reply = min(reply, tokens(form.example(max(view.legal_actions, key=len) * form.max_actions)))
+        sampled = 2 * form.max_actions  # the rest is forced
     prompt = tokens(prompts.system(tag, view) + prompts.user(tag, view, True)) + TEMPLATE_TOKENS
     exchange = tokens(prompts.user(tag, view, False)) + TEMPLATE_TOKENS + reply
     turns = (
@@ -73,7 +74,7 @@ def _on_board(config: Config, tag: str) -> Lengths:
     context = min(rollout.max_model_len, prompt + (min(window, turns) - 1) * exchange + reply)
     own = reply + (turns - 1) * (context if _rewrites(config) else exchange)
     candidates = proxy.best_of_n.n
-    return Lengths(context, turns * reply * candidates, prompt, own + (candidates - 1) * turns * reply)
+    return Lengths(context, turns * sampled * candidates, prompt, own + (candidates - 1) * turns * reply)
 
 
 def _is_fixed_board(config: Config, tag: str) -> bool:
