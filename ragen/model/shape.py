@@ -35,6 +35,7 @@ class Shape:
     keys_and_values: int
     """Of one token, in all layers."""
     queries_per_key: int
+    has_experts: bool
     is_mapped: bool
     """Whether loading only maps the model's files. Otherwise it builds the whole model in CPU memory."""
 
@@ -67,6 +68,7 @@ def shape_of(model: ModelConfig) -> Shape:
         adapted_outputs=sum(model.lora_rank + linear.out_features for linear in adapted) if model.lora_rank else 0,
         keys_and_values=2 * key_heads * head_size * config.num_hidden_layers,
         queries_per_key=heads // key_heads,
+        has_experts=bool(experts),
         is_mapped=not (is_random(model.path) or base_of_adapter(model.path) or experts),
     )
 

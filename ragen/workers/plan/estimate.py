@@ -6,7 +6,7 @@ episodes that the run can have. Their factors were read from the tensors of real
 
 from dataclasses import dataclass
 
-from ragen.engine.vllm.arguments import loads_as_it_is, sleeps
+from ragen.engine.vllm.arguments import LORA_RANKS, loads_as_it_is, sleeps, slot_for
 from ragen.model.logprobs import LOGITS_PER_CHUNK
 from ragen.model.nf4 import BYTES_PER_WEIGHT
 from ragen.model.shape import Shape
@@ -142,7 +142,10 @@ class Estimate:
         work = self._one_layer(shape, tokens) + logits * (50 if sorts else 18)
         if rollout.name == "torch":
             return self._whole(self._actor) + work
-        adapters = shape.adapter * self._width * rollout.max_loras * self._training
+        adapters = 0.0
+        if self._training and (rank := self._actor.model.lora_rank):  # each takes a slot, which may be wider
+            slot = slot_for(min(LORA_RANKS[-1], rank * (2 if shape.has_experts else 1)))
+            adapters = shape.adapter * slot / rank * self._width * rollout.max_loras
         return (shape.parameters * self._width + adapters) / rollout.tensor_model_parallel_size + work
 
     def _at_rest(self) -> tuple[Usage, Usage]:

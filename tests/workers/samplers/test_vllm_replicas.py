@@ -61,6 +61,14 @@ def test_two_ranks_update_a_tensor_parallel_replica_whose_workers_each_account_f
     assert first.held["model.embed_tokens.weight"] != second.held["model.embed_tokens.weight"]
 
 
+def test_with_nf4_vllm_samples_from_the_rounded_base(tmp_path):
+    qlora = "lora={rank: 4, alpha: 16, base_dtype: nf4}", "actor_rollout_ref.rollout.dtype=bfloat16"
+    with opened(tmp_path, *IN_RAY, *qlora) as session:
+        learn(session)
+        asked = requests(Sampling(8))
+        assert gaps(session, asked, generate(session, asked)).max() < TestLora.tolerance
+
+
 class TestLora(Updates):
     tolerance = 0.15  # vLLM's adapters need bf16
 
