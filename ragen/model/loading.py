@@ -17,7 +17,7 @@ from ragen.model.networks import Critic, Policy
 from ragen.model.origin import Origin
 from ragen.model.seeding import seeded_torch
 from ragen.model.sharing import sharing_weights
-from ragen.model.source import RANDOM, fetch, fetch_config, is_random
+from ragen.model.source import RANDOM, base_of_adapter, fetch, fetch_config, is_random
 from ragen.model.support import choose_attention
 from ragen.model.tokenizer import byte_tokenizer
 from ragen.patches import cpu_linear
@@ -81,7 +81,7 @@ def load_model(model: ModelConfig, seed: int = 0, complete: bool = False) -> Pre
 def empty_model(model: ModelConfig) -> PreTrainedModel:
     """The model on the meta device. It needs only `config.json`."""
     model = Origin(model).lineage()[-1].model
-    with _explained(model, Exception), seeded_torch(0), torch.device("meta"):  # a bad field fails in any way
+    with _explained(model.path, Exception), seeded_torch(0), torch.device("meta"):  # a bad field fails in any way
         return AutoModelForCausalLM.from_config(read_config(model), trust_remote_code=model.trust_remote_code)
 
 
@@ -89,7 +89,7 @@ def _load(origin: Origin, complete: bool, as_stored: bool) -> PreTrainedModel:
     transformers_logging.disable_progress_bar()
     model = origin.model
     options = {"dtype": torch.float32, "trust_remote_code": model.trust_remote_code}
-    with _explained(model, OSError, ValueError, SafetensorError), seeded_torch(origin.seed):
+    with _explained(model.path, OSError, ValueError, SafetensorError), seeded_torch(origin.seed):
         if base := origin.base():
             import_bitsandbytes()
             return merge_adapter(load_model(base.model, base.seed), fetch(model.path))
@@ -105,14 +105,29 @@ def _load(origin: Origin, complete: bool, as_stored: bool) -> PreTrainedModel:
     return _load(origin, complete, as_stored=False) if as_stored and report["missing_keys"] else loaded
 
 
+def is_mapped(path: str) -> bool:
+    """Whether `open_base` can map this model's matrices, as far as the files that are here so far show."""
+    if is_random(path) or base_of_adapter(path):
+        return False
+    folder = Path(fetch_config(path))
+    with _explained(path, OSError, SafetensorError):
+        kinds = _matrix_types(folder)
+    return len(kinds) == 1 or not (kinds or any(folder.glob("*.bin")))
+
+
 def _stored_dtype(folder: Path) -> torch.dtype:
     """The narrowest type that holds all of a folder's matrices exactly. Its `config.json` may name another."""
+    kinds = _matrix_types(folder)
+    return _HALF_PRECISION.get(kinds.pop(), torch.float32) if len(kinds) == 1 else torch.float32
+
+
+def _matrix_types(folder: Path) -> set[str]:
     kinds = set()
     for file in folder.glob("*.safetensors"):
         with safe_open(file, framework="pt") as tensors:
             slices = map(tensors.get_slice, tensors.keys())
             kinds |= {tensor.get_dtype() for tensor in slices if len(tensor.get_shape()) > 1}
-    return _HALF_PRECISION.get(kinds.pop(), torch.float32) if len(kinds) == 1 else torch.float32
+    return kinds
 
 
 @contextlib.contextmanager
@@ -131,13 +146,13 @@ def _matrices_in(dtype: torch.dtype) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _explained(model: ModelConfig, *kinds: type[Exception]) -> Iterator[None]:
+def _explained(path: str, *kinds: type[Exception]) -> Iterator[None]:
     try:
         yield
     except ConfigError:
         raise
     except kinds as error:
-        raise ConfigError(f"Cannot load {model.path} as a causal language model: {str(error)[:300]}") from None
+        raise ConfigError(f"Cannot load {path} as a causal language model: {str(error)[:300]}") from None
 
 
 def read_config(model: ModelConfig) -> PreTrainedConfig:

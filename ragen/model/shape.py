@@ -7,9 +7,8 @@ from torch import nn
 from transformers import GradientCheckpointingLayer
 
 from ragen.errors import ConfigError
-from ragen.model.loading import empty_model
+from ragen.model.loading import empty_model, is_mapped
 from ragen.model.nf4 import quantizable
-from ragen.model.source import base_of_adapter, is_random
 from ragen.settings.schema.models import ModelConfig
 
 
@@ -69,7 +68,7 @@ def shape_of(model: ModelConfig) -> Shape:
         keys_and_values=2 * key_heads * head_size * config.num_hidden_layers,
         queries_per_key=heads // key_heads,
         has_experts=bool(experts),
-        is_mapped=not (is_random(model.path) or base_of_adapter(model.path) or experts),
+        is_mapped=is_mapped(model.path) and not experts,
     )
 
 

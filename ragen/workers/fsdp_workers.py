@@ -66,6 +66,7 @@ class Worker:
         }
 
     def generate(self, requests: dict[int, Request], drain: bool) -> dict[int, Reply]:
+        self.rank.use_device()  # with lag, this is a thread of its own
         return self._decoders.generate(requests, drain)
 
     def free_cache(self) -> None:

@@ -30,6 +30,8 @@ def build_roles(config: Config, rank: Rank, training: bool) -> Roles:
     if not training and config.actor_rollout_ref.rollout.name != "torch":
         return Roles()
     models = [config.actor_rollout_ref.model, *[config.critic.model] * (training and config.uses_critic)]
+    if training and rank.count > 1:
+        rank.mesh()  # now, because a rank that waited for the others during its turn to load would wait for ever
     with rank.loading(models):
         return _build(config, rank, training)
 

@@ -42,6 +42,10 @@ class Rank:
         self._meeting = meeting
         self._mesh: DeviceMesh | None = None
         torch.set_num_threads(hardware.threads)
+        self.use_device()
+
+    def use_device(self) -> None:
+        """Each thread has its own current GPU, which starts as the first, and would open a context there."""
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
 
@@ -64,7 +68,6 @@ class Rank:
         """Where loading builds a whole model, the ranks of a node take turns, so that it holds one copy at a time."""
         if self.count == 1 or all(shape_of(model).is_mapped for model in models):
             return contextlib.nullcontext()
-        self.mesh()  # which would wait for ever in mid-turn
         return node_lock(self._meeting)
 
     @contextlib.contextmanager
@@ -145,14 +148,17 @@ class Placer:
         replace_weights(network, whole_or_placeholder)
         if not uses_fsdp:
             return network
-        precision = MixedPrecisionPolicy(param_dtype=rank.dtype, reduce_dtype=torch.float32)
+        # Inputs are left as they are, as in the sampler: some families pass their rotary tables in fp32.
+        precision = MixedPrecisionPolicy(rank.dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
+        # Pinned memory is rounded up to powers of two, which can nearly double what the host must hold.
+        offloading = OffloadPolicy() if resting == rank.device else CPUOffloadPolicy(pin_memory=False)
         units: list[nn.Module] = [*network.layers(), network]
         for unit in units:
             fully_shard(
                 unit,
                 mesh=rank.mesh(),
                 mp_policy=precision,
-                offload_policy=OffloadPolicy() if resting == rank.device else CPUOffloadPolicy(),
+                offload_policy=offloading,
                 reshard_after_forward=True,
                 ignored_params={w for w in unit.parameters() if frozen_whole and not w.requires_grad},
             )

@@ -97,6 +97,16 @@ def test_where_vllm_stays_awake_its_share_and_an_update_fit_together(qwen):
     assert plan["fits"] and update["sampler"] > 80 * plan["chosen"][f"{ROLLOUT}.gpu_memory_utilization"] > 16
 
 
+def test_an_opponent_that_vllm_cannot_hold_gets_room_in_the_workers(qwen):
+    def between_rollouts(*overrides):
+        plan = ragen.plan("_15_tic_tac_toe_duel", [qwen["3B"], *overrides], gpu_gb=141)
+        return plan.as_json()["phases"]["save"]["device"]["sampler"]
+
+    against_base = "custom_envs.TicTacToeDuel.opponents=[base]"
+    assert between_rollouts(against_base) - between_rollouts() == pytest.approx(2 * QWEN["3B"][1], rel=0.01)
+    assert between_rollouts(against_base, "lora.rank=8") == between_rollouts("lora.rank=8")
+
+
 def test_a_share_that_is_too_small_for_vllms_weights_does_not_fit(qwen):
     overrides = [qwen["7B"], f"{ROLLOUT}={{name: vllm, gpu_memory_utilization: 0.1}}"]
     plan = ragen.plan("base-lora", overrides, gpu_gb=80)

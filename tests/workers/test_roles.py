@@ -15,7 +15,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from ragen.algo.objective import actor_loss
 from ragen.errors import DataError, PassTooLarge
-from ragen.model.loading import load_model
+from ragen.model.loading import is_mapped, load_model
 from ragen.model.packing import pack_turns
 from ragen.model.tokenizer import byte_tokenizer
 from ragen.workers import roles, snapshots
@@ -133,6 +133,28 @@ def test_ranks_take_turns_to_build_a_model_that_cannot_be_mapped(worker, tmp_pat
         with mock.patch.object(roles, "open_base", opening), worker(*overrides, ranks=2):
             pass
     assert taken == [False, True]
+
+
+def test_files_that_cannot_be_mapped_are_known_beforehand(stored, tmp_path):
+    (tmp_path / "config.json").write_bytes((stored / "config.json").read_bytes())
+    assert is_mapped(str(stored)) and is_mapped(str(tmp_path))  # whose weights are yet to be downloaded
+    (tmp_path / "pytorch_model.bin").touch()
+    assert not is_mapped(str(tmp_path))
+
+
+def test_ranks_that_only_sample_join_no_group_so_they_can_load_one_model_after_another(tmp_path):
+    config = small_config("actor_rollout_ref.rollout.name=torch")
+    with mock.patch.object(Rank, "mesh", side_effect=AssertionError):
+        sampling = Worker(config, Hardware("cpu", 2, 1, "float32"), False, 0, str(tmp_path / "ranks"))
+    assert sampling.decoder.policy and not dist.is_initialized()
+
+
+def test_the_trainer_keeps_fp32_rotary_tables_as_the_sampler_does(worker):
+    with worker("model_path=random:olmo2", BF16) as built:
+        [[pack]] = pack_turns(TURNS, 8192)
+        with torch.no_grad():
+            sampled, _ = built.decoder.policy(pack)
+        assert torch.equal(built.score("actor", [pack])[0][0], sampled)
 
 
 @pytest.mark.parametrize("index", [0, 1])

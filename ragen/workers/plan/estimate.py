@@ -7,11 +7,13 @@ episodes that the run can have. Their factors were read from the tensors of real
 from dataclasses import dataclass
 
 from ragen.engine.vllm.arguments import LORA_RANKS, loads_as_it_is, sleeps, slot_for
+from ragen.llm_agent.players import BASE, has_own_weights, players_of, weights_of
 from ragen.model.logprobs import LOGITS_PER_CHUNK
 from ragen.model.nf4 import BYTES_PER_WEIGHT
 from ragen.model.shape import Shape
+from ragen.model.source import base_of_adapter
 from ragen.settings.schema import Config
-from ragen.settings.schema.models import FsdpConfig, ModelConfig
+from ragen.settings.schema.models import CPU_CACHE_GB, FsdpConfig, ModelConfig
 from ragen.workers.hardware import Hardware
 from ragen.workers.messages import Role
 from ragen.workers.plan.layout import critic_shares_base, keeps_base_whole, samples_from_actor
@@ -133,13 +135,7 @@ class Estimate:
 
     def engine_without_cache(self) -> float:
         """What counts towards `gpu_memory_utilization`, apart from keys and values."""
-        shape, rollout = self._actor.shape, self._rollout
-        tokens = min(rollout.max_num_batched_tokens, self.tokens_in_rollout())
-        manager = self._config.es_manager
-        episodes = max(batch.env_groups * batch.group_size for batch in (manager.train, manager.val))
-        sorts = any(sampling.top_p < 1 and sampling.top_k <= 0 for sampling in (rollout, rollout.val_kwargs))
-        logits = min(rollout.max_num_seqs, episodes) * shape.vocabulary
-        work = self._one_layer(shape, tokens) + logits * (50 if sorts else 18)
+        shape, rollout, work = self._actor.shape, self._rollout, self._engine_work()
         if rollout.name == "torch":
             return self._whole(self._actor) + work
         adapters = 0.0
@@ -175,16 +171,21 @@ class Estimate:
 
     def _sampler(self, cache: float) -> tuple[Usage, Usage]:
         """The engine's memory on a rank's device: during rollouts, and between them."""
-        rollout, players = self._rollout, self._players()
+        rollout, (adapters, models) = self._rollout, self._players()
         if rollout.name == "torch":
-            held = self._whole(self._actor) - self._shared_with_engine() + players
-            sampling = held + self.engine_without_cache() - self._whole(self._actor) + cache
-            return Usage(sampler=sampling), Usage(sampler=sampling if self._config.trainer.max_lag else held)
-        if rollout.name == "vllm_server" or (self._on_gpu and rollout.replicas):
-            return Usage(sampler=players), Usage(sampler=players)
-        asleep = (CUDA_CONTEXT + VLLM_GRAPHS) * self._on_gpu + players
-        awake = asleep + self.engine_without_cache() + cache
-        return Usage(sampler=awake), Usage(sampler=asleep if self._on_gpu and sleeps(self._config) else awake)
+            between = self._whole(self._actor) - self._shared_with_engine() + adapters + models
+            sampling = between + self._engine_work() + cache
+        else:  # whole models play in the workers, with a cache of their own
+            between = models
+            sampling = models and models + self._engine_work() + (rollout.kv_cache_gb or CPU_CACHE_GB) * GB
+        if self._config.trainer.max_lag:
+            between = sampling
+        if rollout.name == "vllm" and not (self._on_gpu and rollout.replicas):
+            asleep = (CUDA_CONTEXT + VLLM_GRAPHS) * self._on_gpu
+            awake = asleep + self.engine_without_cache() + cache
+            sampling += awake
+            between += asleep if self._on_gpu and sleeps(self._config) else awake
+        return Usage(sampler=sampling), Usage(sampler=between)
 
     def _shared_with_engine(self) -> float:
         """The built-in engine's weights that are the trainer's own."""
@@ -195,11 +196,26 @@ class Estimate:
             return self._whole(actor)
         return actor.quantized * BYTES_PER_WEIGHT + actor.frozen * self._width * self._keeps_whole(actor)
 
-    def _players(self) -> float:
-        """A league's past versions: adapters, or whole models."""
-        if not (self._training and self._config.league.enable):
-            return 0
-        return self._rollout.max_loras * self._width * self._actor.trained
+    def _players(self) -> tuple[float, float]:
+        """The bytes of the other players that are loaded at once: adapters, and whole models of the actor's size."""
+        config, actor, most = self._config, self._actor, self._rollout.max_loras
+        named = list(filter(has_own_weights, players_of(config, config.es_manager.played_tags(self._training))))
+        past = most * (self._training and config.league.enable)
+        on_base = [name for name in named if name == BASE or base_of_adapter(weights_of(name) or "")]
+        if actor.model.lora_rank:  # the base is there already
+            adapters, models = past + len(on_base), min(most, len(named) - len(on_base))
+        else:  # the start model stays loaded once it has played, whatever `max_loras` says
+            adapters, models = 0, min(most, past + len(named) - len(on_base)) + bool(on_base or past)
+        return min(most, adapters) * actor.shape.adapter * self._width, models * actor.parameters * self._width
+
+    def _engine_work(self) -> float:
+        """An engine's largest pass, and its logits."""
+        shape, rollout, manager = self._actor.shape, self._rollout, self._config.es_manager
+        episodes = max(batch.env_groups * batch.group_size for batch in (manager.train, manager.val))
+        logits = min(rollout.max_num_seqs, episodes) * shape.vocabulary
+        sorts = any(sampling.top_p < 1 and sampling.top_k <= 0 for sampling in (rollout, rollout.val_kwargs))
+        tokens = min(rollout.max_num_batched_tokens, self.tokens_in_rollout())
+        return self._one_layer(shape, tokens) + logits * (50 if sorts else 18)
 
     def _pass(self, network: _Network, learning: bool) -> tuple[Usage, Usage]:
         """What the largest pass adds on the device, and on the host."""

@@ -140,7 +140,7 @@ class _Search:
         rollout, per_token = self.config.actor_rollout_ref.rollout, estimate.bytes_per_cached_token
         if rollout.kv_cache_gb is not None:
             return rollout.kv_cache_gb * GB
-        least = per_token * rollout.max_model_len
+        least: float = per_token * rollout.max_model_len
         in_share = (rollout.gpu_memory_utilization or WHOLE_GPU) * self.memory.card - estimate.engine_without_cache()
         if self._on_gpu and rollout.gpu_memory_utilization is not None:
             return max(least, in_share)
