@@ -112,6 +112,9 @@ def plan_main(arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     options = parser.parse_intermixed_args(arguments)
+    if options.overrides and "=" not in options.overrides[0]:  # a run or checkpoint, as `ragen eval` takes one
+        with explained():
+            options.config_name, options.eval = register_checkpoint_config(Path(options.overrides.pop(0))), True
     planned = plan(options.config_name, options.overrides, options.gpu_gb, training=not options.eval)
     print(json.dumps(planned.as_json(), indent=2) if options.json else planned)
 

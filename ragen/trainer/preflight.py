@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-import math
+import numbers
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -66,11 +66,13 @@ def preflight(config: Config, training: bool) -> Hardware:
 def plan_only(config: Config, training: bool, gpu_gb: float | None) -> "Plan":
     """The memory plan that `preflight` would make, whether or not it fits."""
     quiet_libraries()
+    if gpu_gb is not None and not (isinstance(gpu_gb, numbers.Real) and 0 < gpu_gb < 2000):
+        raise ConfigError(f"Give the memory of one GPU as a number of GB, such as 24 or 80, not {gpu_gb!r}.")
+    if gpu_gb is not None and config.trainer.nnodes > 1:  # the cluster need not exist yet
+        config = config.with_changes({"trainer": {"ray_address": "auto"}})
     if training:
         check_training(config)
     check_evaluation(config)
-    if gpu_gb is not None and not 0 < gpu_gb < math.inf:
-        raise ConfigError(f"--gpu-gb is {gpu_gb:g}. Give the memory of one GPU in GB, such as 24 or 80.")
     if config.actor_rollout_ref.rollout.name == "api" or not config.loads_model(training):
         raise ConfigError(
             "This run loads no model, so there is nothing to plan. Set actor_rollout_ref.rollout.name=auto."

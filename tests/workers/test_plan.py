@@ -122,6 +122,15 @@ def test_each_remedy_for_a_run_that_does_not_fit_works_as_it_is_printed(qwen):
         assert ragen.plan("base-lora", [*overrides, *remedy.split()], gpu_gb=24).fits, remedy
 
 
+def test_where_no_one_change_is_enough_several_are_offered_together(qwen):
+    overrides = [qwen["7B"], "micro_batch_size_per_gpu=32", "trainer={launcher: inline, memory_gb: 14}"]
+    plan = ragen.plan("base", overrides, gpu_gb=24)
+    [remedy] = plan.remedies
+    assert remedy.startswith("micro_batch_size_per_gpu=null lora.rank=64 lora.base_dtype=nf4")
+    assert ragen.plan("base", [*overrides, *remedy.split()], gpu_gb=24).peak_gb <= 14
+    assert "trainer.memory_gb=14" in plan.verdict()
+
+
 def test_preflight_refuses_before_any_weights_are_fetched(qwen, monkeypatch, tmp_path):
     monkeypatch.setattr("ragen.trainer.preflight.choose_hardware", lambda *_: Hardware("cuda", 1, 1, "bfloat16"))
     monkeypatch.setattr("ragen.trainer.preflight.memory_here", lambda _: Memory(24e9, 24e9, 64e9))
@@ -142,6 +151,7 @@ def test_a_run_says_in_one_line_what_was_chosen_and_gets_it(caplog):
     ("overrides", "gpu_gb", "said"),
     [
         ([], 0, "Give the memory of one GPU"),
+        ([], "24", "Give the memory of one GPU"),
         ([], float("nan"), "Give the memory of one GPU"),
         (["model_path=/no/such/model"], 24, "There is no model folder"),
         (["actor_rollout_ref.model.override_config.hidden_size=-5"], 24, "Cannot load random:qwen2.*-5"),

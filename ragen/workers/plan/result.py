@@ -55,7 +55,8 @@ class Plan:
             f"{_short(key)}={_as_typed(value)}" for key, value in self.chosen.items() if value or "offload" not in key
         )
         said = f" Chose {', '.join(choices)}." if choices else ""
-        return f"Memory plan: at most {self.peak_gb:.1f} of {has:.0f} GB{' on each GPU' * self._on_gpu}.{said}"
+        host = f" on each GPU, and {self.host_peak_gb:.0f} GB of CPU memory" if self._on_gpu else ""
+        return f"Memory plan: at most {self.peak_gb:.1f} of {has:.3g} GB{host}.{said}"
 
     def verdict(self) -> str:
         if self.fits:
@@ -65,6 +66,10 @@ class Plan:
             lines += ["It would fit with any one of these lines:", *(f"  {remedy}" for remedy in self.remedies)]
         else:
             lines.append("Choose a smaller model_path, or a machine with more memory.")
+        if any("lora.rank" in remedy for remedy in self.remedies):
+            lines.append("LoRA wants about ten times the learning rates, as the base-lora preset has.")
+        if self.config.trainer.memory_gb is not None:
+            lines.append(f"The plan counted on trainer.memory_gb={self.config.trainer.memory_gb:g}.")
         return "\n".join(lines)
 
     def _obstacle(self) -> str:
@@ -73,7 +78,7 @@ class Plan:
         on_gpu = self._on_gpu and self.peak_gb * GB > self.limits[0]
         needed, limit = (self.peak_gb, self.limits[0]) if on_gpu else (self.host_peak_gb, self.limits[1])
         place = "on each GPU" if on_gpu else "of CPU memory"
-        return f"it needs at least {needed:.1f} GB {place}, and {limit / GB:.1f} GB can be used"
+        return f"it needs at least {needed:.2f} GB {place}, and a plan may fill {limit / GB:.2f}, which is 95% of it"
 
     def as_json(self) -> dict[str, Any]:
         def in_gb(usage: Usage) -> dict[str, float]:
@@ -109,8 +114,8 @@ def _short(key: str) -> str:
     """Enough of a key to recognise it by."""
     *sections, name = key.split(".")
     if name.endswith("offload"):
-        return f"{'critic' if sections[0] == 'critic' else sections[1]} {name}"
-    return "engine" if name == "name" else name
+        return f"the {'critic' if sections[0] == 'critic' else sections[1]}'s {name}"
+    return "rollout.name" if name == "name" else name
 
 
 def _as_typed(value: object) -> str:

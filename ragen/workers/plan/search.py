@@ -1,11 +1,12 @@
 """Settles the keys that were left null, by trying settings from the fastest to the smallest until one fits."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from ragen.errors import ConfigError
 from ragen.model.shape import Shape, shape_of
@@ -56,13 +57,19 @@ def make_plan(config: Config, hardware: Hardware, memory: Memory, training: bool
     plan = _Search(config, hardware, memory, training).best(engines)
     if plan.fits:
         return plan
-    remedies: dict[str, str] = {}
-    for typed, changes, ranks in _remedies(config, hardware, training):
-        kind = typed.partition("=")[0]  # of those that begin with one key, the first that fits changes the least
-        changed, on = _with(config, changes), replace(hardware, ranks=ranks)
-        if kind not in remedies and _Search(changed, on, memory, training).best(engines).fits:
-            remedies[kind] = typed
-    return replace(plan, remedies=list(remedies.values()))
+
+    def fits(remedy: _Remedy) -> bool:
+        changed = _with(config, remedy.changes)
+        on = replace(hardware, ranks=changed.trainer.nnodes * changed.trainer.n_gpus_per_node)
+        may_choose = f"{_ROLLOUT}.name" in remedy.changes
+        return _Search(changed, on, memory, training).best([*engines, *["torch"] * may_choose]).fits
+
+    kinds = _remedies(config, hardware, training)
+    found = [remedy for kind in kinds if (remedy := next(filter(fits, kind), None))]
+    if not found:  # then several together, beginning with those that change the run least
+        together = itertools.accumulate((kind[-1] for kind in kinds[:-1] if kind), _Remedy.plus)
+        found = list(itertools.islice(filter(fits, together), 1))
+    return replace(plan, remedies=[" ".join(f"{key}={value}" for key, value in each.typed.items()) for each in found])
 
 
 def require_fit(plan: Plan) -> Plan:
@@ -132,6 +139,8 @@ class _Search:
             cache = min(cache, needed * (2 if self._on_gpu else 1))
         settings |= {key: value for key, value in sized.items() if self._given[key] is None}
         chosen = {key: value for key, value in settings.items() if self._given[key] != value and self._acts(key)}
+        if chosen.get(_CACHE) == CPU_CACHE_GB:  # which is only the usual limit
+            del chosen[_CACHE]
         limits, phases = self._limits(comfortable), estimate.phases(cache)
         return Plan(_with(self.config, settings), self.hardware, self.memory, limits, phases, chosen, vllm_shortfall)
 
@@ -176,33 +185,46 @@ class _Search:
         return self.training and not lacks_role
 
 
-def _remedies(config: Config, hardware: Hardware, training: bool) -> Iterator[tuple[str, Settings, int]]:
-    """Changes that save memory: as a user would type them, as settled keys, and with their number of ranks."""
-    ranks, model = hardware.ranks, config.actor_rollout_ref.model
-    if fixed := [key for key, value in _given(config).items() if key in _CHOSEN and value is not None]:
-        yield " ".join(f"{key}=null" for key in fixed), dict.fromkeys(fixed), ranks
+class _Remedy(NamedTuple):
+    typed: Settings
+    """As a user would write it."""
+    changes: Settings
+    """The keys that this feeds."""
 
-    def both_models(**values: object) -> Settings:
-        return {f"{role}.model.{key}": values[key] for role in ("actor_rollout_ref", "critic") for key in values}
+    def plus(self, other: "_Remedy") -> "_Remedy":
+        return _Remedy(self.typed | other.typed, self.changes | other.changes)
 
-    adapter = "" if model.lora_rank or not training else "lora.rank=64 "
-    if adapter:
-        yield adapter.strip(), both_models(lora_rank=64), ranks
-    if model.base_dtype != "nf4":
-        rank = model.lora_rank or 64 * training
-        yield f"{adapter}lora.base_dtype=nf4", both_models(lora_rank=rank, base_dtype="nf4"), ranks
-    if training and config.uses_critic and not config.critic.enable:
-        yield "algorithm.adv_estimator=grpo", {"algorithm.adv_estimator": "grpo"}, ranks
-    rollout = config.actor_rollout_ref.rollout
-    for length in (rollout.max_model_len // 2**halvings for halvings in (1, 2, 3, 4)):
-        if length >= 2 * rollout.response_length:
-            yield f"{_ROLLOUT}.max_model_len={length}", {f"{_ROLLOUT}.max_model_len": length}, ranks
-    for is_split, gpus in itertools.product((False, True), (2, 4, 8)):
-        if hardware.device == "cuda" and gpus >= config.trainer.n_gpus_per_node and config.trainer.launcher == "ray":
-            changes = dict.fromkeys(
-                ["trainer.n_gpus_per_node", *[f"{_ROLLOUT}.tensor_model_parallel_size"] * is_split], gpus
-            )
-            yield " ".join(f"{key}={value}" for key, value in changes.items()), changes, gpus * config.trainer.nnodes
+
+def _remedies(config: Config, hardware: Hardware, training: bool) -> list[list[_Remedy]]:
+    """Each kind of change that saves memory, from its mildest form to its strongest. More GPUs come last."""
+    model, rollout = config.actor_rollout_ref.model, config.actor_rollout_ref.rollout
+
+    def plain(settings: Settings) -> _Remedy:
+        return _Remedy(settings, settings)
+
+    def lora(typed: str, key: str, value: object) -> _Remedy:
+        return _Remedy({typed: value}, {f"{role}.model.{key}": value for role in ("actor_rollout_ref", "critic")})
+
+    fixed = [key for key, value in _given(config).items() if key in _CHOSEN and value is not None]
+    fed = _MICRO_BATCHES if config.micro_batch_size_per_gpu else ()
+    typed = ["micro_batch_size_per_gpu"] * bool(fed) + [key for key in fixed if key not in fed]
+    adapter = [lora("lora.rank", "lora_rank", 64)] * (training and not model.lora_rank)
+    nf4 = functools.reduce(_Remedy.plus, [*adapter, lora("lora.base_dtype", "base_dtype", "nf4")])
+    lengths = [n for n in (rollout.max_model_len >> k for k in (1, 2, 3, 4)) if n >= 2 * rollout.response_length]
+    is_plain_vllm = rollout.name == "vllm" and not rollout.replicas and rollout.tensor_model_parallel_size == 1
+    has_own_critic = training and config.uses_critic and not config.critic.enable
+    can_grow = hardware.device == "cuda" and config.trainer.launcher == "ray"
+    gpus = [n for n in (2, 4, 8) if can_grow and n >= config.trainer.n_gpus_per_node]
+    split = [{"trainer.n_gpus_per_node": n, f"{_ROLLOUT}.tensor_model_parallel_size": n} for n in gpus]
+    return [
+        [_Remedy(dict.fromkeys(typed, "null"), dict.fromkeys(fixed))] * bool(fixed),
+        [plain({f"{_ROLLOUT}.name": "auto"})] * is_plain_vllm,
+        adapter,
+        [nf4] * (model.base_dtype != "nf4"),
+        [plain({"algorithm.adv_estimator": "grpo"})] * has_own_critic,
+        [plain({f"{_ROLLOUT}.max_model_len": length}) for length in lengths],
+        [plain({"trainer.n_gpus_per_node": n}) for n in gpus] + [plain(settings) for settings in split],
+    ]
 
 
 def _rounded_up(value: float) -> float:

@@ -18,7 +18,6 @@ def plan_run(config: Config, training: bool, gpu_gb: float | None = None) -> "Pl
         hardware = choose_hardware(config, training, any_size=True)
         return _plan(config, hardware, memory_here(hardware), training, has_vllm())
     memory = Memory(gpu_gb * 1e9, gpu_gb * 1e9, math.inf)
-    config = config.with_changes({"trainer": {"memory_gb": None}})
     return _plan(config, hardware_of(config, on_gpus=True, threads=1), memory, training, vllm=True)
 
 
