@@ -6,7 +6,7 @@ import time
 import pytest
 
 from ragen.engine.decoder import Decoder
-from ragen.errors import ConfigError
+from ragen.errors import ConfigError, RagenError
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.settings.stored import checkpoints_in
@@ -66,7 +66,7 @@ def test_a_slow_learner_holds_rollouts_back_to_the_lag(train, slow_learner, monk
     assert all(line["rollout/logprob_gap_max"] < 1e-4 for line in lines)
 
 
-def test_the_gap_shows_an_engine_that_misses_its_updates(train, slow_learner, monkeypatch):
+def test_an_engine_that_misses_its_updates_stops_the_run_and_would_show_in_the_gap(train, slow_learner, monkeypatch):
     start = Decoder.__init__
 
     def with_weights_of_its_own(decoder, policy, *arguments):
@@ -76,6 +76,9 @@ def test_the_gap_shows_an_engine_that_misses_its_updates(train, slow_learner, mo
         decoder.reset = lambda version: (policy.model.load_state_dict(copies), reset(version))
 
     monkeypatch.setattr(Decoder, "__init__", with_weights_of_its_own)
+    with pytest.raises(RagenError, match="did not take version 1"):
+        train(LAG, BANDIT, "trainer.experiment_name=stopped")
+    monkeypatch.setattr("ragen.workers.publisher.Publisher.check_decoder", lambda *_: None)
     _, lines = train(LAG, BANDIT, "trainer={test_freq: 0, val_before_train: false}")
     assert lines[0]["rollout/logprob_gap_max"] < 1e-4 and lines[1]["rollout/logprob_gap_max"] > 1e-2
 

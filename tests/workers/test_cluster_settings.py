@@ -31,7 +31,7 @@ AUTO = "trainer.ray_address=auto"
         ("trainer.ray_address=ray://head:10001", "must start on one of the cluster's nodes"),
         (f"{AUTO} trainer.launcher=inline", "does not use Ray"),
         (f"{AUTO} system.CUDA_VISIBLE_DEVICES=0", "before its `ray start`"),
-        (f"{AUTO} trainer.nnodes=3", r"x trainer.nnodes \(3\). Set ppo_mini_batch_size=132"),
+        (f"{AUTO} trainer.nnodes=3 micro_batch_size_per_gpu=4", r"x trainer.nnodes \(3\). Set ppo_mini_batch_size=132"),
     ],
 )
 def test_mistakes_are_refused(overrides, said):
