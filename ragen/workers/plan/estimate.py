@@ -29,6 +29,8 @@ PROCESSES = {"driver": 0.4 * GB, "ray": 0.3 * GB, "cpu": 0.35 * GB, "cuda": 1.5 
 """CPU memory before any weights: the driver, a Ray node, a worker on either device, and a vLLM replica."""
 FRAGMENTATION = {"cuda": 1.1, "cpu": 1.2, "cpu with an adapter": 1.4}
 """What the allocator holds for each byte of short-lived tensors. An adapter's sums leave gaps among those that stay."""
+CACHE_GAPS = {"cuda": 1.0, "cpu": 1.8}
+"""The built-in cache doubles as it fills, and a CPU worker's heap keeps the smaller stores that this leaves behind."""
 KEY_BLOCK = 256
 """On a CPU, about this many queries share one gathered copy of their keys."""
 
@@ -174,7 +176,7 @@ class Estimate:
         rollout, (adapters, models) = self._rollout, self._players()
         if rollout.name == "torch":
             between = self._whole(self._actor) - self._shared_with_engine() + adapters + models
-            sampling = between + self._engine_work() + cache
+            sampling = between + self._engine_work() + cache * CACHE_GAPS[self._hardware.device]
         else:  # whole models play in the workers, with a cache of their own
             between = models
             sampling = models and models + self._engine_work() + (rollout.kv_cache_gb or CPU_CACHE_GB) * GB
