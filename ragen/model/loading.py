@@ -82,7 +82,7 @@ def empty_model(model: ModelConfig) -> PreTrainedModel:
     """The model on the meta device. It needs only `config.json`."""
     model = Origin(model).lineage()[-1].model
     with _explained(model.path, Exception), seeded_torch(0), torch.device("meta"):  # a bad field fails in any way
-        return AutoModelForCausalLM.from_config(read_config(model), trust_remote_code=model.trust_remote_code)
+        return AutoModelForCausalLM.from_config(_model_config(model), trust_remote_code=model.trust_remote_code)
 
 
 def _load(origin: Origin, complete: bool, as_stored: bool) -> PreTrainedModel:
@@ -93,7 +93,7 @@ def _load(origin: Origin, complete: bool, as_stored: bool) -> PreTrainedModel:
         if base := origin.base():
             import_bitsandbytes()
             return merge_adapter(load_model(base.model, base.seed), fetch(model.path))
-        options["config"] = read_config(model)
+        options["config"] = _model_config(model)
         if is_random(model.path):
             return AutoModelForCausalLM.from_config(**options)
         folder = fetch(model.path)
@@ -155,7 +155,7 @@ def _explained(path: str, *kinds: type[Exception]) -> Iterator[None]:
         raise ConfigError(f"Cannot load {path} as a causal language model: {str(error)[:300]}") from None
 
 
-def read_config(model: ModelConfig) -> PreTrainedConfig:
+def _model_config(model: ModelConfig) -> PreTrainedConfig:
     model = model.model_copy(deep=True)  # a config fills in the dicts that it is given
     if not is_random(model.path):
         config = AutoConfig.from_pretrained(fetch_config(model.path), trust_remote_code=model.trust_remote_code)

@@ -72,7 +72,8 @@ def plan_only(config: Config, training: bool, gpu_gb: float | None) -> "Plan":
         config = config.with_changes({"trainer": {"ray_address": "auto"}})
     if training:
         check_training(config)
-    check_evaluation(config)
+    else:
+        check_evaluation(config)
     if config.actor_rollout_ref.rollout.name == "api" or not config.loads_model(training):
         raise ConfigError(
             "This run loads no model, so there is nothing to plan. Set actor_rollout_ref.rollout.name=auto."

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from ragen.algo.losses import Loss, Targets
+from ragen.model.loading import CPU
 from ragen.model.networks import Network
 from ragen.model.packing import Pack
 from ragen.settings.schema.models import FsdpConfig, LearnerConfig
 from ragen.workers.messages import StepReport
-from ragen.workers.sharding import CPU, Rank, local_part
+from ragen.workers.sharding import Rank, local_part
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 

@@ -24,6 +24,7 @@ from ragen.settings.schema import Config
 from ragen.workers.messages import Role
 from ragen.workers.model_files import write_adapter, write_model
 from ragen.workers.sharding import Rank
+from ragen.workers.snapshots import in_chunks
 from ragen.workers.weight_transfer import Sender, Transfer
 
 FILE_BYTES = 2**31
@@ -93,19 +94,19 @@ class Publisher:
 
     def write_weights(self, folder: Path, probe: bool) -> Sums:
         """Write the weights for vLLM alone, a file at a time, so that the host never holds them all."""
-        sums, file, size, count = Checksums(), dict[str, Tensor](), 0, 0
         if self._rank.index != 0:
             for _ in self._weights(probe):
                 pass  # it takes part in the gathers
             return {}
         folder.mkdir(parents=True)
-        for name, weight in sums.passing(self._weights(probe)):
-            if file and size + weight.nbytes > FILE_BYTES:
-                save_file(file, folder / f"model-{count:05}.safetensors")
-                file, size, count = {}, 0, count + 1
-            file[name] = weight.to("cpu", copy=True, memory_format=torch.contiguous_format)
-            size += weight.nbytes
-        save_file(file, folder / f"model-{count:05}.safetensors")
+        sums = Checksums()
+        copies = (
+            (name, weight.to("cpu", copy=True, memory_format=torch.contiguous_format))
+            for name, weight in sums.passing(self._weights(probe))
+        )
+        for number, chunk in enumerate(in_chunks(copies, FILE_BYTES)):
+            save_file(chunk, folder / f"model-{number:05}.safetensors")
+            chunk.clear()  # before the next file's tensors are gathered
         return sums.take()
 
     def send_weights(self, transfer: Transfer, probe: bool) -> Sums:

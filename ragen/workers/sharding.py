@@ -15,6 +15,7 @@ from torch.distributed.fsdp import CPUOffloadPolicy, FSDPModule, MixedPrecisionP
 from torch.distributed.tensor import DTensor
 
 from ragen.errors import PassTooLarge, is_out_of_memory
+from ragen.model.loading import CPU
 from ragen.model.networks import Network, Policy
 from ragen.model.shape import shape_of
 from ragen.model.sharing import replace_weights
@@ -22,7 +23,6 @@ from ragen.settings.schema.models import ModelConfig
 from ragen.workers.hardware import Hardware, assigned_gpus
 from ragen.workers.meeting import is_on_network, node_lock, open_store
 
-CPU = torch.device("cpu")
 N = TypeVar("N", bound=Network)
 
 

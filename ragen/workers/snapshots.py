@@ -33,7 +33,7 @@ def save_learner(learner: Learner, rank: Rank, folder: Path, with_weights: bool)
 
     folder.mkdir(parents=True, exist_ok=True)
     prefix = f"rank{rank.index:05}-" if rank.count > 1 else ""
-    for number, chunk in enumerate(_in_chunks(tensors())):
+    for number, chunk in enumerate(in_chunks(tensors(), BYTES_PER_FILE)):
         save_file(chunk, folder / f"{prefix}{number:05}.safetensors")
 
 
@@ -77,11 +77,12 @@ def _own_rows(parts: list[Tensor], shape: torch.Size, rank: Rank) -> Tensor:
     return torch.cat(pieces)
 
 
-def _in_chunks(tensors: Iterable[tuple[str, Tensor]]) -> Iterator[dict[str, Tensor]]:
+def in_chunks(tensors: Iterable[tuple[str, Tensor]], most_bytes: int) -> Iterator[dict[str, Tensor]]:
+    """The tensors of one file after another. A tensor that is larger than `most_bytes` is alone in its file."""
     chunk: dict[str, Tensor] = {}
     size = 0
     for name, tensor in tensors:
-        if chunk and size + tensor.nbytes > BYTES_PER_FILE:
+        if chunk and size + tensor.nbytes > most_bytes:
             yield chunk
             chunk, size = {}, 0
         chunk[name] = tensor
