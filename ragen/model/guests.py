@@ -9,7 +9,6 @@ from ragen.model.networks import Policy
 from ragen.model.origin import Origin
 from ragen.model.players import Player
 from ragen.model.sharing import sharing_weights
-from ragen.patches.quiet_bitsandbytes import import_bitsandbytes
 
 
 class GuestLoader:
@@ -36,7 +35,6 @@ class GuestLoader:
     def _load(self, player: Player) -> Policy:
         if player.adapter is None:
             return self._base(player.origin) if player.origin == self._start else self._whole(player.origin)
-        import_bitsandbytes()
         if player.lora_rank is None:
             base = load_model(player.origin.model, player.origin.seed, complete=player.origin != self._start)
             return as_policy(merge_adapter(base, player.adapter), self._max_length)

@@ -21,7 +21,6 @@ from ragen.model.source import RANDOM, base_of_adapter, fetch, fetch_config, is_
 from ragen.model.support import choose_attention
 from ragen.model.tokenizer import byte_tokenizer
 from ragen.patches import cpu_linear
-from ragen.patches.quiet_bitsandbytes import import_bitsandbytes
 from ragen.settings.schema.models import ModelConfig
 
 CPU = torch.device("cpu")
@@ -44,7 +43,6 @@ def policy_on(base: Policy, model: ModelConfig, seed: int) -> Policy:
     """A policy over the memory of `base`, with a new adapter if `model` asks for one."""
     policy = sharing_weights(base)
     if model.lora_rank:
-        import_bitsandbytes()
         add_adapter(policy.model, model, seed)
     return policy
 
@@ -91,7 +89,6 @@ def _load(origin: Origin, complete: bool, as_stored: bool) -> PreTrainedModel:
     options = {"dtype": torch.float32, "trust_remote_code": model.trust_remote_code}
     with _explained(model.path, OSError, ValueError, SafetensorError), seeded_torch(origin.seed):
         if base := origin.base():
-            import_bitsandbytes()
             return merge_adapter(load_model(base.model, base.seed), fetch(model.path))
         options["config"] = _model_config(model)
         if is_random(model.path):

@@ -4,6 +4,7 @@ import contextlib
 import copy
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from transformers import PreTrainedModel
 from ragen.errors import ConfigError
 from ragen.model.seeding import seeded_torch
 from ragen.model.source import ADAPTER_WEIGHTS
+from ragen.patches.quiet_bitsandbytes import import_bitsandbytes
 from ragen.settings.schema.models import ModelConfig
 
 _NAME = "default"
@@ -19,14 +21,13 @@ _NAME = "default"
 
 def add_adapter(model: PreTrainedModel, config: ModelConfig, seed: int) -> None:
     """Freeze `model`, and give it an adapter that changes nothing yet."""
-    from peft import LoraConfig, inject_adapter_in_model  # takes a second to import
-
-    settings = LoraConfig(
+    peft = _peft()
+    settings = peft.LoraConfig(
         task_type="CAUSAL_LM", r=config.lora_rank, lora_alpha=config.lora_alpha, target_modules=config.target_modules
     )
     with seeded_torch(seed):
         try:
-            inject_adapter_in_model(settings, model, _NAME)
+            peft.inject_adapter_in_model(settings, model, _NAME)
         except ValueError:
             names = {name.rpartition(".")[2] for name, part in model.named_modules() if isinstance(part, nn.Linear)}
             raise ConfigError(
@@ -38,17 +39,13 @@ def add_adapter(model: PreTrainedModel, config: ModelConfig, seed: int) -> None:
 
 def largest_rank_in(model: nn.Module) -> int:
     """PEFT gives twice `lora.rank` to the experts' gate and up projections, which Transformers fuses."""
-    from peft.tuners.lora import LoraLayer
-
-    return max((module.r[_NAME] for module in model.modules() if isinstance(module, LoraLayer)), default=0)
+    return max((layer.r[_NAME] for layer in _adapted_layers(model)), default=0)
 
 
 @contextlib.contextmanager
 def adapter_off(model: nn.Module) -> Iterator[None]:
     """Scales the adapter to 0. PEFT's own switch also freezes it, which FSDP would remember for good."""
-    from peft.tuners.lora import LoraLayer
-
-    layers: list[LoraLayer] = [module for module in model.modules() if isinstance(module, LoraLayer)]
+    layers = _adapted_layers(model)
     for layer in layers:
         layer.set_scale(_NAME, 0)
     try:
@@ -69,11 +66,10 @@ def save_adapter(model: PreTrainedModel, weights: dict[str, Tensor], base: str, 
 
 def load_adapter(model: PreTrainedModel, folder: str) -> None:
     """Give `model` the plain adapter in `folder`. Its own weights are not written to."""
-    from peft import LoraConfig, inject_adapter_in_model
-
+    peft = _peft()
     stored = load_file(Path(folder, ADAPTER_WEIGHTS))
     with seeded_torch(0):
-        inject_adapter_in_model(LoraConfig.from_pretrained(folder), model, _NAME)
+        peft.inject_adapter_in_model(peft.LoraConfig.from_pretrained(folder), model, _NAME)
     names = {_stored_name(name): name for name, _ in model.named_parameters() if ".lora_" in name}
     if odd := names.keys() ^ stored.keys():
         raise ValueError(f"its weights and its settings disagree about {min(odd)}.")
@@ -91,10 +87,23 @@ def remove_adapter(model: PreTrainedModel) -> None:
 
 def merge_adapter(base: PreTrainedModel, folder: str) -> PreTrainedModel:
     """`base` with the adapter in `folder` added to its weights, all of which can be trained again."""
-    from peft import PeftModel
-
+    peft = _peft()
     with seeded_torch(0):
-        return PeftModel.from_pretrained(base, folder, torch_device="cpu").merge_and_unload().requires_grad_(True)
+        adapted = peft.PeftModel.from_pretrained(base, folder, torch_device="cpu")
+        return adapted.merge_and_unload().requires_grad_(True)
+
+
+def _peft() -> Any:
+    """PEFT takes a second to import, so a run with no adapter does without it."""
+    import_bitsandbytes()
+    import peft
+
+    return peft
+
+
+def _adapted_layers(model: nn.Module) -> list[Any]:
+    adapted = _peft().tuners.lora.LoraLayer
+    return [module for module in model.modules() if isinstance(module, adapted)]
 
 
 def _stored_name(name: str) -> str:
