@@ -1,11 +1,13 @@
 """A training batch, as flat tensors over its sampled tokens. Observations and forced tokens have no place in it."""
 
+import copy
 import itertools
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from ragen.algo.rewards import ROUNDING
 from ragen.rollout import Group, Turn
 
 
@@ -21,7 +23,7 @@ class Batch:
         self.turn = _repeat_indices([turn.num_sampled for turn in self.turns])
         self.episode = self.episode_of_turn[self.turn]
         self.group = self.group_of_episode[self.episode]
-        self.turn_rewards = torch.tensor([turn.credited for turn in self.turns])
+        self.turn_rewards = torch.tensor([turn.credited for turn in self.turns], dtype=torch.double)
         self.sampler_logprobs = sampler_logprobs(self.turns)
         self.token_rewards = torch.zeros(len(self))
         """What single tokens earn besides their turn's reward: the KL penalty."""
@@ -36,15 +38,27 @@ class Batch:
         """[token]. A turn's reward goes to the last token that the episode sampled before earning it."""
         last = torch.bincount(self.turn, minlength=len(self.turns)).cumsum(0) - 1
         earned = (last >= 0) & (self.episode[last] == self.episode_of_turn)
-        return self.token_rewards.index_add(0, last[earned], self.turn_rewards[earned])
+        return self.token_rewards.index_add(0, last[earned], self.turn_rewards[earned].float())
 
     def rewards_by_turn(self) -> Tensor:
         """[turn], with the tokens' own rewards included."""
-        return self.turn_rewards.index_add(0, self.turn, self.token_rewards)
+        return self._by_turn().float()
 
     def scores(self) -> Tensor:
         """[episode], the sum of its rewards."""
-        return sum_by(self.rewards_by_turn(), self.episode_of_turn, len(self.episodes))
+        return sum_by(self._by_turn(), self.episode_of_turn, len(self.episodes)).float()
+
+    def rounding(self) -> Tensor:
+        """[episode], how far rounding alone may have moved a sum of its turns' rewards."""
+        return ROUNDING * sum_by(self.turn_rewards.abs(), self.episode_of_turn, len(self.episodes)).float()
+
+    def split_penalty(self) -> tuple["Batch", "Batch"]:
+        """This batch without its KL penalty, and with that penalty as its only reward and values of 0."""
+        earned, penalty = copy.copy(self), copy.copy(self)
+        earned.token_rewards = torch.zeros_like(self.token_rewards)
+        penalty.turn_rewards = torch.zeros_like(self.turn_rewards)
+        penalty.values = None if self.values is None else torch.zeros_like(self.values)
+        return earned, penalty
 
     def states(self) -> Tensor:
         """[turn], a number that is the same for the turns of one group that saw the same observation."""
@@ -59,6 +73,9 @@ class Batch:
     def lengths(self) -> Tensor:
         """[episode], the number of its sampled tokens."""
         return torch.bincount(self.episode, minlength=len(self.episodes))
+
+    def _by_turn(self) -> Tensor:
+        return self.turn_rewards.index_add(0, self.turn, self.token_rewards.double())
 
 
 def sampler_logprobs(turns: Sequence[Turn]) -> Tensor:

@@ -1,5 +1,6 @@
 """Credit functions: from a batch's rewards to an advantage for each sampled token."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,18 +20,9 @@ class Credit(NamedTuple):
 
 def gae(batch: Batch, config: Config) -> Credit:
     """Generalised advantage estimation over an episode's sampled tokens, stepping across its observations."""
-    algorithm, rewards, values = config.algorithm, batch.rewards(), batch.values
-    assert values is not None
-    ends = is_last(batch.episode)
-    if algorithm.bi_level_gae:
-        # GAE over the turns' last tokens gives each turn a target, which its own tokens then work towards.
-        turn_ends = is_last(batch.turn)
-        by_turn = sum_by(rewards, batch.turn, len(batch.turns))[batch.turn[turn_ends]]
-        gains = _gae(by_turn, values[turn_ends], ends[turn_ends], algorithm.high_level_gamma, algorithm.lam)
-        rewards = torch.zeros_like(rewards).masked_scatter(turn_ends, gains + values[turn_ends])
-        ends = turn_ends
-    advantages = _gae(rewards, values, ends, algorithm.gamma, algorithm.lam)
-    return Credit(whiten(advantages), advantages + values)
+    assert batch.values is not None
+    earned, penalty = (_gae_of_tokens(part, config) for part in batch.split_penalty())
+    return Credit(whiten(batch, earned, penalty), earned + penalty + batch.values)
 
 
 def grpo(batch: Batch, config: Config) -> Credit:
@@ -58,19 +50,21 @@ def rloo(batch: Batch, config: Config) -> Credit:
 def hybrid(batch: Batch, config: Config) -> Credit:
     """ScaleRL's: the return's distance from its group's mean, in standard deviations of all such distances."""
     peers, unit = compare_in_group(batch, config.agent_proxy.use_turn_scores)
-    return Credit(peers.centred[unit] / (peers.centred.std(correction=0) + 1e-8), peers.returns[unit])
+    std = peers.earned.std(correction=0)
+    return Credit(peers.centred[unit] / (std + 1e-8 if std else 1), peers.returns[unit])
 
 
 def reinforce_plus_plus(batch: Batch, config: Config) -> Credit:
     """The discounted reward to go, whitened over the batch."""
-    returns = discount(batch.rewards(), is_last(batch.episode), config.algorithm.gamma)
-    return Credit(whiten(returns), returns)
+    ends, gamma = is_last(batch.episode), config.algorithm.gamma
+    earned, penalty = (discount(part.rewards(), ends, gamma) for part in batch.split_penalty())
+    return Credit(whiten(batch, earned, penalty), earned + penalty)
 
 
 def reinforce_plus_plus_baseline(batch: Batch, config: Config) -> Credit:
     """The return's distance from its group's mean, whitened over the batch."""
-    advantages, returns = dr_grpo(batch, config)
-    return Credit(whiten(advantages), returns)
+    peers, unit = compare_in_group(batch, config.agent_proxy.use_turn_scores)
+    return Credit(whiten(batch, peers.earned[unit], peers.penalty[unit], is_centred=True), peers.returns[unit])
 
 
 def monte_carlo(batch: Batch, config: Config) -> Credit:
@@ -82,8 +76,9 @@ def monte_carlo(batch: Batch, config: Config) -> Credit:
 def gigpo(batch: Batch, config: Config) -> Credit:
     """GRPO's advantage, plus how the turn did among the turns of its group that saw the same state."""
     algorithm = config.algorithm
-    episodes = compare(batch.scores(), batch.group_of_episode).take(batch.episode)
-    steps = compare(rewards_to_go(batch, algorithm.high_level_gamma), batch.states()).take(batch.turn)
+    to_go = functools.partial(rewards_to_go, factor=algorithm.high_level_gamma)
+    episodes = compare(batch, Batch.scores, batch.group_of_episode, batch.rounding()).take(batch.episode)
+    steps = compare(batch, to_go, batch.states(), batch.rounding()[batch.episode_of_turn]).take(batch.turn)
     whole, step = (c.standardised() if algorithm.norm_adv_by_std_in_grpo else c.centred for c in (episodes, steps))
     return Credit(whole + algorithm.step_advantage_weight * step, steps.returns)
 
@@ -102,6 +97,20 @@ CREDIT_FUNCTIONS: dict[str, Callable[[Batch, Config], Credit]] = {
         gigpo,
     )
 }
+
+
+def _gae_of_tokens(batch: Batch, config: Config) -> Tensor:
+    algorithm, rewards, values = config.algorithm, batch.rewards(), batch.values
+    assert values is not None
+    ends = is_last(batch.episode)
+    if algorithm.bi_level_gae:
+        # GAE over the turns' last tokens gives each turn a target, which its own tokens then work towards.
+        turn_ends = is_last(batch.turn)
+        by_turn = sum_by(rewards, batch.turn, len(batch.turns))[batch.turn[turn_ends]]
+        gains = _gae(by_turn, values[turn_ends], ends[turn_ends], algorithm.high_level_gamma, algorithm.lam)
+        rewards = torch.zeros_like(rewards).masked_scatter(turn_ends, gains + values[turn_ends])
+        ends = turn_ends
+    return _gae(rewards, values, ends, algorithm.gamma, algorithm.lam)
 
 
 def _gae(rewards: Tensor, values: Tensor, ends: Tensor, gamma: float, lam: float) -> Tensor:

@@ -1,22 +1,20 @@
 """Puts an algorithm together from the config: its credit, the actor's and the critic's loss, the tokens' weights."""
 
 import functools
-import logging
 import numbers
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from ragen.algo.batch import Batch
+from ragen.algo.batch import Batch, is_last
 from ragen.algo.credit import CREDIT_FUNCTIONS, Credit
 from ragen.algo.kl import estimate_kl
 from ragen.algo.losses import POLICY_LOSSES, Stats, Targets, sft
+from ragen.algo.returns import discount
 from ragen.errors import ConfigError
 from ragen.plugins import load_credit_function, load_loss_function
 from ragen.settings.schema import Config
-
-log = logging.getLogger(__name__)
 
 CAP_UNDER_LAG = 2.0
 """Stands in for a null `tis_imp_ratio_cap` with `trainer.max_lag`: without a weight, stale turns bias the gradient."""
@@ -24,13 +22,7 @@ CAP_UNDER_LAG = 2.0
 
 def assign_credit(batch: Batch, config: Config) -> Credit:
     name = config.algorithm.adv_estimator
-    result = (CREDIT_FUNCTIONS.get(name) or load_credit_function(name))(batch, config)
-    advantages, returns = result if isinstance(result, tuple) and len(result) == 2 else (result, result)
-    hint = " Index values for each episode by batch.episode, and for each turn by batch.turn."
-    credit = Credit(*(_per_token(part, len(batch), name, hint).detach().float() for part in (advantages, returns)))
-    if not credit.advantages.isfinite().all():
-        log.warning("%s gave advantages that are not finite. Look for a division by a spread of 0.", name)
-    return credit
+    return CREDIT_FUNCTIONS.get(name, functools.partial(_users_credit, name))(batch, config)
 
 
 def actor_loss(config: Config, output: tuple[Tensor, Tensor], targets: Targets) -> tuple[Tensor, Stats]:
@@ -82,6 +74,16 @@ def token_weights(episode: Tensor, group: Tensor, mode: str, response_length: in
         case "seq-mean-token-sum-norm":
             return torch.full(unit.shape, 1 / (len(lengths) * response_length))
     return 1 / (lengths[index] * len(lengths))
+
+
+def _users_credit(name: str, batch: Batch, config: Config) -> Credit:
+    """The function does not see the KL penalty, which ranking or standardising would bring to full size."""
+    result = load_credit_function(name)(batch.split_penalty()[0], config)
+    parts = result if isinstance(result, tuple) and len(result) == 2 else (result, result)
+    hint = " Index values for each episode by batch.episode, and for each turn by batch.turn."
+    advantages, returns = (_per_token(part, len(batch), name, hint).detach().float() for part in parts)
+    penalty = discount(batch.token_rewards, is_last(batch.episode), config.algorithm.gamma)
+    return Credit(advantages + (penalty - penalty.mean()), returns + penalty)
 
 
 def _users_loss(name: str, logprobs: Tensor, targets: Targets, config: Config) -> tuple[Tensor, Stats]:

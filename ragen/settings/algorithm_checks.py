@@ -147,9 +147,3 @@ def _warnings(config: Config) -> Iterator[str]:
             f"algorithm.gamma discounts by token, which {algorithm.adv_estimator} does not. "
             "monte_carlo and gigpo discount by turn, with algorithm.high_level_gamma."
         )
-    standardises = algorithm.adv_estimator in ("grpo", "gigpo") and algorithm.norm_adv_by_std_in_grpo
-    if config.uses_kl_in_reward and standardises:
-        yield (
-            "Where a group's rewards are all alike, dividing by their spread blows the KL penalty up to full size, "
-            "whatever kl_coef is. Set algorithm.norm_adv_by_std_in_grpo=false, or use actor.use_kl_loss instead."
-        )

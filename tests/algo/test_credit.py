@@ -1,11 +1,17 @@
+import random
+
+import numpy as np
 import pytest
 import torch
 
 from ragen.algo.batch import Batch
 from ragen.algo.credit import CREDIT_FUNCTIONS
 from ragen.algo.losses import POLICY_LOSSES
+from ragen.algo.objective import assign_credit
+from ragen.algo.rewards import credit_rewards
 from ragen.settings.schema.algorithm import CREDIT_NAMES, LOSS_NAMES
-from tests.support import made_up_group, small_config
+from ragen.trainer.rollout_filter import filter_groups
+from tests.support import ROOT, made_up_group, small_config
 from tests.support import made_up_turn as turn
 
 
@@ -138,3 +144,78 @@ def test_gigpo_compares_the_turns_of_a_group_that_saw_the_same_state():
 
 def test_the_schema_names_every_credit_function_and_loss():
     assert (set(CREDIT_NAMES), set(LOSS_NAMES)) == (set(CREDIT_FUNCTIONS), set(POLICY_LOSSES))
+
+
+SMALL = small_config()
+RANKS = f"{ROOT}/examples/own_algorithm.py:rank_credit"
+WITH_A_BASELINE = [name for name in (*CREDIT_NAMES, RANKS) if name != "monte_carlo"]
+
+
+def advantages_of(name, groups, penalty=None, per_turn=False, method="identity"):
+    """As a step computes them, from the rewards of the environment on."""
+    algorithm = {"adv_estimator": name, "norm_adv_by_std_in_grpo": True}
+    proxy = {"use_turn_scores": per_turn, "reward_normalization": {"method": method}}
+    config = SMALL.with_changes({"algorithm": algorithm, "agent_proxy": proxy})
+    credit_rewards(groups, config.agent_proxy.reward_normalization, config.pays_each_turn)
+    batch = Batch(groups)
+    batch.values = torch.zeros(len(batch))
+    if penalty is not None:
+        batch.token_rewards = torch.as_tensor(penalty)
+    return assign_credit(batch, config).advantages
+
+
+@pytest.mark.parametrize("name", [*CREDIT_NAMES, RANKS])
+@pytest.mark.parametrize("scores", [([1, 1, 1], [1, 1, 1]), ([1, 1, 1], [0, 0, 0]), ([1, 1, 1], [0, 0, 1])])
+@pytest.mark.parametrize("per_turn", [False, True])
+def test_the_kl_penalty_acts_in_proportion_to_its_weight(name, scores, per_turn):
+    groups = [made_up_group(*([turn(2), turn(reward=s)] for s in own), number=n) for n, own in enumerate(scores)]
+    kl = torch.randn(18, generator=torch.Generator().manual_seed(0))
+    none, small, large = (advantages_of(name, groups, -weight * kl, per_turn) for weight in (0, 1e-5, 0.1))
+    assert 0.01 < (large - none).abs().max() < 3
+    assert torch.allclose(small - none, (large - none) * 1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("grpo", [0.7071 + 0.01, -0.7071 - 0.01, -0.02, 0.02]),
+        ("dr_grpo", [0.51, -0.51, -0.02, 0.02]),
+        ("hybrid", [1.4425, -1.4425, -0.0566, 0.0566]),  # over the rewards' deviation, sqrt(0.5 / 4)
+        ("reinforce_plus_plus", [0.53, -1.51, 0.45, 0.53]),  # the rewards have mean 0.75 and deviation 0.5
+    ],
+)
+def test_the_kl_penalty_by_hand(name, expected):
+    groups = [made_up_group(1, 0), made_up_group(1, 1, number=1)]
+    advantages = advantages_of(name, groups, penalty=[0, -0.02, -0.04, 0])
+    assert advantages.tolist() == pytest.approx(expected, abs=1e-4)
+
+
+def same_rewards_in_other_orders(in_one_turn):
+    """Sixteen episodes that each earn 10.7, summed in float32."""
+    rng, parts = random.Random(0), [10, 1, 0.3, *[-0.1] * 6]
+    orders = [rng.sample(parts, len(parts)) for _ in range(16)]
+    sums = [float(np.cumsum(order, dtype=np.float32)[-1]) for order in orders]
+    assert len(set(sums)) > 1 and sums == pytest.approx([10.7] * 16)
+    apart = [[turn(reward=reward, saw=str(rng.random())) for reward in order] for order in orders]
+    return made_up_group(*(sums if in_one_turn else apart))
+
+
+@pytest.mark.parametrize("name", WITH_A_BASELINE)
+@pytest.mark.parametrize("method", ["identity", "mean", "mean_std"])
+@pytest.mark.parametrize("in_one_turn", [False, True])
+def test_scores_that_differ_by_rounding_give_no_advantage(name, method, in_one_turn):
+    assert not advantages_of(name, [same_rewards_in_other_orders(in_one_turn)], method=method).any()
+
+
+def test_rounding_in_the_rewards_of_later_turns_gives_no_advantage():
+    scores = [episode.score for episode in same_rewards_in_other_orders(in_one_turn=True).episodes]
+    group = made_up_group(*([turn(reward=score), turn()] for score in scores))
+    assert not advantages_of("hybrid", [group], per_turn=True).any()
+
+
+@pytest.mark.parametrize("scores", [(10.7, 10.7001), (1e-4, 0), (1000, 1000.01)])
+def test_small_real_differences_count_where_rounding_does_not(scores):
+    groups = [same_rewards_in_other_orders(in_one_turn=True), made_up_group(*scores, number=1)]
+    kept, _ = filter_groups(groups, small_config("algorithm=dapo"), entropies=None)
+    assert kept == groups[1:]
+    assert advantages_of("grpo", kept).abs().tolist() == pytest.approx([0.7071] * 2, abs=0.02)

@@ -39,12 +39,6 @@ def test_a_discount_that_would_be_ignored_is_pointed_out():
     assert "high_level_gamma" in warning
 
 
-def test_a_kl_penalty_that_would_be_standardised_is_pointed_out():
-    [warning] = check_training(load_config("tiny", ["algorithm=grpo", "algorithm.kl_ctrl.kl_coef=0.001"]))
-    assert "blows the KL penalty up" in warning
-    assert check_training(load_config("tiny", ["algorithm.kl_ctrl.kl_coef=0.001"])) == []
-
-
 def test_base_has_the_original_defaults():
     config = load_config("base")
     actor, rollout = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout
