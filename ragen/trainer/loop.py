@@ -15,6 +15,7 @@ from ragen.settings.schema import Config
 from ragen.tracking.console import report_steps
 from ragen.tracking.run_folder import RunFolder
 from ragen.tracking.trackers.group import Trackers
+from ragen.trainer.divergence import DivergenceMonitor
 from ragen.trainer.imitation import Imitation
 from ragen.trainer.league_play import LeaguePlay
 from ragen.trainer.metrics import Metrics
@@ -34,6 +35,7 @@ class TrainingLoop:
         self._method = Imitation(config, session) if config.sft.source else Reinforcement(config, session)
         has_league = config.league.enable and not config.trainer.val_only
         self._league = LeaguePlay(config, session) if has_league else None
+        self._divergence = DivergenceMonitor(config)
         self._stop = StopRequest()
         self._state: Mapping[str, Any] = {"step": 0, "seconds": 0.0}
         """As of the last whole step. Every random number derives from the seed and the step, so none is in it."""
@@ -42,6 +44,8 @@ class TrainingLoop:
     def restore(self, checkpoint: Path, state: Mapping[str, Any]) -> None:
         self._session.workers.restore(checkpoint, state)
         self._method.restore(state)
+        if "divergence" in state:
+            self._divergence.restore(state["divergence"])
         if self._league:
             self._league.restore(state, checkpoint)
         self._state, self._saved_step = state, state["step"]
@@ -73,10 +77,12 @@ class TrainingLoop:
 
     def _step(self, step: int, metrics: Metrics) -> None:
         self._train(step, metrics)
+        self._divergence.observe(step, metrics)
         if self._league:
             self._league.finish_step(self._is_last(step), metrics)
         validated = self._validate(step, metrics) if self._is_due(step, self._config.test_freq) else []
         position = {"step": step, **self._session.workers.state(), "seconds": metrics.elapsed()}
+        position["divergence"] = self._divergence.state()
         self._state = position | self._method.state() | (self._league.state() if self._league else {})
         if not self._is_due(step, self._config.save_freq):
             self._log(step, metrics, validated)

@@ -1,5 +1,6 @@
 """Each fault that a run must outlive, or end on with its cause."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,8 @@ import pytest
 
 from ragen.errors import RagenError, WorkerDied
 from ragen.settings.stored import checkpoints_in
-from tests.support import ROOT, SMALL_RUN, read_lines, results_of
+from ragen.trainer.divergence import DivergenceMonitor
+from tests.support import ROOT, SMALL_RUN, read_lines, results_of, small_config
 from tests.trainer.faults import CRASH
 
 RAY = "trainer.launcher=ray"
@@ -131,3 +133,26 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_stays_good(train, tmp_path
     assert [path.name for path in (tmp_path / "run").glob("*global_step*")] == ["global_step_1"]
     resumed, unbroken = (train(THREE_STEPS, f"trainer.experiment_name={name}")[0] for name in ("run", "unbroken"))
     assert results_of(resumed.run_dir) == results_of(unbroken.run_dir)
+
+
+@pytest.mark.parametrize(("steps", "named"), [(20, "1, 2, 3"), (2, "1, 2")])
+def test_a_loss_that_is_always_nan_stops_the_run_with_the_cause(train, tmp_path, steps, named):
+    always = f"algorithm.options={{fault: 'nan', after: '{tmp_path}'}}"
+    with pytest.raises(RagenError, match=f"step {named} were not finite. The loss .*faulty_ppo is NaN"):
+        train(CRASH, always, f"trainer={{total_training_steps: {steps}, experiment_name: run}}")
+    assert [line["step"] for line in read_lines(tmp_path / "run" / "metrics.jsonl")][-1] < steps
+
+
+def test_rare_bad_updates_are_outlived_and_remembered_across_a_resume():
+    def after(*bad_steps):
+        config = small_config("trainer.total_training_steps=100")
+        monitor = DivergenceMonitor(config)
+        for step in range(1, 101):
+            monitor.observe(step, {"actor/grad_norm": float("inf") if step in bad_steps else 1.0})
+            state, monitor = json.loads(json.dumps(monitor.state())), DivergenceMonitor(config)
+            monitor.restore(state)
+        return monitor.state()["bad_steps"]
+
+    assert after(5, 6, 15, 16, 100) == [100]
+    with pytest.raises(RagenError, match=r"step 5, 9, 14 were not finite\. The gradient"):
+        after(5, 9, 14)
