@@ -28,6 +28,10 @@ class Tree:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    def tokens_computed(self, flat: bool) -> int:
+        """In one pass. A model that runs flat computes a row for each branch, padded to the longest."""
+        return len(self.branches) * max(map(len, self.branches)) if flat else len(self)
+
     def subtree_ends(self) -> Ids:
         """For each node, one past its last descendant: k is q or an ancestor of q exactly when k <= q < ends[k]."""
         ends = np.empty(len(self), dtype=np.int32)

@@ -79,7 +79,7 @@ class WorkerGroup:
         self._shrunk_to: int | None = None
         """The token budget, once a pass has run out of memory."""
         self.tokens_computed = 0
-        """The nodes of all the trees that were scored or trained on."""
+        """In all the passes that scored or trained."""
         self.sampler = self._build_sampler(training, cluster)
         self.engine = Roster(self.sampler.engine)
         self._finder = PlayerFinder(start_of(config))
@@ -195,7 +195,7 @@ class WorkerGroup:
         budget = self.config.micro_token_budget or (sequences or 1) * longest
         while True:
             shares = pack_turns(turns, min(budget, self._shrunk_to or budget), len(self._ranks), role in self._flat)
-            sizes = [len(pack.tree) for packs in shares for pack in packs]
+            sizes = [pack.tree.tokens_computed(role in self._flat) for packs in shares for pack in packs]
             try:
                 calls = [self._launcher.submit(rank, method, role, *arguments(shares[rank])) for rank in self._ranks]
                 answers = _gather(calls)
