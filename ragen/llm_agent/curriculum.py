@@ -50,7 +50,7 @@ class Curriculum:
             metrics["retired_tasks"] = float(len(self._retired))
         if config.stages:
             metrics["stage"] = stage = self.stage if stage is None else stage
-            success = fmean(episode.outcome == "success" for group in groups for episode in group.valid_episodes)
+            success = fmean(episode.outcome == "success" for group in groups for episode in group.episodes)
             if stage == self.stage:
                 self._successes = [*self._successes, success][-config.window :]
             self._move_on(step)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ragen.errors import ConfigError
-from ragen.llm_agent.env_calls import is_number
+from ragen.llm_agent.env_calls import is_number, metrics_in
 from ragen.plugins import check_callable, load_object
 from ragen.rollout import Episode
 from ragen.settings.schema import Config
@@ -43,7 +43,7 @@ def load_reward_function(config: Config) -> Callable[[Episode], float] | None:
         if not is_number(value):
             raise ValueError(f"{reference} returned {result!r:.80}, not a finite float or a dict with one as 'score'")
         if isinstance(result, dict):
-            episode.metrics |= {str(key): float(extra) for key, extra in result.items() if is_number(extra)}
+            episode.metrics |= metrics_in(result)
         return float(value)
 
     return score

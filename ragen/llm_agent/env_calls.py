@@ -47,7 +47,9 @@ class Acted:
         self.moves.append(str(info.pop("move", action)))
         self.followed = str(info.pop("followed", None) or "")
         if isinstance(info.get("rewards"), Mapping):
-            _add_parts(self.reward_parts, numbers_in(info.pop("rewards")))
+            parts = metrics_in(info.pop("rewards"))
+            _add_parts(self.reward_parts, numbers_in(parts))
+            info |= {f"reward/{name}": value for name, value in parts.items() if math.isnan(value)}
         self.done, self.info = done, self.info | info
 
     def pay(self, turn: Turn) -> None:
@@ -110,7 +112,7 @@ def look(env: Any) -> Sight:
 
 
 def episode_metrics(env: Any) -> dict[str, float]:
-    return numbers_in(env.episode_metrics() if hasattr(env, "episode_metrics") else {})
+    return metrics_in(env.episode_metrics() if hasattr(env, "episode_metrics") else {})
 
 
 def solution(env: Any) -> list[str]:
@@ -146,6 +148,12 @@ def numbers_in(values: Mapping[Any, Any]) -> dict[str, float]:
     return {str(name): float(value) for name, value in values.items() if is_number(value)}
 
 
+def metrics_in(values: Mapping[Any, Any]) -> dict[str, float]:
+    """The numbers, and NaN for what was not measured: None, or a number that is not finite."""
+    measures = {name: value for name, value in values.items() if isinstance(value, numbers.Real | np.bool_ | None)}
+    return {str(name): float(value) if is_number(value) else math.nan for name, value in measures.items()}
+
+
 def check_step(result: Any, *names: str) -> tuple[float, bool, dict[str, Any]]:
     """The reward, done and info that end a step's result, whose items have these `names`."""
     if not isinstance(result, tuple | list) or len(result) != len(names):
@@ -155,6 +163,9 @@ def check_step(result: Any, *names: str) -> tuple[float, bool, dict[str, Any]]:
         raise ValueError(f"step() returned the reward {reward!r:.80}, but it must be a finite number")
     if not isinstance(info, dict):
         raise TypeError(f"step() returned the info {info!r:.80}, but it must be a dict")
+    for name, flag in (("done", done), ("info['success']", info.get("success", False))):
+        if not (is_number(flag) and flag in (0, 1)):
+            raise ValueError(f"step() returned {flag!r:.80} as {name}, but it must be True, False, 1 or 0")
     return float(reward), bool(done), info
 
 

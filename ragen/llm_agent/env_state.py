@@ -1,15 +1,17 @@
 """One environment and its episode: runs a turn's actions, and records what the agent is shown next."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from ragen.env.base import Mode
 from ragen.env.forms import Form
 from ragen.llm_agent import env_calls
 from ragen.llm_agent.actors.remote_env import RemoteEnv, Result
-from ragen.llm_agent.env_calls import Acted, Sight, numbers_in
+from ragen.llm_agent.env_calls import Acted, Sight, metrics_in
 from ragen.llm_agent.memory import Notebook
 from ragen.llm_agent.warm_up import reach_start
 from ragen.rollout import LEARNER, Candidate, Episode, Outcome, Turn
@@ -146,15 +148,13 @@ class EnvState(Slot):
         self._warning = prompts.cut_off if was_cut_off else turn.feedback or ("" if acted.known else prompts.warning)
 
     def end(self, outcome: Outcome, error: str | None = None) -> None:
-        """Close the episode. Each numeric `info` key becomes a metric: its sum over the answers, per answer."""
+        """Close the episode. Each numeric `info` key becomes a metric: its mean over the answers."""
         episode = self.episode
         if episode.outcome == "error":  # a call that was given up on has returned after all
             return
         episode.outcome, episode.error = outcome, error
         answers = [turn for turn in episode.turns if not turn.tool_calls]
-        for turn in answers:
-            for key, value in numbers_in(turn.info).items():
-                episode.metrics[key] = episode.metrics.get(key, 0.0) + value / len(answers)
+        episode.metrics = mean_metrics([metrics_in(turn.info) for turn in answers])
         if outcome != "error":
             episode.metrics |= self._own_metrics()
             if answers and "vr_cli" in self._weights:
@@ -205,3 +205,11 @@ class EnvState(Slot):
 
     def _own_metrics(self) -> dict[str, float]:
         return self.ask(env_calls.episode_metrics)
+
+
+def mean_metrics(records: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """The mean of each name. It is 0 in a record that lacks it, and a record in which it is NaN does not count."""
+    return {
+        name: fmean([value for record in records if not math.isnan(value := record.get(name, 0.0))] or [math.nan])
+        for name in dict.fromkeys(name for record in records for name in record)
+    }

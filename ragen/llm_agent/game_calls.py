@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ragen.env.multi_agent import bots_of
-from ragen.llm_agent.env_calls import Acted, Sight, check_step, fork, numbers_in, render
+from ragen.llm_agent.env_calls import Acted, Sight, check_step, fork, metrics_in, numbers_in, render
 
 
 def seats(game: Any) -> tuple[str, ...]:
@@ -50,7 +50,7 @@ def try_action(game: Any, actions: Mapping[str, str], seat: str) -> Acted:
 
 
 def episode_metrics(game: Any, seat: str) -> dict[str, float]:
-    return numbers_in(game.episode_metrics(seat) if hasattr(game, "episode_metrics") else {})
+    return metrics_in(game.episode_metrics(seat) if hasattr(game, "episode_metrics") else {})
 
 
 def standings(game: Any) -> dict[str, float]:

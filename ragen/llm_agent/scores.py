@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean, variance
 
 from ragen.llm_agent.containment import with_env
-from ragen.llm_agent.env_state import EnvState, Slot
+from ragen.llm_agent.env_state import EnvState, Slot, mean_metrics
 from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.llm_agent.players import BOT
 from ragen.llm_agent.table import RESULTS, Seat
@@ -22,37 +22,54 @@ _Z = 1.959964  # 95%
 
 
 def rollout_metrics(groups: Sequence[Group]) -> dict[str, float]:
-    """Metrics by tag. Episodes that ended in an error are counted in `errors`, and in nothing else."""
+    """Metrics by tag, and over all tags. An episode that ended in an error is a loss that earned nothing."""
     metrics: dict[str, float] = {}
     for tag, tagged in by_tag(groups).items():
-        episodes = [episode for group in tagged for episode in group.valid_episodes]
-        for name in dict.fromkeys(name for episode in episodes for name in episode.metrics):
-            values = [episode.metrics.get(name, 0.0) for episode in episodes]
-            metrics[f"{tag}/{name}"] = fmean(values)
-            if any(values):
-                metrics[f"{tag}/non-zero/{name}"] = fmean(value for value in values if value)
-        metrics[f"{tag}/episode_reward"] = fmean(episode.reward for episode in episodes)
-        metrics[f"{tag}/overflow"] = fmean(episode.outcome == "overflow" for episode in episodes)
-        metrics |= {f"{tag}/{name}": value for name, value in _results_by_seat(episodes).items()}
-        size = len(tagged[0].episodes)
-        for k in sorted({size, *(2**power for power in range(size.bit_length()))}):
-            metrics[f"{tag}/pass@{k}"] = fmean(pass_at_k(len(g.valid_episodes), _wins(g), k) for g in tagged)
-    episodes = [episode for group in groups for episode in group.valid_episodes]
-    lengths = [turn.response_length for episode in episodes for turn in episode.turns]
-    if None not in lengths:
-        metrics["response_length"] = sum(filter(None, lengths)) / len(episodes)
+        metrics |= {f"{tag}/{name}": value for name, value in _metrics_of_tag(tagged).items()}
+    episodes = [episode for group in groups for episode in group.episodes]
+    valid = [episode for group in groups for episode in group.valid_episodes]
+    lengths = [turn.response_length for episode in valid for turn in episode.turns]
+    if valid and None not in lengths:
+        metrics["response_length"] = sum(filter(None, lengths)) / len(valid)
     metrics["success"] = fmean(episode.outcome == "success" for episode in episodes)
-    metrics["episode_score"] = fmean(episode.score for episode in episodes)
-    metrics["errors"] = sum(len(group.episodes) for group in groups) - len(episodes)
+    metrics["episode_score"] = math.fsum(episode.score for episode in valid) / len(episodes)
+    metrics["errors"] = len(episodes) - len(valid)
     return metrics
 
 
+def _metrics_of_tag(groups: Sequence[Group]) -> dict[str, float]:
+    episodes = [episode for group in groups for episode in group.episodes]
+    valid = [episode for group in groups for episode in group.valid_episodes]
+    # A reward or an environment may report a `success` of its own, but only the outcome says what was won.
+    records = [_counted_metrics(episode) | {"success": float(episode.outcome == "success")} for episode in episodes]
+    metrics = {name: mean for name, mean in mean_metrics(records).items() if not math.isnan(mean)}
+    for name in list(metrics):
+        if values := [value for record in records if (value := record.get(name)) and not math.isnan(value)]:
+            metrics[f"non-zero/{name}"] = fmean(values)
+    metrics["episode_reward"] = math.fsum(episode.reward for episode in valid) / len(episodes)
+    metrics["errors"] = len(episodes) - len(valid)
+    metrics["overflow"] = fmean(episode.outcome == "overflow" for episode in episodes)
+    metrics["truncated"] = truncated_share(groups)
+    size = max(len(group.episodes) for group in groups)
+    for k in sorted({size, *(2**power for power in range(size.bit_length()))}):
+        metrics[f"pass@{k}"] = fmean(pass_at_k(len(group.episodes), _wins(group), k) for group in groups)
+    return metrics | _results_by_seat(episodes)
+
+
+def _counted_metrics(episode: Episode) -> dict[str, float]:
+    return {} if episode.outcome == "error" else episode.metrics
+
+
+def truncated_share(groups: Sequence[Group]) -> float:
+    """Of the replies, those that were cut off at the limit on their length."""
+    turns = [turn for group in groups for episode in group.episodes for turn in episode.turns]
+    return sum(turn.reply.finish_reason == "length" for turn in turns) / max(1, len(turns))
+
+
 def by_tag(groups: Sequence[Group]) -> dict[str, list[Group]]:
-    """The groups that have a valid episode, by tag."""
     tagged: dict[str, list[Group]] = {}
     for group in groups:
-        if group.valid_episodes:
-            tagged.setdefault(group.tag, []).append(group)
+        tagged.setdefault(group.tag, []).append(group)
     return tagged
 
 
@@ -68,11 +85,11 @@ def success_interval(groups: Sequence[Group]) -> tuple[float, float]:
     Episodes on one task are not independent, so the sample size is the effective one: between the number of tasks,
     when a task's episodes always agree, and the number of episodes, when tasks are all alike.
     """
-    episodes = sum(len(group.valid_episodes) for group in groups)
+    episodes = sum(len(group.episodes) for group in groups)
     rate = sum(map(_wins, groups)) / episodes
     size = float(len(groups))
     if len(groups) > 1 and 0 < rate < 1:
-        noise = variance(_wins(group) / len(group.valid_episodes) for group in groups) / len(groups)
+        noise = variance(_wins(group) / len(group.episodes) for group in groups) / len(groups)
         size = min(max(rate * (1 - rate) / noise, size), episodes) if noise else episodes
     centre = rate + _Z**2 / (2 * size)
     spread = _Z * math.sqrt(rate * (1 - rate) / size + _Z**2 / (4 * size**2))
@@ -96,7 +113,7 @@ def random_success(envs: EnvStateManager) -> dict[str, float]:
         for slot in (slot for slot in envs.slots if slot.episode.tag not in needs_model):
             _play_at_random(slot, envs, rng)
             for episode in slot.episodes():
-                if episode.outcome != "error" and not episode.is_opponent:
+                if not episode.is_opponent:
                     wins.setdefault(episode.tag, []).append(episode.outcome == "success")
         if not wins or any(slot.episode.outcome == "error" for slot in envs.slots):
             break  # each further round would wait for the same hung environment
@@ -137,7 +154,7 @@ def _results_by_seat(episodes: Sequence[Episode]) -> dict[str, float]:
         if episode.seating is not None:
             by_seat.setdefault(episode.seating.seat, []).append(episode)
     return {
-        f"seat/{seat}/{result}": fmean(episode.metrics.get(result, 0.0) for episode in seated)
+        f"seat/{seat}/{result}": fmean(_counted_metrics(episode).get(result, 0.0) for episode in seated)
         for seat, seated in by_seat.items()
         for result in RESULTS
     }

@@ -93,13 +93,19 @@ def report_steps(total_steps: int) -> Iterator[StepReporter]:
 
 def evaluation_table(metrics: Mapping[str, float], tasks: Mapping[str, int], group_size: int) -> str:
     """One row for each tag, given how many tasks each has."""
-    rows = [["tag", "tasks", "success", "95% interval", f"pass@{group_size}", "reward", "random policy"]]
+    rows = [["tag", "tasks", "success", "95% interval", f"pass@{group_size}", "reward", "random policy", ""]]
     for tag, count in tasks.items():
         of = {key.removeprefix(f"val-env/{tag}/"): f"{value:.3f}" for key, value in metrics.items()}
         interval = f"{of['success_low']} to {of['success_high']}"
         scores = of["success"], interval, of[f"pass@{group_size}"], of["episode_reward"], of.get("random_success", "-")
-        rows.append([tag, f"{count} x {group_size}", *scores])
+        rows.append([tag, f"{count} x {group_size}", *scores, _troubles(metrics, f"val-env/{tag}/")])
     return aligned(rows)
+
+
+def _troubles(metrics: Mapping[str, float], prefix: str) -> str:
+    """What cost a tag episodes or replies, apart from how they were played."""
+    forms = {"errors": ".0f", "truncated": ".3f", "overflow": ".3f"}
+    return "  ".join(f"{name} {value:{form}}" for name, form in forms.items() if (value := metrics.get(prefix + name)))
 
 
 def api_summary(metrics: Mapping[str, float]) -> str:
@@ -126,7 +132,8 @@ def _validation_cells(metrics: Mapping[str, float]) -> Iterator[str]:
                 f", random {metrics[prefix + 'random_success']:.2f}" if prefix + "random_success" in metrics else ""
             )
             interval = f"{metrics[key]:.2f} to {metrics[prefix + 'success_high']:.2f}"
-            yield f"{prefix[len('val-env/') : -1]} success {metrics[prefix + 'success']:.3f} ({interval}{chance})"
+            score = f"{prefix[len('val-env/') : -1]} success {metrics[prefix + 'success']:.3f} ({interval}{chance})"
+            yield f"{score} {_troubles(metrics, prefix)}".rstrip()
 
 
 def _match_cells(metrics: Mapping[str, float]) -> Iterator[str]:

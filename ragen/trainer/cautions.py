@@ -4,13 +4,14 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from ragen.league.games import by_game, scores_of, why_unfinished
-from ragen.llm_agent.scores import by_tag
+from ragen.llm_agent.scores import by_tag, truncated_share
 from ragen.rollout import Group
 
 log = logging.getLogger(__name__)
 
 MIN_DRAWS = 16
 """Among fewer tasks, half may be repeats by chance."""
+MANY_TRUNCATED = 0.05
 
 
 class Cautions:
@@ -20,16 +21,26 @@ class Cautions:
         self._has_told_of_cut_games = False
         self._checked_for_success: set[str] = set()
         self._told_of_repeats: set[str] = set()
+        self._told_of_truncation: set[str] = set()
 
     def about_rollout(self, groups: Sequence[Group]) -> None:
         failed = [episode for group in groups for episode in group.episodes if episode.outcome == "error"]
         if failed:
-            log.warning("%d episode(s) failed and are left out. %s: %s", len(failed), failed[0].tag, failed[0].error)
+            what = "%d episode(s) failed. They count as losses, and are not trained on. %s: %s"
+            log.warning(what, len(failed), failed[0].tag, failed[0].error)
         elif not self._has_told_of_cut_games:
             self._about_cut_games(groups)
         for tag, tagged in by_tag(groups).items():
             if tag not in self._checked_for_success:
                 self._about_success(tag, tagged)
+            if tag not in self._told_of_truncation and (share := truncated_share(tagged)) >= MANY_TRUNCATED:
+                self._told_of_truncation.add(tag)
+                log.warning(
+                    "%.0f%% of the replies in %s were cut off, and one with no answer yet is a lost turn. "
+                    "To give them room, raise actor_rollout_ref.rollout.response_length.",
+                    100 * share,
+                    tag,
+                )
 
     def about_validation(self, groups: Sequence[Group], task_keys: Mapping[int, str]) -> None:
         """`task_keys` is by group, where the environment names its tasks."""

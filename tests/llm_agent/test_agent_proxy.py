@@ -86,7 +86,7 @@ def test_the_limit_counts_the_reply():
 def test_a_faulty_environment_costs_only_its_episode(action, cause):
     groups, _ = play(lambda s: f"{action if s.episode.id == 5 else 'a'}</answer>", counter_config(size=8))
     assert len(groups[0].valid_episodes) == 7 and cause in groups[0].episodes[5].error
-    assert (rollout_metrics(groups)["errors"], rollout_metrics(groups)["Test/success"]) == (1, 1)
+    assert (rollout_metrics(groups)["errors"], rollout_metrics(groups)["Test/success"]) == (1, 7 / 8)
 
 
 def test_a_batch_of_failures_stops_with_the_first_cause():
