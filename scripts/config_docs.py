@@ -44,6 +44,8 @@ def _row(key: str, default: Any, field: FieldInfo) -> tuple[str, str, str]:
     meaning = field.description or ""
     if typing.get_origin(field.annotation) is typing.Literal:
         meaning += f" One of {', '.join(map(_code, typing.get_args(field.annotation)))}."
+    if limit := next((rule.le for rule in field.metadata if getattr(rule, "le", 0) > 1), None):
+        meaning += f" At most {limit:,}."
     if field.is_required() and default is field.default:
         return f"`{key}`", "required", meaning
     return f"`{key}`", _code(default) if len(_code(default)) <= LONGEST_DEFAULT else "see `base.yaml`", meaning

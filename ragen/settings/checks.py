@@ -9,6 +9,7 @@ from ragen.settings.addresses import JOB_VARIABLE, split_address
 from ragen.settings.algorithm_checks import check_algorithm, check_lag
 from ragen.settings.schema import Config
 from ragen.settings.schema.agent import EnvMixConfig
+from ragen.settings.schema.kinds import MAX_EPISODES
 from ragen.settings.schema.models import LearnerConfig
 from ragen.settings.tags import find_tag
 
@@ -20,6 +21,7 @@ PROMPT_FIELDS = (
 
 def check_evaluation(config: Config) -> None:
     """Check what any rollout needs."""
+    _check_batch_sizes(config)
     _check_mix("es_manager.val.env_configs", config.es_manager.val.env_configs, "es_manager.val", config)
     _check_prompts(config)
     _check_replies(config.es_manager.val.group_tags(), config)
@@ -60,6 +62,19 @@ def check_training(config: Config) -> list[str]:
             raise ConfigError("lora.base_dtype=nf4 freezes the model, so it needs an adapter. Set lora.rank, as in 64.")
     check_lag(config)
     return [] if config.sft.source else check_algorithm(config)
+
+
+def _check_batch_sizes(config: Config) -> None:
+    for split, key, times in (
+        ("train", "agent_proxy.best_of_n.n", config.agent_proxy.best_of_n.n),
+        ("val", "trainer.validation_steps", config.trainer.validation_steps),
+    ):
+        batch = getattr(config.es_manager, split)
+        if (episodes := batch.env_groups * batch.group_size * times) > MAX_EPISODES:
+            raise ConfigError(
+                f"es_manager.{split}.env_groups x group_size{f' x {key}' * (times > 1)} makes a batch of {episodes:,} "
+                f"episodes, and the limit is {MAX_EPISODES:,}. Lower one of them."
+            )
 
 
 def _check_cluster(config: Config) -> None:

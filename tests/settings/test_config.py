@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from omegaconf import OmegaConf
 
@@ -166,3 +169,29 @@ def test_a_broken_file_says_what_is_wrong(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(ConfigError, match=message):
         load_config(str(tmp_path / "mine.yaml"))
+
+
+def test_absurd_sizes_are_refused_by_name_within_little_memory_and_time():
+    absurd = {
+        "es_manager.train.env_groups=1000000000": "es_manager.train.env_groups is 1000000000",
+        "es_manager.val.group_size=1000000000": "es_manager.val.group_size is 1000000000",
+        "es_manager.train={env_groups: 100000, group_size: 100000}": "a batch of 10,000,000,000 episodes",
+        "trainer.validation_steps=100000": "x trainer.validation_steps makes a batch of 25,600,000",
+        f"{ROLLOUT}.max_model_len=1000000000": "max_model_len is 1000000000, but it should be less than or equal to",
+        "lora.rank=1000000000": "lora.rank is 1000000000",
+        "trainer.n_gpus_per_node=1000000000": "trainer.n_gpus_per_node is 1000000000",
+    }
+    script = f"""
+import resource, ragen
+from ragen.errors import ConfigError
+resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+for override in {list(absurd)}:
+    try:
+        ragen.train("tiny", [override])
+    except ConfigError as error:
+        print(str(error).splitlines()[0])
+"""
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    for line, expected in zip(said.splitlines(), absurd.values(), strict=True):
+        assert expected in line

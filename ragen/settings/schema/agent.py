@@ -7,10 +7,13 @@ from pydantic import ConfigDict, Field, model_validator
 from ragen.settings.schema.api import ServerConfig
 from ragen.settings.schema.kinds import (
     Count,
+    Episodes,
     Fraction,
     Natural,
+    NoneOrSeveral,
     Positive,
     Section,
+    Several,
     Share,
     Text,
     TopK,
@@ -50,7 +53,7 @@ class ToolConfig(PartConfig):
 
 
 class BestOfNConfig(Section):
-    n: Count
+    n: Several
     """Replies to sample at each decision of training. The [best](multi-agent.md#best-of-n) is played."""
     gamma: Fraction
     """Discounts later turns' rewards in a candidate's credit."""
@@ -76,7 +79,7 @@ class MemoryConfig(Section):
 class AgentProxyConfig(Section):
     max_turn: Count
     """Answers in an episode. Replies that call tools do not count."""
-    max_actions_per_turn: Count
+    max_actions_per_turn: Several
     """Further actions in a reply are dropped."""
     action_sep: Text
     """Separates the actions of a reply."""
@@ -125,9 +128,9 @@ class EnvMixConfig(Section):
 
 
 class SplitConfig(Section):
-    env_groups: Count
+    env_groups: Episodes
     """Tasks in a batch."""
-    group_size: Count
+    group_size: Episodes
     """Episodes on each task."""
     env_configs: EnvMixConfig
 
@@ -211,9 +214,9 @@ class TagConfig(Section):
     """Replaces `agent_proxy.tools` for this tag."""
     parallel_friendly: bool = False
     """Run these environments and their tools in threads, which helps those that wait."""
-    max_workers: Count = 32
+    max_workers: Several = 32
     """Threads for a `parallel_friendly` tag."""
-    actors: Natural = 0
+    actors: NoneOrSeveral = 0
     """Host these environments in this many [Ray actors](environments.md#in-ray-actors). 0 keeps them in the driver."""
     timeout_s: Positive | None = 60
     """An episode ends as `error` if its reset, a turn or its custom reward takes longer. Null waits for ever."""
@@ -221,7 +224,7 @@ class TagConfig(Section):
     """In a game, the [player](multi-agent.md#players) of any seat. If none is `learner`, it takes the rest in turn."""
     opponents: list[Text] = Field(default=["bot:random"], min_length=1)
     """In a game, the players that the remaining seats are drawn from, unless a league fills them."""
-    warm_up: list[Natural] = Field(default=[0, 0], min_length=2, max_length=2)
+    warm_up: list[NoneOrSeveral] = Field(default=[0, 0], min_length=2, max_length=2)
     """The fewest and the most random steps that lead to a training group's [shared start](multi-agent.md#forking)."""
     reward_weights: dict[str, float] | None = None
     """Replaces `rewards.weights` for this tag."""

@@ -9,6 +9,12 @@ from ragen.errors import suggest
 
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
+MAX_EPISODES = 1_000_000
+"""In one batch. This limit and those below it are on what costs memory or time in proportion to its value."""
+Episodes = Annotated[int, Field(ge=1, le=MAX_EPISODES)]
+Tokens = Annotated[int, Field(ge=1, le=2**24)]
+Several = Annotated[int, Field(ge=1, le=10_000)]
+NoneOrSeveral = Annotated[int, Field(ge=0, le=10_000)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ragen.settings.schema.kinds import Count, NonNegative, Positive, Section, Text
+from ragen.settings.schema.kinds import Count, Episodes, NonNegative, Positive, Section, Text
 
 
 class SharesConfig(Section):
@@ -28,7 +28,7 @@ class RatingsConfig(Section):
 class MatchesConfig(Section):
     every: int
     """Play the fixed opponents every so many steps and at the last; 0 or less never does."""
-    games: Count
+    games: Episodes
     """Games against each. The learner takes the seats in turn, so a multiple of their number is fair."""
     opponents: list[Text] | None
     """The players to meet. Null means `league.players`."""

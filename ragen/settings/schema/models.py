@@ -9,12 +9,14 @@ from ragen.settings.schema.kinds import (
     Count,
     Fraction,
     KlEstimator,
-    Natural,
+    NoneOrSeveral,
     NonNegative,
     Positive,
     Section,
+    Several,
     Share,
     Text,
+    Tokens,
     TopK,
 )
 
@@ -38,7 +40,7 @@ class OptimConfig(Section):
 
 
 class LoraConfig(Section):
-    rank: Natural
+    rank: NoneOrSeveral
     """Feeds both models' `lora_rank`."""
     alpha: Positive
     """Feeds both models' `lora_alpha`."""
@@ -57,7 +59,7 @@ class ModelConfig(Section):
     """Run the Python code that comes with the model."""
     enable_gradient_checkpointing: Literal[True, False, "selective"] | None
     """Recompute each layer in the backward pass; `selective` keeps matrix products. Null leaves it to the plan."""
-    lora_rank: Natural
+    lora_rank: NoneOrSeveral
     """Train a LoRA adapter of this rank; 0 trains all weights."""
     lora_alpha: Positive
     """The adapter's output is scaled by this over its rank."""
@@ -81,7 +83,7 @@ class LearnerConfig(Section):
     """Episodes in one optimiser step."""
     ppo_micro_batch_size_per_gpu: Count | None
     """A training pass holds as many tokens as this many of the longest turns. Null: the plan decides."""
-    ppo_epochs: Count
+    ppo_epochs: Several
     """Passes over each batch of rollouts."""
     shuffle: bool
     """Shuffle episodes before each epoch's mini-batches are chosen."""
@@ -150,9 +152,9 @@ class RolloutConfig(Section):
     """Precision of sampling and of training passes; trained weights are kept in fp32. `auto` is bf16 on GPUs only."""
     log_prob_micro_batch_size_per_gpu: Count | None
     """A scoring pass of the actor holds as many tokens as this many of the longest turns. Null: the plan decides."""
-    max_model_len: Count
+    max_model_len: Tokens
     """Limit on context plus reply. An episode with no room for `response_length` more ends as `overflow`."""
-    response_length: Count
+    response_length: Tokens
     """Limit on new tokens in a turn."""
     max_num_batched_tokens: Count
     """Limit on tokens in one pass of the engine."""
@@ -162,15 +164,15 @@ class RolloutConfig(Section):
     """The share of a GPU's memory that the engine's weights and cache may take. Null leaves it to the plan."""
     kv_cache_gb: Positive | None
     """Limit on a worker's key-value cache. Null is up to 4 on a CPU, and follows `gpu_memory_utilization` on a GPU."""
-    tensor_model_parallel_size: Count
+    tensor_model_parallel_size: Several
     """GPUs that each vLLM replica is split over."""
-    replicas: Count | None
+    replicas: Several | None
     """vLLM replicas on GPUs of their own. With null, replicas share the workers' GPUs."""
     enforce_eager: bool
     """vLLM neither compiles the model nor captures CUDA graphs: it starts sooner and samples more slowly."""
     free_cache_engine: bool
     """Where vLLM shares the workers' GPUs, it sleeps during each update, and leaves them its memory."""
-    max_loras: Count
+    max_loras: Several
     """[Other players](engines.md#other-players) that a worker keeps loaded, and adapters in one batch of vLLM."""
     engine_kwargs: dict[str, Any]
     """Further arguments of vLLM's engine."""

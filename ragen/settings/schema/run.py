@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ragen.settings.schema.kinds import Count, Natural, Positive, Section, Text
+from ragen.settings.schema.kinds import Count, Episodes, Natural, NoneOrSeveral, Positive, Section, Several, Text
 
 
 class SystemConfig(Section):
@@ -39,15 +39,15 @@ class TrainerConfig(Section):
     """`auto` takes GPUs where there are any, and refuses models of a billion parameters where there are none."""
     memory_gb: Positive | None
     """The memory that the [plan](memory.md) counts on: of each GPU, or with no GPU, of a node. Null is all of it."""
-    n_gpus_per_node: Count
+    n_gpus_per_node: Several
     """Workers on each node: one per GPU, or with no GPU, CPU ranks."""
-    nnodes: Count
+    nnodes: Several
     """Nodes that hold workers. More than one needs `ray_address`."""
     ray_address: Text | None
     """A running Ray cluster, as `HOST:PORT` or `auto`. Null starts a private one on loopback."""
     cluster_timeout_s: Positive
     """How long to wait for room on that cluster, at the start and after a node has died. Raise it for an autoscaler."""
-    max_lag: Natural
+    max_lag: NoneOrSeveral
     """Rollouts go on during updates, and may be this many policy versions old when trained on. 0 is synchronous."""
     deterministic: bool | None
     """Form the engine's batches in a fixed order, so that timing changes nothing. Null means on a CPU, with no lag."""
@@ -69,7 +69,7 @@ class TrainerConfig(Section):
     """A Ray worker that takes longer over one call counts as dead. Null waits for ever."""
     test_freq: int
     """Validate every so many steps and at the last; 0 or less never does."""
-    validation_steps: Count
+    validation_steps: Episodes
     """Batches in one validation, each on different tasks."""
     val_before_train: bool
     """Validate at step 0."""
