@@ -1,12 +1,14 @@
 """Writes a YAML mapping as the overrides that a user would type."""
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
 _KEY = re.compile(r"[+~]*[A-Za-z_][\w.-]*")
+_CHOICE = re.compile(r"\+?[\w/@-]+=(?!\{)")
 
 
 def as_overrides(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
@@ -22,15 +24,27 @@ def as_overrides(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
             yield f"{prefix}{name}={_literal(value)}"
 
 
+def for_shell(key: str, text: str) -> str:
+    """An override to paste into a command. Neither the shell, Hydra nor OmegaConf reads anything into `text`.
+
+    >>> print(for_shell("model_path", "results/a-1/actor"))
+    model_path=results/a-1/actor
+    """
+    if re.fullmatch(r"[\w.-]*/[\w./-]*", text, re.ASCII):
+        return f"{key}={text}"
+    plain = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    return f"{key}={shlex.quote(QuotedString(plain, Quote.double).with_quotes())}"
+
+
 def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~").strip()
 
 
 def last_of_each(overrides: Iterable[str]) -> list[str]:
-    """Hydra refuses a second `algorithm=NAME`, where a later override should win as it does for any other key."""
+    """Hydra refuses to add a config group twice, where a later choice should win as it does for any other key."""
     written = list(overrides)
-    presets = [override for override in written if re.match(r"\+?algorithm=(?!\{)", override)]
-    return [override for override in written if override not in presets] + presets[-1:]
+    keys = [key_of(override) if _CHOICE.match(override) else None for override in written]
+    return [override for at, override in enumerate(written) if keys[at] is None or keys[at] not in keys[at + 1 :]]
 
 
 def _literal(value: Any) -> str:

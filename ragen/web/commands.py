@@ -7,10 +7,14 @@ from ragen.tracking.console import show_logs
 
 
 def ui_main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="ragen ui", description="Read runs and episodes, and play, in a browser.")
+    parser = argparse.ArgumentParser(
+        prog="ragen ui",
+        description="Read runs and episodes, and play, in a browser.",
+        epilog="It prints a link with a new token, and answers nobody without it. RAGEN_UI_TOKEN sets your own.",
+    )
     parser.add_argument("folder", nargs="?", help="a run, or a folder that holds runs; results by default")
     parser.add_argument("--port", type=int, help="by default 8700, or the next that is free; 0 takes any")
-    parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs a token, which is printed")
+    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on; by default, this machine alone")
     parser.add_argument("--config-name", help="a YAML file with your own tags or API players, to play with")
     options = parser.parse_args(arguments)
     from ragen.web.server import serve

@@ -6,7 +6,7 @@ import math
 import sys
 import threading
 from array import array
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,12 +45,13 @@ def is_finite(value: Any) -> bool:
 
 def collapse_warnings(curves: Mapping[str, Curve]) -> list[dict[str, Any]]:
     """Each stretch of steps on which the collapse watch warned, with the signs that it saw."""
-    signs = {name.removeprefix(f"{WARNING}/"): curves[name].steps for name in curves if name.startswith(f"{WARNING}/")}
+    prefix = f"{WARNING}/"
+    signs = {name.removeprefix(prefix): set(curves[name].steps.tolist()) for name in curves if name.startswith(prefix)}
     stretches = []
     for warned, points in itertools.groupby(zip(*curves.get(WARNING, ((), ())), strict=True), lambda point: point[1]):
         if warned:
             steps = [int(step) for step, _ in points]
-            seen = [sign for sign, at in signs.items() if np.isin(at, steps).any()]
+            seen = [sign for sign, at in signs.items() if not at.isdisjoint(steps)]
             stretches.append({"first": steps[0], "last": steps[-1], "signs": seen})
     return stretches
 
@@ -97,23 +98,32 @@ class _Follower:
             if file.read(len(self._last_line)) != self._last_line:  # a resumed run takes back its unsaved steps
                 self._start_over()
                 file.seek(0)
+            pieces = {name: [curve] for name, curve in self._curves.items()}
+            end, last_line = self._end, self._last_line
             while new := b"".join(lines := [line for line in file.readlines(_CHUNK_BYTES) if line.endswith(b"\n")]):
-                self._end, self._last_line = self._end + len(new), lines[-1]
-                self._add([metrics for metrics in metrics_in(new) if 0 <= metrics["step"] < sys.maxsize])
-                file.seek(self._end)  # past no line that is still being written
+                end, last_line = end + len(new), lines[-1]
+                for name, piece in _curves_in([line for line in metrics_in(new) if 0 <= line["step"] < sys.maxsize]):
+                    pieces.setdefault(name, []).append(piece)
+                file.seek(end)  # past no line that is still being written
+            self._curves = {name: _joined(own) for name, own in pieces.items()}
+            self._end, self._last_line = end, last_line
             return dict(self._curves)
-
-    def _add(self, lines: list[dict[str, Any]]) -> None:
-        steps = np.array([line.pop("step") for line in lines], dtype=np.int64)
-        for name in dict.fromkeys(itertools.chain.from_iterable(lines)):
-            values = _numbers([line.get(name, math.nan) for line in lines])
-            if (finite := np.isfinite(values)).any():
-                known = self._curves.get(name, Curve(steps[:0], values[:0]))
-                self._curves[name] = Curve(*map(np.append, known, (steps[finite], values[finite])))
 
     def _start_over(self) -> None:
         self._end, self._last_line = 0, b""
         self._curves: dict[str, Curve] = {}
+
+
+def _curves_in(lines: list[dict[str, Any]]) -> Iterator[tuple[str, Curve]]:
+    steps = np.array([line.pop("step") for line in lines], dtype=np.int64)
+    for name in dict.fromkeys(itertools.chain.from_iterable(lines)):
+        values = _numbers([line.get(name, math.nan) for line in lines])
+        if (finite := np.isfinite(values)).any():
+            yield name, Curve(steps[finite], values[finite])
+
+
+def _joined(pieces: list[Curve]) -> Curve:
+    return pieces[0] if len(pieces) == 1 else Curve(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
 def _numbers(values: list[Any]) -> np.ndarray:

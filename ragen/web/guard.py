@@ -1,12 +1,18 @@
-"""Who may talk to the viewer: this machine's own browser, or whoever has the token, and never another site."""
+"""Who may talk to the viewer: whoever has its token, and never another site.
 
+A browser sends a host's cookies to all of its ports, so another user's server on this machine would receive any cookie
+of ours. The token is therefore never put in one. The page keeps it in its own origin's storage, and sends it as a
+header. The only cookie opens the page's own scripts and styles, which a browser fetches with no such header.
+"""
+
+import hashlib
 import ipaddress
 import secrets
 from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
 from fastapi import Request, Response
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 
 TOKEN_VARIABLE = "RAGEN_UI_TOKEN"
 _HEADERS = {
@@ -16,21 +22,23 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+_NEEDS_TOKEN = (
+    "This viewer needs its token. Open the link that `ragen ui` printed, or from a script, send the header "
+    "`Authorization: Bearer TOKEN`."
+)
 
 
 class Guard:
     def __init__(self, token: str | None) -> None:
+        """`ragen ui` always has a token. None is for a client in this process, which needs no socket."""
         self._token = token
+        self._page_key = hashlib.sha256(f"page files {token}".encode()).hexdigest()
 
     async def __call__(self, request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-        response = self._stop(request) or await answer(request)
+        if (response := self._stop(request)) is None:
+            response = await answer(request)
+            if "token" in request.query_params:
+                response.set_cookie(_cookie(request), self._page_key, httponly=True, samesite="strict")
         response.headers.update(_HEADERS)
         return response
 
@@ -38,32 +46,38 @@ class Guard:
         headers, host = request.headers, request.headers.get("host", "")
         is_own_origin = headers.get("origin", f"://{host}").partition("://")[2] == host
         if not is_own_origin or headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
-            return PlainTextResponse("The viewer refuses requests from other sites. Type its address instead.", 403)
-        if self._token is not None:
-            return self._ask_for_token(request)
-        # Another site can point a name of its own at this machine, and is then its own origin.
-        if not is_loopback(_name_in(host)):
-            return PlainTextResponse(f"Open the viewer as localhost. For other names, set {TOKEN_VARIABLE}.", 403)
-        return None
-
-    def _ask_for_token(self, request: Request) -> Response | None:
-        # A browser sends a host's cookies to all its ports, and each viewer has a token of its own.
-        cookie = f"ragen_token_{request.scope['server'][1]}"
-        if self._accepts(request.query_params.get("token", "")):
-            response = RedirectResponse("./", 303)  # which takes the token out of the address bar
-            response.set_cookie(cookie, request.query_params["token"], httponly=True, samesite="strict")
-            return response
-        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-        if self._accepts(request.cookies.get(cookie, "")) or self._accepts(bearer):
-            return None
-        return PlainTextResponse("This viewer needs its token. Open the address that `ragen ui` printed.", 401)
-
-    def _accepts(self, given: str) -> bool:
-        return self._token is not None and secrets.compare_digest(given.encode(), self._token.encode())
+            return _refusal(request, "The viewer refuses requests from other sites. Paste its address instead.", 403)
+        if self._token is None:
+            # Another site can point a name of its own at this machine, and is then its own origin.
+            return None if _is_loopback(host) else _refusal(request, "Open the viewer as localhost.", 403)
+        if given := request.query_params.get("token") or headers.get("authorization", "").partition(" ")[2]:
+            is_allowed = _same(given, self._token)
+        else:
+            is_allowed = not _is_api(request) and _same(request.cookies.get(_cookie(request), ""), self._page_key)
+        return None if is_allowed else _refusal(request, _NEEDS_TOKEN, 401)
 
 
-def _name_in(host: str) -> str:
+def _cookie(request: Request) -> str:
+    """Each viewer on a host has its own."""
+    return f"ragen_page_{request.scope['server'][1]}"
+
+
+def _is_api(request: Request) -> bool:
+    """This is the path that is routed. `request.url` also depends on the Host header, which the caller chooses."""
+    return bool(request.scope["path"].startswith("/api/"))
+
+
+def _same(given: str, secret: str) -> bool:
+    return secrets.compare_digest(given.encode(), secret.encode())
+
+
+def _refusal(request: Request, message: str, status: int) -> Response:
+    return JSONResponse({"error": message}, status) if _is_api(request) else PlainTextResponse(message, status)
+
+
+def _is_loopback(host: str) -> bool:
     try:
-        return urlsplit(f"//{host}").hostname or ""
+        name = urlsplit(f"//{host}").hostname or ""
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
     except ValueError:
-        return ""
+        return False

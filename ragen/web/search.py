@@ -1,8 +1,11 @@
 """Finds episodes, from the newest step back. A search stops early and says where, so that no answer is slow."""
 
+import bisect
+import functools
 import json
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
@@ -48,9 +51,8 @@ class Search(BaseModel):
 
 def find_episodes(run: Run, search: Search) -> dict[str, Any]:
     """`next` has the keys with which to go on, or is None once every step has been read."""
-    steps = [step for step in saved_steps(run, search.mode) if search.step in (None, step)]
     deadline, rows, damaged = time.monotonic() + SECONDS, list[dict[str, Any]](), 0
-    for count, step in enumerate(s for s in reversed(steps) if search.from_step is None or s <= search.from_step):
+    for count, step in enumerate(_steps_to_read(run, search)):
         if count and time.monotonic() > deadline:
             return {"rows": rows, "damaged": damaged, "next": {"from_step": step, "from_line": 0}}
         batch = Batch(run, search.mode, step)
@@ -62,6 +64,28 @@ def find_episodes(run: Run, search: Search) -> dict[str, Any]:
             else:
                 rows.append(batch.place(line) | _row(episode))
     return {"rows": rows, "damaged": damaged, "next": None}
+
+
+def _steps_to_read(run: Run, search: Search) -> Iterator[int]:
+    """A long search takes many requests, so those that go on with one do not list the run's files again."""
+    if search.from_step is None:
+        steps = saved_steps(run, search.mode)
+    else:
+        steps = _remembered_steps(run, search.mode, _last_change(run.path / "episodes"))
+    end = len(steps) if search.from_step is None else bisect.bisect_right(steps, search.from_step)
+    return (steps[index] for index in reversed(range(end)) if search.step in (None, steps[index]))
+
+
+@functools.lru_cache(8)
+def _remembered_steps(run: Run, mode: Mode, changed: int) -> list[int]:
+    return saved_steps(run, mode)
+
+
+def _last_change(folder: Path) -> int:
+    try:
+        return folder.stat().st_mtime_ns
+    except OSError:
+        return 0
 
 
 def _matches(batch: Batch, search: Search) -> Iterator[tuple[int, StoredEpisode | None]]:

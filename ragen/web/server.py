@@ -1,19 +1,23 @@
 """Starts the viewer's server."""
 
+import contextlib
 import errno
 import logging
 import os
 import re
 import secrets
 import socket
+import stat
+import sys
 from pathlib import Path
 
 import uvicorn
 
 from ragen.errors import ConfigError
 from ragen.web.app import create_app
-from ragen.web.guard import TOKEN_VARIABLE, is_loopback
+from ragen.web.guard import TOKEN_VARIABLE
 from ragen.web.library import Library
+from ragen.web.limits import MAX_ADDRESS_BYTES
 
 log = logging.getLogger(__name__)
 
@@ -26,23 +30,45 @@ def serve(folder: str | None, host: str, port: int | None, config_name: str | No
     path = Path(folder or DEFAULT_FOLDER).expanduser()
     if not path.is_dir() and (folder or path.exists()):
         raise ConfigError(f"{path} is not a folder. Give a run's folder, or one that holds runs.")
-    library = Library(path)
+    library, token = Library(path), _token()
     with _listen(host, port) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for an ACK
         address, port = listener.getsockname()[:2]
-        token = _token(is_loopback(address))
         app = create_app(library, token, config_name)
         name = socket.gethostname() if address in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-        log.info("Serving %s at http://%s:%d/%s", path, name, port, f"?token={token}" if token else "")
-        config = uvicorn.Config(app, log_level="warning", proxy_headers=False, timeout_graceful_shutdown=2)
+        is_closed_now = _close_log_to_others()
+        log.info("Serving %s at http://%s:%d/?token=%s", path, name, port, token)
+        if is_closed_now:
+            log.info("This file now holds the token, so only you can read it.")
+        config = uvicorn.Config(
+            app,
+            http="h11",  # which bounds a request's head, and here leaves room for our own refusal of a long address
+            h11_max_incomplete_event_size=16 * MAX_ADDRESS_BYTES,
+            ws="none",
+            access_log=False,  # it would repeat the link
+            log_level="warning",
+            proxy_headers=False,
+            timeout_graceful_shutdown=2,
+        )
         uvicorn.Server(config).run([listener])
 
 
-def _token(is_private: bool) -> str | None:
-    token = os.environ.get(TOKEN_VARIABLE)
+def _token() -> str:
+    """The variable is removed, so that the programs which a game starts do not inherit it."""
+    token = os.environ.pop(TOKEN_VARIABLE, None)
     if token and not re.fullmatch(r"[\w-]{16,}", token, re.ASCII):
         raise ConfigError(f"{TOKEN_VARIABLE} must be 16 or more letters, digits, - and _. Change it, or unset it.")
-    return token or (None if is_private else secrets.token_urlsafe(24))
+    return token or secrets.token_urlsafe(24)
+
+
+def _close_log_to_others() -> bool:
+    """Where the output goes to a file that others can read, as a batch job's does, make that file private."""
+    with contextlib.suppress(OSError, AttributeError):  # the output has no descriptor, or Windows has no such modes
+        mode = os.fstat(sys.stdout.fileno()).st_mode
+        if stat.S_ISREG(mode) and mode & (stat.S_IRGRP | stat.S_IROTH):
+            os.fchmod(sys.stdout.fileno(), mode & stat.S_IRWXU)
+            return True
+    return False
 
 
 def _listen(host: str, port: int | None) -> socket.socket:

@@ -23,9 +23,9 @@ def reply_tokens(batch: Batch, line: int) -> list[list[dict[str, Any]]]:
     """For each turn, its tokens. A forced one has no log-prob, and an untrained one no advantage."""
     tokenizer, replies = _tokenizer_of(batch.run), []
     with _token_file(batch) as file:
-        lengths = file.get_tensor("reply_length")
+        ends = file.get_tensor("reply_length").cumsum()
         for turn in _turns_of(file, line):
-            columns = [_part(file, name, lengths, turn) for name in ("reply_ids", "sampled", "logprobs", "advantages")]
+            columns = [_part(file, name, ends, turn) for name in ("reply_ids", "sampled", "logprobs", "advantages")]
             tokens = zip(_pieces(tokenizer, columns[0]), *columns[1:], strict=True)
             replies.append(
                 [{"text": text, "logprob": p if sampled else None, "advantage": a} for text, sampled, p, a in tokens]
@@ -40,8 +40,9 @@ def prompt_text(batch: Batch, line: int, wanted: int) -> str:
         if not 0 <= wanted < len(turns := _turns_of(file, line)):
             raise NotFound(f"This episode has no turn {wanted + 1}.")
         shared = file.get_tensor("context_shared")
+        ends = (file.get_tensor("context_length") - shared).cumsum()
         for turn in turns[: wanted + 1]:
-            ids = ids[: shared[turn]] + _part(file, "context_ids", file.get_tensor("context_length") - shared, turn)
+            ids[shared[turn] :] = _part(file, "context_ids", ends, turn)
         return str(tokenizer.decode(ids, skip_special_tokens=False))
 
 
@@ -75,10 +76,10 @@ def _turns_of(file: Any, line: int) -> range:
     return range(counts[:line].sum(), counts[: line + 1].sum())
 
 
-def _part(file: Any, name: str, lengths: np.ndarray, turn: int) -> list[Any]:
-    """One turn's items of an array that has `lengths` of them for each."""
-    start = int(lengths[:turn].sum())
-    return file.get_slice(name)[start : start + int(lengths[turn])].tolist() if lengths[turn] else []
+def _part(file: Any, name: str, ends: np.ndarray, turn: int) -> list[Any]:
+    """One turn's items of an array, in which `ends` says where each turn's end."""
+    start, end = int(ends[turn - 1]) if turn else 0, int(ends[turn])
+    return file.get_slice(name)[start:end].tolist() if end != start else []
 
 
 def _pieces(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:

@@ -26,7 +26,7 @@ def _serving(folder, *arguments, **variables):
 
 @pytest.fixture(scope="session")
 def serving():
-    """`with serving(folder, *flags, **variables) as url` runs `ragen ui`. The address ends in a slash."""
+    """`with serving(folder, *flags, **variables) as url` runs `ragen ui`. It gives the printed link, with its token."""
     return _serving
 
 

@@ -1,9 +1,12 @@
+import json
 import os
 import re
 import socket
 import subprocess
 import sys
+import time
 
+import httpx2
 import pytest
 from fastapi.testclient import TestClient
 
@@ -52,14 +55,83 @@ def test_other_sites_are_refused(tmp_path, headers):
     assert client.post("/api/play/games", headers=headers, json={}).status_code == 403
 
 
-def test_a_token_is_needed_once_and_then_leaves_the_address(tmp_path):
-    client = client_of(tmp_path, TOKEN, "http://cluster.test:8700")
+def test_every_route_needs_the_token(tmp_path):
+    client = client_of(tmp_path, TOKEN)
+    routes = client.app.openapi()["paths"]
+    asked = [(method, path.replace("{name}", "a")) for path in routes for method in routes[path]]
+    assert len(asked) > 20
     for given in ({}, {"token": "wrong"}, {"token": "é"}, {"token": ""}):
         assert [client.get(path, params=given).status_code for path in PATHS] == [401] * 3
-    assert client.get("/api/runs", headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 200
-    assert str(client.get("/", params={"token": TOKEN}).url) == "http://cluster.test:8700/"
-    assert [client.get(path).status_code for path in PATHS] == [200] * 3
-    assert client.get("/api/runs", headers={"Origin": "http://other.test"}).status_code == 403
+    client.get("/", params={"token": TOKEN})  # any other port of this host would get the cookie that this sets
+    [cookie] = client.cookies.values()
+    assert TOKEN not in cookie
+    for headers in ({}, {"Authorization": f"Bearer {cookie}"}, {"Host": "localhost/app.js?"}):
+        assert {client.request(method, path, headers=headers).status_code for method, path in asked} == {401}
+    assert "Authorization: Bearer" in client.get("/api/runs").json()["error"]
+    assert [client.get(path).status_code for path in ("/", "/app.js", "/?token=wrong")] == [200, 200, 401]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"headers": {"Authorization": f"Bearer {TOKEN}"}},
+        {"headers": {"Authorization": f"token {TOKEN}"}},
+        {"params": {"token": TOKEN}},
+    ],
+)
+def test_a_script_sends_the_token_with_each_request(tmp_path, given):
+    a_run(tmp_path / "own", "public")
+    client = client_of(tmp_path, TOKEN, "http://cluster.test:8700")
+    assert [run["name"] for run in client.get("/api/runs", **given).json()["runs"]] == ["own"]
+    client.headers["Origin"] = "http://other.test"
+    assert client.get("/api/runs", **given).status_code == 403
+
+
+def test_on_loopback_the_link_has_a_token_and_a_log_that_holds_it_is_private(tmp_path):
+    command = [sys.executable, "-c", "from ragen.cli import main; main()", "ui", "--port", "0"]
+    (log := tmp_path / "job.out").touch()
+    log.chmod(0o644)
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, cwd=tmp_path) as server:
+        try:
+            while not (link := re.search(r"(http://127.0.0.1:\d+/)\?token=(\S{32})\n", log.read_text())):
+                assert server.poll() is None, log.read_text()
+                time.sleep(0.05)
+            with httpx2.Client(base_url=link[1], trust_env=False, timeout=60) as client:
+                assert [client.get(path).status_code for path in PATHS] == [401] * 3
+                assert [client.get(path, params={"token": link[2]}).status_code for path in PATHS] == [200] * 3
+                client.headers["Authorization"] = f"Bearer {link[2]}"
+                endless = (b" " * 100_000 for _ in range(30))
+                assert client.post("/api/play/games", content=endless).status_code == 413
+                assert client.get("/api/run", params={"run": "a" * 64_000}).status_code == 414
+        finally:
+            server.terminate()
+    assert log.stat().st_mode & 0o777 == 0o600 and log.read_text().count(link[2]) == 1
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "status", "said"),
+    [
+        ("games", b" " * 2_000_001, 413, "2,000,000 bytes"),
+        ("games", b"[" * 1_000_000, 400, "nested 16 deep"),
+        ("games", b'{"a":' * 17 + b"1" + b"}" * 17, 400, "nested 16 deep"),
+        ("games", b'"' + b'\\"' * 900_000, 400, "JSON decode error"),
+        ("games", b"\xff\xff\xff", 400, "parsing the body"),
+        ("games", {"tag": '"' + "[" * 99, "seed": 1}, 400, "SimpleSokoban"),  # brackets in text are no nesting
+        ("games", {"tag": "a" * 4_001, "seed": 1}, 400, "4,000 characters"),
+        ("games", {"tag": "Diplomacy", "seed": 1, "horizon": 10**9}, 400, "99 years"),
+        ("games", {"tag": "Bandit", "seed": 1, "players": dict.fromkeys(range(1_001), "person")}, 400, "1,000 seats"),
+        ("games", dict.fromkeys(range(10_000), 1), 400, "tag: Field required"),
+        ("games/a/moves", {"revision": 0, "actions": ["Up"] * 1_001}, 400, "at most 1000 items"),
+        ("games/a/moves", {"revision": 0, "reply": "a" * 100_001}, 400, "at most 100000 characters"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_request_past_a_limit_gets_a_short_refusal_that_names_it(tmp_path, route, body, status, said):
+    content = body if isinstance(body, bytes) else json.dumps(body)
+    headers = {"Content-Type": "application/json"}
+    answer = client_of(tmp_path).post(f"/api/play/{route}", content=content, headers=headers)
+    assert answer.status_code == status and said in answer.json()["error"] and len(answer.text) < 2_000
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_nothing_outside_the_folder_is_served(tmp_path):

@@ -55,7 +55,7 @@ def visit(page, url):
     asked = []
     page.on("request", lambda request: asked.append(request.url))
     yield lambda name, **params: page.goto(f"{url}#/{name}?{urlencode(params, doseq=True)}")
-    assert all(address.startswith(url) for address in asked)
+    assert all(address.startswith(url.partition("?")[0]) for address in asked)
 
 
 def drawn(board):
@@ -210,24 +210,47 @@ def test_the_theme_follows_the_system_until_it_is_switched(page, visit):
     expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 248)")
 
 
-def test_a_page_of_another_site_gets_nothing(page, url):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as other:
-        threading.Thread(target=other.serve_forever, daemon=True).start()
-        page.goto(f"http://localhost:{other.server_port}/")
-        with page.expect_response(f"{url}api/play/games") as answer:
-            page.set_content(f'<form method="post" action="{url}api/play/games"><button>Send</button></form>')
-            page.click("button")
-        other.shutdown()
+@pytest.fixture
+def other_site():
+    """Another server on this machine. It gives its port, and the headers that it has been sent."""
+    heard = []
+
+    class Listener(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(str(self.headers))
+            self.send_error(404)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Listener) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server.server_port, heard
+        server.shutdown()
+
+
+def test_a_page_of_another_site_gets_nothing(page, url, other_site):
+    address = url.partition("?")[0]
+    page.goto(f"http://localhost:{other_site[0]}/")
+    with page.expect_response(f"{address}api/play/games") as answer:
+        page.set_content(f'<form method="post" action="{address}api/play/games"><button>Send</button></form>')
+        page.click("button")
     assert answer.value.status == 403
-    assert page.goto(url.replace("127.0.0.1", "rebound.test")).status == 403
+    assert page.goto(address.replace("127.0.0.1", "rebound.test")).status == 401
 
 
-def test_with_a_token_the_printed_address_opens_the_page(page, serving, folder):
-    with serving(folder / "mixed", RAGEN_UI_TOKEN="a-token-of-some-length") as address:
-        assert page.goto(address.partition("?")[0]).status == 401
-        page.goto(address)
-        expect(page.locator("a.open")).to_have_text(["mixed"])
-        assert "token" not in page.url
+def test_the_printed_link_is_needed_once_and_its_token_reaches_no_other_port(page, url, other_site):
+    (address, _, token), (port, heard) = url.partition("?token="), other_site
+    assert page.goto(address).status == 401
+    page.goto(url)
+    expect(page.locator("a.open")).to_have_count(5)
+    assert page.url == address
+    second_tab = page.context.new_page()
+    second_tab.goto(f"{address}#/curves?run=mixed")
+    expect(second_tab.locator("h1")).to_have_text("mixed")
+
+    page.evaluate(f"location.href = 'http://127.0.0.1:{port}/'")
+    page.wait_for_url(f"http://127.0.0.1:{port}/")
+    assert "Cookie" in heard[0] and token not in "".join(heard) and "Referer" not in heard[0]
+    assert page.evaluate("localStorage.length") == 0
+    assert page.request.get(f"{address}api/runs").status == 401  # with the browser's cookies
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def saved(page, folder):
 
 def click_on_map(page, *provinces):
     """With the mouse, where a unit stands or would stand."""
-    places = page.request.get(page.url.partition("#")[0] + "api/diplomacy/map").json()["places"]
+    places = page.evaluate("import('./api.js').then((api) => api.get('/api/diplomacy/map'))")["places"]
     for province in provinces:
         on_screen = "(map, [x, y]) => new DOMPoint(x, y).matrixTransform(map.getScreenCTM()).toJSON()"
         point = page.locator("svg.map").evaluate(on_screen, places[province]["unit"])
@@ -150,3 +150,38 @@ def test_a_game_is_found_again_in_the_list_and_deleted_only_when_confirmed(page,
     page.get_by_role("button", name="Delete for good").click()
     expect(row).to_have_count(0)
     assert not file.exists()
+
+
+def win(page):
+    page.keyboard.press("h")
+    expect(page.locator(".hint")).to_contain_text(re.compile("Up|Down|Left|Right"))
+    for action in page.locator(".hint").inner_text().split(", "):
+        page.keyboard.press(f"Arrow{action}")
+    expect(page.get_by_role("status").filter(has_text="Solved.")).to_be_visible()
+
+
+def test_a_stale_tab_never_deletes_a_finished_game(page, set_up, folder):
+    def press_next_task(tab):
+        with tab.expect_response(lambda response: response.request.method == "DELETE"):
+            tab.get_by_role("button", name="Next task").click()
+
+    set_up("SimpleSokoban", seed=8765)
+    start(page)
+    stale, listing = page.context.new_page(), page.context.new_page()
+    stale.goto(page.url)
+    expect(stale.locator(".game")).to_be_visible()
+    listing.goto(page.url.partition("?")[0])
+    listing.get_by_role("row").filter(has_text="seed 8765").get_by_role("button", name="Delete").click()
+    page.bring_to_front()
+    win(page)
+
+    press_next_task(stale)
+    expect(stale.locator(".game header")).to_contain_text("seed 8766")
+    listing.get_by_role("button", name="Delete for good").click()
+    expect(listing.get_by_text("has moved on since this page showed it")).to_be_visible()
+    assert saved(page, folder)["summary"]["outcome"] == "success"
+
+    untouched = folder / "play" / f"{stale.url.partition('game=')[2]}.json"
+    assert untouched.exists()
+    press_next_task(stale)
+    assert not untouched.exists()

@@ -1,6 +1,7 @@
 """Games through the server's routes, as the Play page plays them."""
 
 import json
+import shlex
 import shutil
 
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from ragen import load_config
 from ragen.web.app import create_app
 from ragen.web.library import Library
+from ragen.web.play import routes
 from tests.engine.api.mock_api import MockApi, chat, refusing_address
 from tests.llm_agent.scripted import play
 from tests.support import read_lines
@@ -109,6 +111,39 @@ def test_a_move_from_a_page_that_is_out_of_date_is_not_played(api):
     assert api(f"games/{view['id']}") == view
 
 
+@pytest.mark.parametrize("hold", [False, True])
+def test_a_game_is_deleted_only_as_the_page_saw_it(api, start, hold):
+    stale = api.begin()
+    view = start().move(stale, actions=["Up"], hold=hold)
+    path = f"/api/play/games/{view['id']}"
+    assert "it was kept" in api.client.delete(path, params={"version": stale["version"]}).json()["error"]
+    assert api(f"games/{view['id']}") == view
+    [listed] = api("games")
+    assert api.client.delete(path, params={"version": listed["version"]}).status_code == 204 and api("games") == []
+
+
+def test_a_slow_move_does_not_overwrite_what_another_viewer_played_meanwhile(api, start, monkeypatch):
+    view, other, play_answer = api.begin(), start(), routes.play_answer
+
+    def overtaken(match, answer):
+        monkeypatch.setattr(routes, "play_answer", play_answer)
+        other.move(view, actions=["Up"])
+        play_answer(match, answer)
+
+    monkeypatch.setattr(routes, "play_answer", overtaken)
+    assert "Another viewer" in api.refusal(f"games/{view['id']}/moves", {"revision": 0, "actions": ["Down"]})
+    assert [turn["actions"] for turn in api(f"games/{view['id']}")["turns"]] == [["Up"]]
+
+
+def test_an_exports_command_keeps_its_path_as_text(tmp_path):
+    folder = tmp_path / 'it\'s a=b, $(ls) "${seed}" \\${x} é'
+    with TestClient(create_app(Library(folder)), "http://localhost") as client:
+        api = Browser(client)
+        exported = api("exports", {"games": [api.move(api.begin(), actions=["Up"])["id"]]})
+    _, _, override = shlex.split(exported["command"])
+    assert load_config("tiny", [override]).sft.source == exported["file"]
+
+
 @pytest.mark.parametrize(
     ("setup", "said"),
     [
@@ -178,7 +213,8 @@ def test_a_bot_takes_over_from_a_server_that_is_down(api):
         view = api.begin("TicTacToeDuel", seat="O", players={"O": "person", "X": f"server:{address} m"})
         assert "Check that it runs" in api.refusal(f"games/{view['id']}/advance", {})
     assert api(f"games/{view['id']}") == view and view["awaited"] == ["X"]
-    view = api(f"games/{view['id']}/stand-in", {})
+    assert "no bot took over" in api.refusal(f"games/{view['id']}/stand-in?version={view['version'] + 1}", {})
+    view = api(f"games/{view['id']}/stand-in?version={view['version']}", {})
     assert view["setup"]["players"]["X"].startswith("bot:") and len(view["turn"]["legal_actions"]) == 8
 
 

@@ -217,3 +217,19 @@ def test_a_run_names_its_tags_and_the_steps_whose_episodes_it_saved(run, get):
     on_disk = {mode: sorted(run.glob(f"episodes/{mode}_step_*.jsonl")) for mode in ("train", "val")}
     steps = {mode: [int(file.stem.rpartition("_")[2]) for file in files] for mode, files in on_disk.items()}
     assert steps["train"] and get("saved") == {"tags": get("run")["tags"], "steps": steps}
+
+
+def test_a_long_search_lists_the_runs_files_a_fixed_number_of_times(run, get, monkeypatch):
+    for step in range(3, 40):
+        (run / "episodes" / f"train_step_{step}.jsonl").symlink_to("train_step_2.jsonl")
+    listings, saved_steps = [], search.saved_steps
+    monkeypatch.setattr(search, "saved_steps", lambda *where: listings.append(where) or saved_steps(*where))
+    monkeypatch.setattr(search, "SECONDS", -1)  # each request reads one step
+    assert {step for step, _ in search_all(get, tag="FrozenLake")} == set(range(1, 40))
+    assert len(listings) == 2
+
+
+def test_curves_that_are_read_in_many_pieces_are_whole(run, get, monkeypatch):
+    monkeypatch.setattr("ragen.web.curves._CHUNK_BYTES", 100)
+    append_metrics(run, *({"step": step, "own": step / 2} for step in range(3, 50)))
+    assert get("curves", metric="own")["own"] == {"steps": [*range(3, 50)], "values": [n / 2 for n in range(3, 50)]}

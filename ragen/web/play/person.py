@@ -9,15 +9,15 @@ from ragen.llm_agent.reply_format import ReplyFormat
 from ragen.rollout import Reply, Turn, Written
 from ragen.web.play.catalogue import DIPLOMACY
 from ragen.web.play.match import Match, Refused
-from ragen.web.play.record import PERSON, Fields
+from ragen.web.play.record import MAX_ITEMS, PERSON, Fields
 
 Words = Annotated[str, Field(max_length=100_000)]
 
 
 class Letter(Fields):
-    to: str
-    type: str
-    pledge: str | None = None
+    to: Words
+    type: Words
+    pledge: Words | None = None
     """For a promise, such as "avoid BUR" or "order A PAR H"."""
     text: Words = ""
 
@@ -29,11 +29,11 @@ class Answer(Fields):
     thought: Words = ""
     reply: Words | None = None
     """The whole reply, as it stands."""
-    actions: tuple[Words, ...] = ()
+    actions: Annotated[tuple[Words, ...], Field(max_length=MAX_ITEMS)] = ()
     hold: bool = False
     """Leave the turn open while it has room for more actions."""
-    orders: tuple[Words, ...] = ()
-    messages: tuple[Letter, ...] = ()
+    orders: Annotated[tuple[Words, ...], Field(max_length=MAX_ITEMS)] = ()
+    messages: Annotated[tuple[Letter, ...], Field(max_length=MAX_ITEMS)] = ()
     goals: Words = ""
     diary: Words = ""
 

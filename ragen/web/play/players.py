@@ -12,14 +12,17 @@ from ragen.llm_agent.ctx_manager import ContextManager
 from ragen.llm_agent.players import API
 from ragen.rollout import Reply
 from ragen.web.play.catalogue import CHECKPOINT, Catalogue, usual_bot
-from ragen.web.play.match import Match
+from ragen.web.play.match import Match, Refused
 from ragen.web.play.models import Models
-from ragen.web.play.record import PERSON, Setup
+from ragen.web.play.record import MAX_ITEMS, PERSON, Setup
 from ragen.web.play.rooms import Room
 from ragen.web.play.servers import SERVER, check_server, server_replies
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+MAX_YEARS = 99
+MAX_NAME = 4_000
 
 
 class _Question(NamedTuple):
@@ -35,7 +38,13 @@ class Players:
         self._catalogue = catalogue
 
     def check(self, setup: Setup) -> None:
-        """What can be found wrong with a new game's players before any is loaded or asked."""
+        """What can be found wrong with a new game before any player is loaded or asked."""
+        if (setup.horizon or 0) > MAX_YEARS:
+            raise ConfigError(f"A game may last {MAX_YEARS} years. Give a lower horizon.")
+        if max(map(len, (setup.config, setup.tag, setup.seat, *setup.players, *setup.players.values()))) > MAX_NAME:
+            raise ConfigError(f"The name of a config, tag, seat or player may have {MAX_NAME:,} characters.")
+        if len(setup.players) > MAX_ITEMS:
+            raise ConfigError(f"A game may have {MAX_ITEMS:,} seats.")
         config = self._catalogue.config(setup.config, setup.tag)
         for seat, player in setup.players.items():
             if player.startswith(CHECKPOINT):
@@ -73,8 +82,10 @@ class Players:
         _raise_first(replies)
 
 
-def stand_in(match: Match) -> None:
+def stand_in(match: Match, version: int | None) -> None:
     """For opponents that can no longer answer: the tag's bot takes each seat that is awaited, for good."""
+    if version not in (None, match.record.version):
+        raise Refused("The game has moved on since this page showed it, so no bot took over.")
     setup = match.setup
     setup.players |= {seat: usual_bot(match.config, setup.tag) for seat in match.due() if seat != setup.seat}
     match.play_bots()

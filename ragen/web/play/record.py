@@ -13,6 +13,8 @@ FORMAT_VERSION = 1
 PERSON = "person"
 ALONE = ""
 """The seat of an environment that has only one."""
+MAX_ITEMS = 1_000
+"""Of a game's seats, and of a turn's actions, orders or messages."""
 
 Seed = Annotated[int, Field(ge=0, lt=2**53)]
 
@@ -92,6 +94,11 @@ class Record(Fields):
     revision: int = 0
     """Counts what the page's own seat has done. A request that names an older one is refused."""
     summary: Summary = Summary()
+
+    @property
+    def version(self) -> int:
+        """It grows with anything that any seat does, so it tells whether a page has seen the game as it is now."""
+        return len(self.moves) + self.revision + self.overflowed
 
 
 def digest(observation: str) -> str:

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from ragen.errors import RagenError
 from ragen.web.play.catalogue import Catalogue
 from ragen.web.play.match import Match, Refused, Result
 from ragen.web.play.record import Record
@@ -33,8 +34,8 @@ class Room:
         """Whatever `action` changes is saved before it returns. If it fails, nothing has changed."""
         return await asyncio.wrap_future(self._thread.submit(self._do, action))
 
-    async def delete(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._saves.remove, self.name))
+    async def delete(self, version: int | None) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._saves.remove, self.name, version))
 
     def close(self, wait: bool = False) -> None:
         self._thread.submit(self._drop)
@@ -51,9 +52,11 @@ class Room:
             match, stamp = self._match, self._saves.stamp(self.name)
             if match is None or stamp != self._stamp:
                 match, self._stamp = self._open(self._saves.read(self.name)), stamp
-            before = _progress(match.record)
+            before = match.record.version
             result = action(match)
-            if _progress(match.record) != before:
+            if match.record.version != before:
+                if self._saves.stamp(self.name) != stamp:  # an action can take long, and two viewers can share a folder
+                    raise RagenError("Another viewer has just played in this game, so that move was not played.")
                 self._save(match)
             return result
 
@@ -105,7 +108,3 @@ class Rooms:
     def close(self) -> None:
         while self._open:
             self._open.popitem()[1].close(wait=True)
-
-
-def _progress(record: Record) -> tuple[int, int, bool]:
-    return len(record.moves), record.revision, record.overflowed

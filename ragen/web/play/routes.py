@@ -11,6 +11,7 @@ from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import FileResponse
 
 from ragen.errors import RagenError
+from ragen.sweeps.overrides import for_shell
 from ragen.web.library import Library, NotFound
 from ragen.web.play.catalogue import Catalogue
 from ragen.web.play.export import chats_of
@@ -87,9 +88,9 @@ class _Play:
     async def show(self, name: str) -> Response:
         return _json({"id": name, **await self._do(name, view_of)})
 
-    async def delete(self, name: str) -> Response:
+    async def delete(self, name: str, version: int | None = None) -> Response:
         with self._rooms.visit(name) as room:
-            await room.delete()
+            await room.delete(version)
         return Response(status_code=204)
 
     async def move(self, name: str, answer: Answer) -> Response:
@@ -101,8 +102,8 @@ class _Play:
             await self._players.advance(room, asked.revision)
         return await self.show(name)
 
-    async def stand_in(self, name: str) -> Response:
-        await self._do(name, stand_in)
+    async def stand_in(self, name: str, version: int | None = None) -> Response:
+        await self._do(name, functools.partial(stand_in, version=version))
         return await self.show(name)
 
     async def hint(self, name: str) -> Response:
@@ -115,7 +116,8 @@ class _Play:
         file = self._saves.export_file(new_name())
         await asyncio.to_thread(save, file, "".join(json.dumps(chat) + "\n" for chat in chats))
         counts = {"games": sum(map(bool, games)), "replies": sum(chat["last_replies"] for chat in chats)}
-        return _json({"id": file.stem, "file": str(file), **counts})
+        command = f"ragen train {for_shell('sft.source', str(file))}"
+        return _json({"id": file.stem, "file": str(file), "command": command, **counts})
 
     def download(self, name: str) -> Response:
         if not (file := self._saves.export_file(name)).is_file():

@@ -58,7 +58,10 @@ class Saves:
     def write(self, name: str, record: Record) -> None:
         save(self.game_file(name), json.dumps(record.model_dump()))
 
-    def remove(self, name: str) -> None:
+    def remove(self, name: str, version: int | None) -> None:
+        """With `version`, only if that is still the game's."""
+        if version is not None and self.read(name).version != version:
+            raise RagenError("The game has moved on since this page showed it, so it was kept. Reload the page.")
         self._existing(name).unlink()
 
     def listing(self) -> list[dict[str, Any]]:
@@ -72,7 +75,8 @@ class Saves:
     def _entry(self, name: str) -> dict[str, Any]:
         entry = {"id": name, "saved": self._existing(name).stat().st_mtime}
         try:
-            return entry | self.read(name).model_dump(include={"setup", "summary"})
+            record = self.read(name)
+            return entry | record.model_dump(include={"setup", "summary"}) | {"version": record.version}
         except (DataError, PermissionError) as error:
             return entry | {"damaged": str(error)}
 

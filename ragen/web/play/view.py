@@ -19,6 +19,7 @@ def view_of(match: Match) -> dict[str, Any]:
     view = {
         "setup": setup.model_dump(),
         "revision": match.record.revision,
+        "version": match.record.version,
         "moves": len(match.record.moves),
         "summary": match.summary().model_dump(),
         "is_over": match.is_over,

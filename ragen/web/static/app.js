@@ -1,5 +1,6 @@
 // The frame around the pages, and the choice of a page by the address.
 
+import "./api.js"; // which takes the token out of the address at once
 import { fill, h, link, onKeys } from "./dom.js";
 import { themeButton } from "./theme.js";
 

@@ -149,7 +149,7 @@ function notices({ name, problems, failed, warnings }, isOneOfSeveral) {
   const failures = ([mode, count]) => {
     const what = counted(count, mode === "val" ? "validation episode" : "training episode");
     const read = !isReport && h("a", { href: link("episodes", { run: name, mode, outcome: "error" }) }, "See why");
-    return count > 0 && notice("warn", h("b", {}, whose, `${what} failed. `), "No score counts them. ", read);
+    return count > 0 && notice("warn", h("b", {}, whose, `${what} failed. `), read);
   };
   const earlier = warnings.length - MOST_WARNINGS;
   return [

@@ -76,12 +76,15 @@ class Game {
     if (isOn) this.nextTurn();
   }
 
-  /** The same task with other luck, or the next one. A game in which nothing was played is not worth keeping. */
+  /**
+   * The same task with other luck, or the next one. A game in which nothing was played is not worth keeping. Another
+   * tab may have played it meanwhile, and then the server refuses to delete it.
+   */
   async again(step) {
-    const { setup, revision } = this.view;
+    const { setup, revision, version, is_over: isOver } = this.view;
     try {
       await beginGame({ ...setup, seed: setup.seed + step, attempt: step ? 0 : setup.attempt + 1 });
-      if (!revision) await remove(this.path);
+      if (!revision && !isOver) await remove(this.path, { version }).catch(() => {});
     } catch (error) {
       this.report(error);
     }
@@ -94,7 +97,7 @@ class Game {
   }
 
   show(view) {
-    if (this.signal.aborted || (this.view && view.moves + view.revision < this.view.moves + this.view.revision)) return;
+    if (this.signal.aborted || (this.view && view.version < this.view.version)) return;
     this.view = view;
     // An opponent's reply that changes nothing here must not cost the person what they have drafted.
     const position = JSON.stringify([view.revision, view.observation, !view.turn, view.is_over]);
@@ -114,7 +117,8 @@ class Game {
         { onclick: () => this.#ask(body.revision == null ? {} : { revision: this.view.revision }) },
         "Try again",
       ),
-      this.view.awaited.length > 0 && h("button", { onclick: () => this.#ask({}, "stand-in") }, "Let a bot take over"),
+      this.view.awaited.length > 0 &&
+        h("button", { onclick: () => this.#ask({}, `stand-in?version=${this.view.version}`) }, "Let a bot take over"),
     ];
     await this.#request(route, body, buttons);
     this.#isAsking = false;

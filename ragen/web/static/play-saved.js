@@ -1,6 +1,6 @@
 // The saved games, and their export.
 
-import { get, post, remove } from "./api.js";
+import { fileAddress, get, post, remove } from "./api.js";
 import { fill, h, link } from "./dom.js";
 import {
   counted,
@@ -77,7 +77,7 @@ export async function savedGames() {
 
 function row(game, choose, forget) {
   const when = new Date(game.saved * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-  const deletion = h("button", { class: "quiet", onclick: () => askToDelete(game.id, forget) }, "Delete");
+  const deletion = h("button", { class: "quiet", onclick: () => askToDelete(game, forget) }, "Delete");
   const ending = [h("td", { class: "number muted" }, when), h("td", { class: "number" }, deletion)];
   if (game.damaged) {
     const cause = h(
@@ -111,9 +111,9 @@ function row(game, choose, forget) {
   );
 }
 
-function askToDelete(id, forget) {
+function askToDelete({ id, version }, forget) {
   const onclick = () =>
-    remove(gamePath(id)).then(
+    remove(gamePath(id), { version }).then(
       () => forget(id),
       (error) => showFailure("The game was not deleted", error),
     );
@@ -132,13 +132,9 @@ function askToDelete(id, forget) {
 
 export async function exportGames(ids) {
   try {
-    const { id, file, games, replies } = await post("/api/play/exports", { games: ids });
-    const download = h(
-      "a",
-      { class: "button primary", href: `api/play/exports/${id}`, download: true, autofocus: true },
-      "Download",
-    );
-    const path = /^[\w/.-]+$/.test(file) ? file : `"'${file}'"`; // once for the shell, and once for Hydra
+    const { id, command, games, replies } = await post("/api/play/exports", { games: ids });
+    const href = await fileAddress(`/api/play/exports/${id}`);
+    const download = h("a", { class: "button primary", href, download: `${id}.jsonl`, autofocus: true }, "Download");
     showDialog(
       "Exported as SFT data",
       h(
@@ -146,7 +142,7 @@ export async function exportGames(ids) {
         {},
         `${counted(replies, "turn")} of ${counted(games, "game")}, with the prompts that training shows. To train on them:`,
       ),
-      h("pre", { class: "command" }, `ragen train sft.source=${path}`),
+      h("pre", { class: "command" }, command),
       h("div", { class: "row" }, download, h("button", {}, "Close")),
     );
   } catch (error) {

@@ -22,7 +22,7 @@ export async function taskPage(params, signal) {
   return new Promise((resolve, reject) => {
     const found = async (part, next) => {
       rows.push(...part.filter(({ player }) => (player ?? "learner") === "learner"));
-      const steps = [...Map.groupBy(rows, ({ step }) => step)].reverse();
+      const steps = next ? [] : [...Map.groupBy(rows, ({ step }) => step)].reverse();
       if (!next) fill(content, steps.length ? await history(run, steps) : empty("No validation has this task"));
       fill(about, next ? `Searching step ${next.from_step}… ` : `${counted(steps.length, "validation")} of `);
       resolve(page);
