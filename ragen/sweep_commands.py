@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ragen.api import compare, sweep
 from ragen.errors import ConfigError
+from ragen.sweeps.text import file_stem
 
 
 def sweep_main(arguments: list[str]) -> None:
@@ -45,7 +46,7 @@ def compare_main(arguments: list[str]) -> None:
         print(f"Wrote {options.csv}")
     # A sweep's own compare.png belongs with its compare.txt, so another view gets another name.
     view = [*options.metric[:3], *([] if options.step is None else [f"step_{options.step}"])]
-    name = re.sub(r"[^\w-]+", "_", "_".join(["compare", *view]))
+    name = file_stem("_".join(["compare", *view]))
     plot = options.plot or Path(options.runs[0] if len(options.runs) == 1 else ".", f"{name}.png")
     comparison.write_plot(plot)
     print(f"Wrote {plot}")

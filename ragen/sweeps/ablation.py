@@ -16,6 +16,7 @@ from ragen.settings.loading import load_config
 from ragen.settings.schema import Config
 from ragen.settings.schema.kinds import Text
 from ragen.sweeps.overrides import as_overrides, key_of, last_of_each
+from ragen.sweeps.text import MAX_NAME_BYTES
 
 _SET_BY_SWEEP = {"trainer.seed": "List the seeds under seeds.", "trainer.experiment_name": "The names give it."}
 
@@ -35,6 +36,8 @@ def _folder_name(name: Any) -> str:
         raise ValueError("YAML reads on, off, yes and no as true and false. Put quotes around the name.")
     if name is None or not re.fullmatch(r"\w[\w.+-]*", str(name)):
         raise ValueError(f"The name {name!r} is to be a folder's. Use letters, digits, and any of _ . + -")
+    if len(str(name).encode()) > MAX_NAME_BYTES:
+        raise ValueError(f"The name is to be a folder's, so it may have {MAX_NAME_BYTES} bytes. Shorten it.")
     return str(name)
 
 

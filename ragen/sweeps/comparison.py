@@ -10,8 +10,10 @@ from pathlib import Path
 
 from ragen.errors import ConfigError, DataError, nearest
 from ragen.sweeps.grouping import Group, differing_keys, group_runs
-from ragen.sweeps.intervals import estimate
+from ragen.sweeps.intervals import Range, estimate
+from ragen.sweeps.ranges import range_of
 from ragen.sweeps.records import Record
+from ragen.sweeps.text import printable, spreadsheet_text
 from ragen.tracking.console import aligned
 from ragen.tracking.reading import find_runs
 from ragen.tracking.whole_files import write_whole
@@ -47,15 +49,18 @@ class Comparison:
     """The runs that count."""
 
     def __str__(self) -> str:
-        tables = [f"{metric}\n{aligned(list(self._cells(metric)))}" for metric in self.metrics]
-        return "\n\n".join([*tables, *(["\n".join(f"note: {note}" for note in self.notes)] if self.notes else [])])
+        tables = [f"{printable(metric)}\n{aligned(list(self._cells(metric)))}" for metric in self.metrics]
+        notes = "\n".join(f"note: {printable(note)}" for note in self.notes)
+        return "\n\n".join(filter(None, [*tables, notes]))
 
     def write_csv(self, file: str | Path) -> None:
         text = io.StringIO()
         writer = csv.DictWriter(text, [field.name for field in fields(Row)])
         writer.writeheader()
         for row in self.rows:
-            writer.writerow(asdict(row) | {"seeds": " ".join(f"{seed}={value}" for seed, value in row.seeds.items())})
+            seeds = " ".join(f"{seed}={value}" for seed, value in row.seeds.items())
+            texts = {"metric": row.metric, "group": row.group, "seeds": seeds}
+            writer.writerow(asdict(row) | {column: spreadsheet_text(text) for column, text in texts.items()})
         _write(Path(file), text.getvalue().encode())
 
     def write_plot(self, file: str | Path) -> None:
@@ -68,8 +73,9 @@ class Comparison:
     def _cells(self, metric: str) -> Iterator[list[str]]:
         yield ["group", "step", "n", "mean", "95% interval", "random policy", "each seed"]
         rows = {row.group: row for row in self.rows if row.metric == metric}
-        for label in self.groups:
-            if row := rows.get(label):
+        for group in self.groups:
+            label = printable(group)
+            if row := rows.get(group):
                 interval = "-" if row.low is None else f"{_number(row.low)} to {_number(row.high)}"
                 each = " ".join(map(_number, row.seeds.values()))
                 yield [label, str(row.step), str(row.n), _number(row.mean), interval, _number(row.random), each]
@@ -83,7 +89,8 @@ def compare_runs(paths: Iterable[Path], metrics: Sequence[str] = (), step: int |
     runs = _read(paths, notes)
     groups = {label: list(_counted(group, step, notes)) for label, group in group_runs(runs).items()}
     chosen = _choose_metrics(runs, metrics, notes)
-    rows = [_row(metric, label, group, step, notes) for metric in chosen for label, group in groups.items()]
+    ranges = {metric: range_of(metric, [run for group in groups.values() for run in group]) for metric in chosen}
+    rows = [_row(name, ranges[name], label, group, step, notes) for name in chosen for label, group in groups.items()]
     found = [row for row in rows if row is not None]
     notes += _cautions(found, [group for group in groups.values() if group])
     return Comparison(found, list(dict.fromkeys(notes)), chosen, groups)
@@ -103,7 +110,7 @@ def _read(paths: Iterable[Path], notes: list[str]) -> list[Record]:
         except DataError as error:
             notes.append(f"Left out: {error}")
     if not runs:
-        raise DataError("\n".join(["No run can be read.", *notes]))
+        raise DataError("\n".join(["No run can be read.", *map(printable, notes)]))
     return runs
 
 
@@ -137,21 +144,22 @@ def _choose_metrics(runs: Sequence[Record], asked: Sequence[str], notes: list[st
 
 def _unknown(metric: str, known: Sequence[str]) -> str:
     match = nearest(metric, known)
-    hint = f"Did you mean '{match}'?" if match else "A run's metrics.jsonl has the names."
+    hint = f"Did you mean '{printable(match)}'?" if match else "A run's metrics.jsonl has the names."
     return f"No run has logged '{metric}'. {hint}"
 
 
-def _row(metric: str, label: str, group: Group, step: int | None, notes: list[str]) -> Row | None:
+def _row(metric: str, possible: Range, label: str, group: Group, step: int | None, notes: list[str]) -> Row | None:
     steps, values, baselines = [], {}, []
-    for run in group:
+    curves = [run.curve(metric) for run in group]
+    for run, curve in zip(group, curves, strict=True):
         logged = [line["step"] for line in run.lines if metric in line]
-        at, curve = max(logged, default=None) if step is None else step, run.curve(metric)
+        at = max(logged, default=None) if step is None else step
         if at is not None and at in curve:
             steps.append(at)
             values[run.seed] = curve[at]
             if metric.endswith("/success"):
                 baselines.append(run.curve(metric.removesuffix("success") + "random_success").get(at))
-        elif logged or any(other.curve(metric) for other in group):
+        elif logged or any(curves):
             near = f" Its nearest is at step {min(curve, key=lambda s: abs(s - (at or 0)))}." if curve else ""
             where = "" if at is None else f" at step {at}"
             notes.append(f"Left out: {run.path} has no finite {metric}{where}.{near}")
@@ -161,7 +169,7 @@ def _row(metric: str, label: str, group: Group, step: int | None, notes: list[st
         notes.append(f"The seeds of {label} end at steps {min(steps)} to {max(steps)}. --step compares at one step.")
     known = [baseline for baseline in baselines if baseline is not None]
     random = statistics.fmean(known) if known else None
-    return Row(metric, label, min(steps), len(values), *estimate(list(values.values())), random, values)
+    return Row(metric, label, min(steps), len(values), *estimate(list(values.values()), possible), random, values)
 
 
 def _cautions(rows: Sequence[Row], groups: Sequence[Group]) -> Iterator[str]:

@@ -9,6 +9,13 @@ from typing import NamedTuple
 CONFIDENCE = 0.95
 
 
+class Range(NamedTuple):
+    """The values that a metric can take."""
+
+    low: float = -math.inf
+    high: float = math.inf
+
+
 class Estimate(NamedTuple):
     """One value gives no spread, and so no interval."""
 
@@ -18,13 +25,14 @@ class Estimate(NamedTuple):
     std: float | None = None
 
 
-def estimate(values: Sequence[float]) -> Estimate:
+def estimate(values: Sequence[float], possible: Range) -> Estimate:
+    """The true mean lies in `possible`, so an interval that is cut to it holds that mean just as often."""
     mean = statistics.fmean(values)
     if len(values) == 1:
         return Estimate(mean)
     std = statistics.stdev(values)
     margin = t_critical(len(values) - 1) * std / math.sqrt(len(values))
-    return Estimate(mean, mean - margin, mean + margin, std)
+    return Estimate(mean, max(mean - margin, possible.low), min(mean + margin, possible.high), std)
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from ragen.settings.schema import Config
 from ragen.sweeps.ablation import Ablation, ablation_of, read_ablation
 from ragen.sweeps.job import Work
 from ragen.sweeps.sweep import Sweep
+from ragen.sweeps.text import printable
 
 
 def sweep_of(source: str | Path | Mapping[str, Any], overrides: Sequence[str], train: Work) -> Sweep:
@@ -36,5 +37,5 @@ def select(jobs: Collection[str], wanted: Sequence[str]) -> set[str]:
 
 def _heading(ablation: Ablation) -> str:
     said = {"Hypothesis": ablation.hypothesis} | {f"  {name}": run.description for name, run in ablation.runs.items()}
-    lines = [f"{subject}: {text.strip()}\n" for subject, text in said.items() if text]
-    return "".join(lines) + "\n" * bool(lines)
+    lines = [line for subject, text in said.items() if text for line in f"{subject}: {text.strip()}".splitlines()]
+    return "".join(f"{printable(line)}\n" for line in lines) + "\n" * bool(lines)

@@ -3,22 +3,29 @@
 import io
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ragen.errors import ConfigError
 from ragen.sweeps.grouping import Group
-from ragen.sweeps.intervals import estimate
+from ragen.sweeps.intervals import Range, estimate
+from ragen.sweeps.ranges import range_of
+from ragen.sweeps.text import printable
 
 FORMATS = ("png", "svg", "pdf")
 PANEL_INCHES = (6.4, 4.2)
 COLOURS = 10
 LINE_STYLES = ("-", "--", "-.")
 MAX_MARKED_POINTS = 30
+_PLAIN_TEXT: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}
+"""Labels and titles are the user's text, in which matplotlib would read `$...$` as a formula."""
 
 
+@rc_context(_PLAIN_TEXT)
 def draw(groups: Mapping[str, Group], baselines: Mapping[str, Sequence[float | None]], form: str) -> bytes:
     """A panel for each metric in `baselines`, which has what a random policy scores in each group."""
     if form not in FORMATS:
@@ -32,30 +39,31 @@ def draw(groups: Mapping[str, Group], baselines: Mapping[str, Sequence[float | N
     lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
     if lines:
         title = "mean over seeds, with its 95% interval"
-        figure.legend(lines.values(), lines, loc="outside lower center", ncols=columns + 1, title=title, frameon=False)
+        blank, where = [""] * len(lines), {"loc": "outside lower center", "ncols": columns + 1}
+        legend = figure.legend(lines.values(), blank, title=title, frameon=False, **where)
+        for text, label in zip(legend.get_texts(), lines, strict=True):
+            text.set_text(label)  # only now, as matplotlib 3.9 leaves out a label that starts with an underscore
     content = io.BytesIO()
     figure.savefig(content, format=form, dpi=150, bbox_inches="tight")
     return content.getvalue()
 
 
 def _draw_panel(axes: Axes, metric: str, groups: Mapping[str, Group], baselines: Sequence[float]) -> None:
+    possible = range_of(metric, [run for group in groups.values() for run in group])
     for number, (label, group) in enumerate(groups.items()):
         if curves := [curve for run in group if (curve := run.curve(metric))]:
-            _draw_group(axes, curves, label.replace("$", r"\$"), number)
+            _draw_group(axes, curves, possible, printable(label), number)
     for baseline in set(baselines):
         axes.axhline(baseline, color="grey", linestyle=":", label="random policy")
-    if metric.endswith("/success"):  # with few seeds the interval is wider than a share can be
-        low, high = axes.get_ylim()
-        axes.set_ylim(max(low, -0.02), min(high, 1.02))
-    axes.set(title=metric, xlabel="step")
+    axes.set(title=printable(metric), xlabel="step")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.25)
 
 
-def _draw_group(axes: Axes, curves: Sequence[dict[int, float]], label: str, number: int) -> None:
+def _draw_group(axes: Axes, curves: Sequence[dict[int, float]], possible: Range, label: str, number: int) -> None:
     """Only at the steps that every seed has, or the mean would jump where a run ends."""
     steps = sorted(set(curves[0]).intersection(*curves))
-    points = [estimate([curve[step] for curve in curves]) for step in steps]
+    points = [estimate([curve[step] for curve in curves], possible) for step in steps]
     colour, style = f"C{number % COLOURS}", LINE_STYLES[number // COLOURS % len(LINE_STYLES)]
     marker = "." if len(steps) <= MAX_MARKED_POINTS else ""
     means = [point.mean for point in points]

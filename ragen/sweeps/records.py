@@ -1,6 +1,7 @@
 """What a run's folder says of it: its settings, its metrics, and whether it has finished."""
 
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -70,7 +71,8 @@ class Record:
 
     def curve(self, metric: str) -> dict[int, float]:
         """By step. A value that was not finite is missing."""
-        return {line["step"]: line[metric] for line in self.lines if isinstance(line.get(metric), int | float)}
+        numbers = {line["step"]: line[metric] for line in self.lines if isinstance(line.get(metric), int | float)}
+        return {step: value for step, value in numbers.items() if abs(value) <= sys.float_info.max}
 
     def _is_exhausted(self, config: Mapping[str, Any]) -> bool:
         """Whether it stopped early, because the filter kept nothing."""

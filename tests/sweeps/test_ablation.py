@@ -64,6 +64,7 @@ def test_the_examples_load(file):
         ("runs: [a, b]", "with no dash"),
         ("runs: {off: {}}", "Put quotes around the name"),
         ("runs: {../a: {}}", "is to be a folder's"),
+        (f"runs: {{{'é' * 101}: {{}}}}", "may have 200 bytes"),
         ("runs: {a: {trainer: {seed: 1}}}", "List the seeds under seeds"),
         ("runs: {a: {description: b, lora.rank: 8}}", "go under overrides"),
         ("runs: {a: lora.rank=8}", "Write overrides as"),

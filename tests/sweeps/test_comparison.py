@@ -1,6 +1,8 @@
 import csv
 import shutil
+from xml.etree import ElementTree
 
+import matplotlib
 import pytest
 
 import ragen
@@ -21,11 +23,11 @@ def test_the_command_prints_the_table_and_writes_it_with_a_plot(tmp_path, capsys
     write_run(tmp_path, "other", 0, [0, 0, 0.5], GAE)
     compare_main([str(tmp_path), "--csv", str(tmp_path / "table.csv")])
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "adv_estimator=grpo 2 3 0.400 -0.257 to 1.057 0.250 0.200 0.300 0.700" in lines
+    assert "adv_estimator=grpo 2 3 0.400 0.000 to 1.000 0.250 0.200 0.300 0.700" in lines
     assert "adv_estimator=gae 2 1 0.500 - 0.250 0.500" in lines
     assert any(line.startswith("note: One seed gives no interval") for line in lines)
     three, one = csv.DictReader((tmp_path / "table.csv").read_text().splitlines())
-    assert (float(three["high"]), three["n"], one["high"]) == (pytest.approx(1.05724, abs=1e-5), "3", "")
+    assert (float(three["high"]), three["n"], one["high"]) == (1, "3", "")
     assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -45,7 +47,72 @@ def test_the_plot_has_each_groups_mean_inside_its_band(tmp_path, monkeypatch):
     mean, random = axes.lines
     assert (mean.get_label(), list(mean.get_ydata())) == ("plain (n=3)", pytest.approx([0.1, 0.1, 0.4]))
     band = axes.collections[0].get_paths()[0].vertices[:, 1]
-    assert (band.min(), band.max(), random.get_ydata()[0]) == pytest.approx((-0.25724, 1.05724, 0.25), abs=1e-5)
+    assert (band.min(), band.max(), random.get_ydata()[0]) == (0, 1, 0.25)
+
+
+# Two seeds that are 0.1 apart have a standard error of 0.05, and so a margin of 12.7062 x 0.05 = 0.63531.
+@pytest.mark.parametrize(
+    ("metric", "first", "low", "high"),
+    [
+        ("val-env/success", 0.8, 0.21469, 1),
+        ("val-env/Tag/pass@4", 0.1, 0, 0.78531),
+        ("train/Tag/truncated", 0.45, 0, 1),
+        ("matches/bot:minimax/X/loss", 0.45, 0, 1),
+        ("actor/pg_clipfrac_lower", 0.45, 0, 1),
+        ("val-env/Tag/own_flag", 0.45, 0, 1),
+        ("actor/entropy", 0.45, 0, 1.13531),
+        ("timing_s/gen", 0.45, 0, 1.13531),
+        ("critic/vf_explained_var", 0.45, -0.13531, 1),
+        ("actor/pg_loss", 0.45, -0.13531, 1.13531),
+        ("val-env/Tag/episode_reward", 0.45, -0.13531, 1.13531),
+        ("val-env/Tag/win", 2.45, 1.86469, 3.13531),  # a user's count, under the name of one of our shares
+    ],
+)
+def test_an_interval_stays_within_what_the_metric_can_be(tmp_path, monkeypatch, metric, first, low, high):
+    figures = []
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, *_, **__: figures.append(figure))
+    for seed, value in enumerate([first, first + 0.1]):
+        write_run(tmp_path, f"a/seed-{seed}", seed, [0, 0, 0], **{metric: value, "val-env/Tag/non-zero/own_flag": 1.0})
+    comparison = ragen.compare(tmp_path, metrics=[metric])
+    comparison.write_plot(tmp_path / "plot.svg")
+    [row], band = comparison.rows, figures[0].axes[0].collections[0].get_paths()[0].vertices[:, 1]
+    assert (row.low, row.high, band.min(), band.max()) == pytest.approx((low, high, low, high), abs=1e-5)
+
+
+def test_a_users_text_stays_text_in_the_table_the_csv_and_the_plot(tmp_path):
+    names = {
+        "=SUM(A1)": "'=SUM(A1)",
+        " +1": "' +1",
+        "-2+3": "'-2+3",
+        "@a;=1": "'@a;'=1",
+        '_a,"b" | *c*': '_a,"b" | *c*',
+        "$\\nonsense{$ é": "$\\nonsense{$ é",
+        "\t=1\r\nb\x1b[2J\u202e": "\\t=1\\r\\nb\\x1b[2J\\u202e",
+    }
+    metric = "=$\\nonsense{$\x07"
+    for name in names:
+        write_run(tmp_path, name, 1, [0, 0, 0], **{metric: -0.5})
+    write_run(tmp_path, "unfinished\x1b[2J", 1, [0])
+    comparison = ragen.compare(tmp_path, metrics=[metric])
+    assert {row.group for row in comparison.rows} == names.keys()
+
+    assert all(line.isprintable() for line in str(comparison).split("\n"))
+    assert len(str(comparison).partition("\n\n")[0].split("\n")) == 2 + len(names) + 1
+    comparison.write_csv(tmp_path / "table.csv")
+    rows = list(csv.DictReader((tmp_path / "table.csv").read_text(encoding="utf-8").splitlines()))
+    assert {row["group"] for row in rows} == set(names.values())
+    assert {(row["metric"], row["mean"]) for row in rows} == {("'=$\\nonsense{$\\x07", "-0.5")}
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        comparison.write_plot(tmp_path / "plot.svg")
+    drawn = set(ElementTree.parse(tmp_path / "plot.svg").getroot().itertext())
+    assert {"=$\\nonsense{$\\x07", "$\\nonsense{$ é (n=1)", '_a,"b" | *c* (n=1)'} <= drawn
+
+
+def test_a_metrics_name_makes_a_plain_file_name(tmp_path):
+    metric = "../$(a) " + "é" * 150
+    run = write_run(tmp_path, "run", 1, [0, 0, 0], **{metric: 1})
+    compare_main([str(run), "--metric", metric])
+    assert [file.name for file in tmp_path.rglob("*.png")] == [f"compare__a_{'é' * 94}.png"]
 
 
 def test_an_ablations_groups_have_its_names_even_where_two_are_set_alike(tmp_path):
