@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from ragen.errors import ConfigError
 from ragen.settings.loading import explained, load_config
+from ragen.settings.own_run import register_run_config
+from ragen.settings.paths import CONFIG_DIR
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in, register_checkpoint_config, run_of
 
@@ -23,7 +25,15 @@ if TYPE_CHECKING:
 
 
 def train(config_name: str = "base", overrides: Sequence[str] = ()) -> "TrainResult":
-    """Do what `ragen train --config-name NAME OVERRIDES...` does. `config_name` may also be a YAML file's path."""
+    """Do what `ragen train --config-name NAME OVERRIDES...` does. `config_name` may also be a YAML file's path.
+
+    A run's folder in its place resumes that run, as `ragen train RUN` does.
+    """
+    path = Path(config_name).expanduser()
+    is_preset = (CONFIG_DIR / f"{path}.yaml").is_file()
+    if not is_preset and path.is_dir() and run_of(path) == path.resolve():
+        with explained():
+            config_name = register_run_config(path)
     return train_config(load_config(config_name, overrides))
 
 

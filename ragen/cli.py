@@ -1,39 +1,43 @@
 """The `ragen` command, which `train.py` and `python -m ragen.llm_agent.agent_proxy` also run."""
 
 import argparse
+import importlib.metadata
 import json
 import os
 import shlex
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import hydra
 from omegaconf import DictConfig
 
 from ragen.api import evaluate_checkpoints, evaluate_config, export, plan, process_config, serve_config, train_config
-from ragen.endings import report_error, short_errors
+from ragen.endings import short_errors
 from ragen.env_commands import check_env_main, envs_main, play_main
 from ragen.errors import ConfigError, RagenError, suggest
 from ragen.league_command import league_main
-from ragen.settings.loading import add_or_override, explained, locate
+from ragen.settings.loading import explained, for_hydra, locate
+from ragen.settings.own_run import register_run_config
 from ragen.settings.paths import CONFIG_DIR
 from ragen.settings.schema import Config
 from ragen.settings.stored import register_checkpoint_config, run_of
-from ragen.settings.sweeps import in_own_folder, is_launched_here, is_multirun, swept_values
+from ragen.settings.sweeps import check_grid_size, has_plug_in, is_multirun, is_search
 from ragen.settings.validation import validate
 from ragen.sweep_commands import add_sweep_options, compare_main, sweep_main
-from ragen.sweeps.multirun import Multirun
+from ragen.sweeps.multirun import Multirun, show_plug_ins_logs
+from ragen.sweeps.objective import DEFAULT_METRIC, objective_of
+from ragen.sweeps.overrides import for_shell
 from ragen.web.commands import report_main, ui_main
 
 Job = Callable[[Config], object]
 
-_ALL_CHECKPOINTS = "--all-checkpoints"
 USAGE = """\
 usage: ragen COMMAND ...
 
   ragen train [--config-name NAME] [key=value ...]    train
+  ragen train RUN [key=value ...]                     resume a run, with its own settings
   ragen train -m key=a,b ... [--parallel N]           train with each combination, and compare
   ragen plan [--config-name NAME] [key=value ...]     show a run's memory, here or with --gpu-gb N
   ragen sweep FILE [--parallel N] [--dry-run]         run an ablation's unfinished jobs, and compare
@@ -51,7 +55,15 @@ usage: ragen COMMAND ...
   ragen play TAG [--seed N]                           play an environment by hand
   ragen check-env TAG [--config-name NAME]            test an environment, and show what a random policy scores
 
-Start with `ragen train --config-name tiny`. `ragen COMMAND --help` lists a command's options."""
+Start with `ragen train --config-name tiny`. `ragen COMMAND --help` lists a command's options, and
+`ragen --version` prints the version."""
+
+_ABOUT = {
+    "train": "Train an agent, or resume the run in the folder RUN.",
+    "eval": "Evaluate a run's checkpoint as the run validated it, or any model, given as model_path=PATH.",
+    "process": "Play the training tasks, and write the scored groups to a file. Its own keys are under process.",
+    "serve": "Play the training tasks, and send the scored groups to an Atropos hub. Its own keys are under serve.",
+}
 
 
 def main() -> None:
@@ -64,6 +76,8 @@ def main() -> None:
     with short_errors():
         if name in ("-h", "--help"):
             print(USAGE)
+        elif name == "--version":
+            print(f"ragen {importlib.metadata.version('ragen')}")
         elif name in commands:
             commands[name](arguments)
         else:
@@ -71,24 +85,28 @@ def main() -> None:
 
 
 def train_main(arguments: list[str] | None = None) -> None:
-    with short_errors():
-        _run_hydra(_train, "base", sys.argv[1:] if arguments is None else arguments)
+    with short_errors(), explained():
+        options = _parse("train", arguments)
+        _run_hydra(_train, "base" if options.folder is None else register_run_config(options.folder), options)
 
 
 def eval_main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    if _ALL_CHECKPOINTS in arguments:
-        _evaluate_all([argument for argument in arguments if argument != _ALL_CHECKPOINTS])
-    else:
-        _run_on_model(evaluate_config, _evaluate_model, arguments)
+    with short_errors():
+        options = _parse("eval", arguments)
+        if not options.all_checkpoints:
+            _run_on_model(evaluate_config, _evaluate_model, options)
+        elif options.folder is None or options.flags or options.parallel != 1 or options.dry_run or options.objective:
+            raise ConfigError("Write `ragen eval RUN --all-checkpoints [key=value ...]`, with no other flag.")
+        else:
+            evaluate_checkpoints(options.folder, options.overrides)
 
 
 def process_main(arguments: list[str]) -> None:
-    _run_on_model(_process, _process, arguments)
+    _run_on_model(_process, _process, _parse("process", arguments))
 
 
 def serve_main(arguments: list[str]) -> None:
-    _run_on_model(serve_config, serve_config, arguments)
+    _run_on_model(serve_config, serve_config, _parse("serve", arguments))
 
 
 def export_main(arguments: list[str]) -> None:
@@ -119,88 +137,120 @@ def plan_main(arguments: list[str]) -> None:
     print(json.dumps(planned.as_json(), indent=2) if options.json else planned)
 
 
-def _train(config: Config) -> None:
-    checkpoint = train_config(config).checkpoint
-    if checkpoint is not None:
+def _train(config: Config) -> Mapping[str, float]:
+    result = train_config(config)
+    if (checkpoint := result.checkpoint) is not None:
         if config.sft.source:
-            print(f"\nTo start RL from this model, train with:\n\n  model_path={shlex.quote(str(checkpoint))}")
+            print(f"\nTo start RL from this model, train with:\n\n  {for_shell('model_path', str(checkpoint))}")
         print(f"\nTo evaluate the checkpoint, run:\n\n  {_own_command()} eval {shlex.quote(str(checkpoint))}\n")
+    return result.metrics
 
 
-def _evaluate_model(config: Config) -> None:
-    evaluate_config(config)
+def _evaluate_model(config: Config) -> Mapping[str, float]:
+    metrics = evaluate_config(config)
     path = config.actor_rollout_ref.model.path
     if Path(path).is_dir() and run_of(Path(path)):
         print(f"To use the prompts and tasks of this checkpoint's own run: {_own_command()} eval {shlex.quote(path)}")
-
-
-def _evaluate_all(arguments: list[str]) -> None:
-    with short_errors():
-        if not arguments or any(argument.startswith("-") for argument in arguments):
-            raise ConfigError(f"Write `ragen eval RUN {_ALL_CHECKPOINTS} [key=value ...]`, with no other flag.")
-        evaluate_checkpoints(arguments[0], arguments[1:])
+    return metrics
 
 
 def _process(config: Config) -> None:
     file = process_config(config).file
-    print(f"\nTo fine-tune on its best episodes, train with:\n\n  sft.source={shlex.quote(str(file))}\n")
+    print(f"\nTo fine-tune on its best episodes, train with:\n\n  {for_shell('sft.source', str(file))}\n")
 
 
-def _run_on_model(on_checkpoint: Job, on_any_model: Job, arguments: list[str]) -> None:
-    """A first argument that is a checkpoint brings its run's config."""
+def _run_on_model(on_checkpoint: Job, on_any_model: Job, options: argparse.Namespace) -> None:
+    """A checkpoint brings its run's config."""
     with short_errors(), explained():
-        if arguments and not arguments[0].startswith("-") and (Path(arguments[0]).exists() or "=" not in arguments[0]):
-            _run_hydra(on_checkpoint, register_checkpoint_config(Path(arguments[0])), arguments[1:])
+        if options.folder is None:
+            _run_hydra(on_any_model, "eval", options)
         else:
-            _run_hydra(on_any_model, "eval", arguments)
+            _run_hydra(on_checkpoint, register_checkpoint_config(options.folder), options)
 
 
-def _run_hydra(job: Job, default_config: str, arguments: list[str]) -> None:
-    """Run `job`, or with -m, a sweep of it."""
-    parser = argparse.ArgumentParser(prog="ragen", add_help=False, allow_abbrev=False)
+def _parser(command: str) -> argparse.ArgumentParser:
+    """For the commands that Hydra composes. Its own help would print the whole config."""
+    parser = argparse.ArgumentParser(
+        prog=f"ragen {command}",
+        usage=f"%(prog)s [{'RUN' if command == 'train' else 'CHECKPOINT'}] [options] [key=value ...]",
+        description=_ABOUT[command],
+        epilog="key=value sets any key of the config. algorithm=NAME adds a preset such as grpo or dapo, and "
+        "GROUP=NAME chooses from a config group of your own. --hydra-help lists Hydra's other flags.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--config-name", "-cn", metavar="NAME", help="a YAML file, or a preset such as tiny or quickstart")
+    add("--config-dir", "-cd", metavar="DIR", help="also look for configs and config groups here")
+    add("--config-path", "-cp", help=argparse.SUPPRESS)
+    add("--cfg", "-c", metavar="job", help="print every key with its value, and run nothing")
+    if command == "eval":
+        add("--all-checkpoints", action="store_true", help="evaluate each checkpoint of the run")
+    add("-m", "--multirun", action="store_true", help="run a job for each combination of key=a,b")
     add_sweep_options(parser)
-    options, arguments = parser.parse_known_args(arguments)
-    arguments, typed = _for_hydra(arguments), sys.argv
-    multirun, errors = Multirun(arguments), []
+    add("--objective", action="append", default=[], metavar="METRIC", help=f"for a search; {DEFAULT_METRIC} by default")
+    return parser
 
-    @hydra.main(version_base="1.3", config_path=str(CONFIG_DIR), config_name=default_config)
-    def run(composed: DictConfig) -> None:
+
+def _parse(command: str, arguments: list[str] | None) -> argparse.Namespace:
+    """It adds `folder`, the run or checkpoint that may come first; the `overrides`; and the `flags` for Hydra."""
+    arguments, folder = sys.argv[1:] if arguments is None else arguments, None
+    options, rest = _parser(command).parse_known_args(arguments)
+    first = rest[0] if rest and rest[0] in arguments[: 1 + ("--all-checkpoints" in arguments)] else "-"
+    if os.path.lexists(first) or not (first.startswith(("-", "~")) or "=" in first):
+        folder, rest = Path(first), rest[1:]
+    if folder and (options.config_name or options.config_path):
+        raise ConfigError(f"{folder} brings its own config. Drop --config-name, and change keys with key=value.")
+    options.folder = folder
+    options.overrides = [word for word in rest if word.startswith("~") or ("=" in word and not word.startswith("-"))]
+    options.flags = [word for word in rest if word not in options.overrides] + ["--multirun"] * options.multirun
+    for flag, value in (("--config-dir", options.config_dir), ("--cfg", options.cfg)):
+        options.flags += [flag, value] if value else []
+    return options
+
+
+def _run_hydra(job: Job, default_config: str, options: argparse.Namespace) -> None:
+    """Run `job`, or with -m, a sweep of it."""
+    if options.config_path:
+        folder, name = Path(options.config_path).resolve(), options.config_name or default_config
+    else:
+        folder, name = locate(options.config_name) if options.config_name else (CONFIG_DIR, default_config)
+    overrides = for_hydra(options.overrides, name, folder, options.config_dir)
+    if options.multirun:
+        check_grid_size(overrides)
+    multirun, typed, trains = Multirun(overrides), sys.argv, job is _train
+    work, mistakes = train_config if trains else job, list[RagenError]()
+
+    def run_one(composed: DictConfig) -> object:
+        if options.objective and not is_search():
+            raise ConfigError("--objective is for a sweeper that searches. Add -m hydra/sweeper=optuna, or drop it.")
+        if is_multirun() and not has_plug_in():
+            multirun.add(composed)
+            return None
+        if options.parallel != 1 or options.dry_run:
+            raise ConfigError("--parallel and --dry-run are for a grid. Add -m, with no launcher or sweeper plug-in.")
+        result = multirun.run_now(composed, work, trains) if is_multirun() else job(validate(composed))
+        metrics = result if isinstance(result, Mapping) else {}
+        return objective_of(metrics, options.objective) if is_search() else metrics.get(DEFAULT_METRIC)
+
+    @hydra.main(version_base="1.3", config_path=str(folder), config_name=name)
+    def run(composed: DictConfig) -> object:
         sys.argv = typed  # Hydra has read its version; the run folder records what the user wrote
         try:
-            if is_multirun() and is_launched_here():
-                multirun.add(composed)
-            elif options.parallel != 1 or options.dry_run:
-                raise ConfigError("--parallel and --dry-run are for sweeps. Add -m, and leave hydra/launcher as it is.")
-            else:
-                job(in_own_folder(validate(composed), swept_values(arguments)))
-        except RagenError as error:  # Hydra would add words of its own
-            report_error(error)
-            errors.append(error)
+            return run_one(composed)
+        except RagenError as error:
+            if has_plug_in():  # which decides what a failure does
+                raise
+            mistakes.append(error)  # Hydra would add words of its own
+            return None
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and we word them
-    sys.argv = [typed[0], *arguments]
-    with explained():
-        run()
-    trains = job is _train
-    if errors or (multirun.jobs and multirun.run(train_config if trains else job, trains, **vars(options)).failed):
+    sys.argv = [typed[0], *options.flags, *overrides]  # Hydra needs the overrides in one run
+    show_plug_ins_logs()
+    run()
+    if mistakes:
+        raise mistakes[0]
+    if multirun.jobs and multirun.run(work, trains, options.parallel, options.dry_run).failed:
         sys.exit(1)
-
-
-def _for_hydra(arguments: list[str]) -> list[str]:
-    """Flags first, as Hydra needs overrides in one run; config paths made absolute; unknown keys let through."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--config-name", "-cn")
-    parser.add_argument("--config-path", "-cp")
-    options, rest = parser.parse_known_args(arguments)
-    flags = [argument for argument in rest if argument.startswith("-") or "=" not in argument]
-    overrides = [add_or_override(argument) for argument in rest if argument not in flags]
-    if options.config_path:
-        flags += ["--config-path", str(Path(options.config_path).resolve())]
-        flags += ["--config-name", options.config_name] if options.config_name else []
-    elif options.config_name:
-        folder, name = locate(options.config_name)
-        flags += ["--config-name", name, "--config-path", str(folder)]
-    return flags + overrides
 
 
 def _own_command() -> str:

@@ -1,5 +1,6 @@
 """The commands, run as a user runs them."""
 
+import importlib.metadata
 import os
 import re
 import shlex
@@ -13,7 +14,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from ragen import train
 from ragen.settings.sweeps import short_name
+from tests.manual.commands import ragen
 from tests.support import LOOPBACK, ROOT, SMALL_RUN, SMOLLM, is_alive, read_lines, run_cut_off, run_python
 
 TRAIN = ROOT / "train.py"
@@ -46,6 +49,10 @@ def succeeds(*arguments, cwd):
         ("train mine.yaml", "write --config-name mine.yaml"),
         ("train --config-name results/nothing", "neither a run folder"),
         ("train --config-name tiny ../", "../ is a path"),
+        ("train tiny", "write --config-name tiny"),
+        ("eval results/mine --config-name tiny", "brings its own config"),
+        ("train --config-name tiny -m trainer.seed=range(1000000000)", "a sweep may have 10,000"),
+        ("train --config-name tiny --objective train/success", "-m hydra/sweeper=optuna"),
         ("trian", "Did you mean 'train'?"),
     ],
 )
@@ -59,9 +66,19 @@ def test_a_mistake_ends_with_a_short_message_before_any_heavy_import(tmp_path, a
     assert not list(tmp_path.iterdir())
 
 
-def test_help_lists_the_keys(tmp_path):
-    assert "ragen train" in succeeds(RAGEN, "--help", cwd=tmp_path).stdout
-    assert "total_training_steps: 200" in succeeds(TRAIN, "--config-name", "base", "--help", cwd=tmp_path).stdout
+def test_the_version_and_the_keys_are_printed_when_asked_for():
+    assert ragen("--version") == f"ragen {importlib.metadata.version('ragen')}\n"
+    assert "total_training_steps: 200" in ragen("train", "--config-name", "base", "--cfg", "job")
+    assert "  max_turn: " not in ragen("train", "~agent_proxy.max_turn", "-cn", "tiny", "trainer.seed=1", "-c", "job")
+
+
+def test_each_commands_help_fits_on_a_screen():
+    commands = set(re.findall(r"^  ragen (\S+)", ragen("--help"), re.MULTILINE))
+    assert {"train", "eval", "process", "serve", "ui"} <= commands
+    for command in commands:
+        lines = ragen(command, "--help").splitlines()
+        assert lines[0].startswith(f"usage: ragen {command}") and len(lines) <= 32
+    assert "--all-checkpoints" in ragen("eval", "results/mine", "-h")
 
 
 def test_play_takes_a_users_tag():
@@ -81,6 +98,23 @@ def test_training_prints_an_evaluation_command_that_works(tmp_path):
     overrides += ["actor_rollout_ref.rollout.response_length=8", "es_manager.val.group_size=2"]
     default = succeeds("-m", "ragen.llm_agent.agent_proxy", "--config-name", "eval", *overrides, cwd=tmp_path)
     assert "CoordSokoban  8 x 2" in default.stdout and "pass@2" in default.stdout and default.stderr == ""
+
+
+def test_a_run_resumes_from_its_folder_alone_after_it_has_been_moved(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    tiny = "train", "--config-name", "tiny", *SMALL_RUN, "algorithm=starpo", "trainer.resume_mode=disable"
+    ragen(*tiny, "trainer.total_training_steps=3", "trainer.experiment_name=whole")
+    ragen(*tiny, "trainer.experiment_name=study/part", "trainer.save_freq=1", "trainer.max_actor_ckpt_to_keep=null")
+    moved = (tmp_path / "results/study").rename(tmp_path / "moved, a=b") / "part"
+    for arguments in ([moved / "global_step_1"], [moved, "ppo_mini_batch_size=8"]):
+        with pytest.raises(AssertionError, match="failed"):
+            ragen("train", *arguments)
+    said = capsys.readouterr().err
+    assert "To branch from an earlier one" in said and "actor.ppo_mini_batch_size was 16, and is now 8" in said
+    assert "step 3/3" in ragen("train", moved, "trainer.total_training_steps=3")
+    whole, resumed = (run / "global_step_3/actor/model.safetensors" for run in (tmp_path / "results/whole", moved))
+    assert whole.read_bytes() == resumed.read_bytes() and not (tmp_path / "results/study").exists()
+    assert train(str(moved), ["trainer.total_training_steps=4"]).checkpoint == moved / "global_step_4/actor"
 
 
 def test_a_multirun_outlives_bad_jobs_ends_with_the_table_and_finds_its_runs_again(tmp_path):

@@ -1,13 +1,14 @@
 """Plays any environment by hand, in a terminal."""
 
+import contextlib
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ragen.env.base import Action, find_action
 from ragen.env.registry import env_factory, shipped_tags
 from ragen.env.solo import Solo, alone
-from ragen.errors import suggest
+from ragen.errors import RagenError, describe_fault, suggest
 from ragen.settings.tags import find_tag
 
 MAX_ACTIONS_LISTED = 30
@@ -16,17 +17,32 @@ MAX_ACTIONS_LISTED = 30
 def play(tag: str, seed: int | None = None, entries: Mapping[str, Mapping[str, Any]] | None = None) -> None:
     """Play `tag`, one action per line of standard input. `entries` is `custom_envs`, by default the shipped tags."""
     entry = find_tag(tag, shipped_tags() if entries is None else entries)
-    env = env_factory(entry["env_type"], entry.get("env_config"))()
-    env = alone(env, tag, entry.get("opponents", ()), entry.get("seats", {}))
+    with _reporting_faults(lambda: f"{tag} could not be made"):
+        env = env_factory(entry["env_type"], entry.get("env_config"))()
+        env = alone(env, tag, entry.get("opponents", ()), entry.get("seats", {}))
     game = _Game(env, entry.get("env_instruction") or "", entry.get("max_actions_per_traj"))
+    culprit = f"{tag} or one of its bots" if isinstance(env, Solo) else tag
     try:
-        game.start(secrets.randbelow(1_000_000) if seed is None else seed)
-        while game.obey(game.read()):
-            pass
-    except (EOFError, KeyboardInterrupt):
+        with _reporting_faults(lambda: f"{culprit} failed on seed {game.seed}"):
+            game.start(secrets.randbelow(1_000_000) if seed is None else seed)
+            while (line := game.read()) is not None and game.obey(line):
+                pass
+    except KeyboardInterrupt:
         print()
     finally:
-        _call_if_present(env, "close")
+        with contextlib.suppress(Exception):  # it may be broken by now, and the first fault is the one to report
+            _call_if_present(env, "close")
+
+
+@contextlib.contextmanager
+def _reporting_faults(what: Callable[[], str]) -> Iterator[None]:
+    """An exception in the user's code becomes one line, which says where it was raised."""
+    try:
+        yield
+    except RagenError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise RagenError(f"{what()}: {describe_fault(error)}") from error
 
 
 class _Game:
@@ -48,12 +64,16 @@ class _Game:
         print("\n".join(filter(None, introduction)))
         self._show_state()
 
-    def read(self) -> str:
-        """One line, or where that opens a game's form with a tag, all lines until the form closes."""
-        text = input("> ").strip()
-        form = self.env.form() if isinstance(self.env, Solo) and text.startswith("<") else None
-        while form and form.closing not in text:
-            text += "\n" + input(f"until {form.closing} > ").strip()
+    def read(self) -> str | None:
+        """One line, or where that opens a game's form with a tag, all lines until the form closes. None at the end."""
+        try:
+            text = input("> ").strip()
+            form = self.env.form() if isinstance(self.env, Solo) and text.startswith("<") else None
+            while form and form.closing not in text:
+                text += "\n" + input(f"until {form.closing} > ").strip()
+        except EOFError:
+            print()
+            return None
         return text
 
     def obey(self, line: str) -> bool:

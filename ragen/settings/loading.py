@@ -8,22 +8,34 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import yaml
-from hydra import compose, initialize_config_dir
+from hydra import compose, initialize_config_dir, version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.plugins.search_path_plugin import SearchPathPlugin
+from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ragen.errors import ConfigError, suggest
 from ragen.settings.paths import CONFIG_DIR, PARTS_OF_BASE
 from ragen.settings.schema import Config
+from ragen.settings.schema.kinds import Section
 from ragen.settings.stored import register_checkpoint_config, run_of
 from ragen.settings.validation import validate
 
 _PLAIN_OVERRIDE = re.compile(r"\+?(?!hydra[./])([A-Za-z_][\w.-]*=.*)", re.DOTALL)
+_CHOICE = re.compile(r"(\+?)(?!hydra[./])([\w/-]+(?:@[\w.]+)?)=(?!\{).*", re.DOTALL)
+_PLAIN_VALUES = {
+    name
+    for name, field in Config.model_fields.items()
+    if name != "custom_envs" and not (isinstance(field.annotation, type) and issubclass(field.annotation, Section))
+}
+"""Keys such as `model_path`. They are common, and it would take a while to ask Hydra whether each is a group."""
 
 
 def load_config(config_name: str = "base", overrides: Sequence[str] = ()) -> Config:
@@ -37,7 +49,7 @@ def load_config(config_name: str = "base", overrides: Sequence[str] = ()) -> Con
     with explained(), _own_hydra():
         folder, name = locate(str(config_name))
         with initialize_config_dir(str(folder), version_base="1.3"):
-            return validate(compose(name, [add_or_override(override) for override in overrides]))
+            return validate(compose(name, for_hydra(overrides, name, folder)))
 
 
 def locate(config_name: str) -> tuple[Path, str]:
@@ -54,15 +66,43 @@ def locate(config_name: str) -> tuple[Path, str]:
     return CONFIG_DIR, config_name
 
 
-def add_or_override(argument: str) -> str:
-    """Let `key=value` through Hydra whether or not the key exists.
+def for_hydra(overrides: Sequence[str], config_name: str, folder: Path, other_folder: str | None = None) -> list[str]:
+    """Let `key=value` through Hydra whether or not the key exists, and `group=option` whether or not a default does.
 
     The schema gives a better message for a misspelt key, and new tags and `env_config` keys need no `+`.
     """
-    match = _PLAIN_OVERRIDE.fullmatch(argument)
-    if match and re.match(r"algorithm=(?!\{)", match[1]):
-        return f"+{match[1]}"  # a file of config/algorithm, which goes last and so wins over the preset
-    return f"++{match[1]}" if match else argument
+    written = [f"++{match[1]}" if (match := _PLAIN_OVERRIDE.fullmatch(typed)) else typed for typed in overrides]
+    matches = {at: _CHOICE.fullmatch(typed) for at, typed in enumerate(overrides)}
+    choices = {at: match for at, match in matches.items() if match and match[2] not in _PLAIN_VALUES}
+    if not choices:
+        return written
+    version.setbase("1.3")
+    search_path = create_config_search_path(str(folder))
+    if other_folder is not None:
+        search_path.append("command-line", f"file://{Path(other_folder).absolute()}")
+    loader = ConfigLoaderImpl(search_path)
+    settled = [typed for typed in overrides if typed.lstrip("+").startswith("hydra.searchpath=")]
+    # A group that is added can bring defaults of its own, so those go first, and `algorithm` last.
+    for at, choice in sorted(choices.items(), key=lambda item: (item[1][2] == "algorithm", not item[1][1])):
+        bare = choice[0].removeprefix("+")
+        [parsed], one = OverridesParser.create(loader).parse_overrides([bare]), bare
+        if parsed.is_sweep_override():  # any one of its values will do
+            one = f"{choice[2]}={next(parsed.sweep_string_iterator(), '[]') if parsed.is_choice_sweep() else '[]'}"
+        prefix = _prefix_needed(loader, config_name, settled, one) or choice[1]
+        written[at] = prefix + bare
+        settled.append(prefix + one)
+    return written
+
+
+def _prefix_needed(loader: ConfigLoaderImpl, config_name: str, settled: list[str], override: str) -> str:
+    """`++` for a setting, `+` for a config group that no defaults list has, and none for a group that one has."""
+    try:
+        found = loader.compute_defaults_list(config_name, [*settled, override], RunMode.MULTIRUN)
+    except HydraException as error:  # composing will report any other mistake
+        return "+" * (f"override '{override.partition('=')[0]}'. No match in the defaults list" in str(error))
+    except ValueError:
+        raise ConfigError(f"{override} should name a config of that group. Put quotes around a number.") from None
+    return "++" * any(setting.input_line == override for setting in found.config_overrides)
 
 
 @contextlib.contextmanager
@@ -71,7 +111,7 @@ def explained() -> Iterator[None]:
     try:
         yield
     except MissingConfigException as error:
-        raise ConfigError(_about_missing(error.missing_cfg_file or "")) from None
+        raise ConfigError(_about_missing(error.missing_cfg_file or "", error.options)) from None
     except OverrideParseException as error:
         raise ConfigError(_about_unreadable(error.override.lstrip("+"))) from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
@@ -79,13 +119,16 @@ def explained() -> Iterator[None]:
         raise ConfigError(f"{error}{cause}".replace("++", "")) from None
 
 
-def _about_missing(name: str) -> str:
+def _about_missing(name: str, options: Sequence[str] | None) -> str:
+    """`options` are those of its config group, if it was chosen from one."""
     if name.startswith("hydra/launcher/"):
         return f"There is no {name}. To run a sweep's jobs at once, on Ray, add --parallel N."
-    group, _, name = name.rpartition("/") if name.startswith("algorithm/") else ("", "", name)
+    if name.startswith("hydra/sweeper/"):
+        return f"There is no {name}. Install its plug-in, such as hydra-optuna-sweeper, beside RAGEN."
+    group, _, name = name.rpartition("/") if options or name.startswith("algorithm/") else ("", "", name)
     if "/" in name:
         return f"{name} is neither a run folder, a checkpoint nor a config. Check the path."
-    known = {path.stem for path in (CONFIG_DIR / group).glob("*.yaml")} - PARTS_OF_BASE
+    known = set(options or {path.stem for path in (CONFIG_DIR / group).glob("*.yaml")} - PARTS_OF_BASE)
     known |= set() if group else {path.name for path in Path().glob("*.yaml")}
     return f"There is no {group or 'config'} '{name}'. {suggest(name, known)}"
 

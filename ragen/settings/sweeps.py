@@ -1,5 +1,6 @@
 """Gives each job of a Hydra sweep a run folder of its own."""
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -7,52 +8,74 @@ from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import ChoiceSweep, Override, RangeSweep
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from ragen.errors import ConfigError
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
 
+MAX_JOBS = 10_000
 MAX_LABEL = 100
+MAX_LABEL_BYTES = 230
 _TIMESTAMP = "${timestamp:}"
+
+
+def check_grid_size(overrides: Sequence[str]) -> None:
+    """Before Hydra lists every combination in memory. A sweeper that searches tries only some of them."""
+    parsed, jobs = OverridesParser.create().parse_overrides(list(overrides)), 1.0
+    for value in (override.value() for override in parsed):
+        if isinstance(value, ChoiceSweep):
+            jobs *= len(value.list)
+        elif isinstance(value, RangeSweep) and value.start is not None and value.stop is not None:
+            jobs *= max(1, (value.stop - value.start) / value.step) if value.step else math.inf
+    if jobs > MAX_JOBS and not any(override.key_or_group == "hydra/sweeper" for override in parsed):
+        raise ConfigError(
+            f"That grid has {jobs:,.0f} jobs, and a sweep may have {MAX_JOBS:,}. Give fewer values, or search among "
+            "them with hydra/sweeper=optuna."
+        )
 
 
 def is_multirun() -> bool:
     return HydraConfig.get().mode == RunMode.MULTIRUN
 
 
-def is_launched_here() -> bool:
-    """False where a launcher plug-in, such as submitit, has sent this job to a process of its own."""
-    return HydraConfig.get().launcher["_target_"].endswith(".BasicLauncher")
+def has_plug_in() -> bool:
+    """Whether this is a search, or a launcher plug-in such as submitit has sent this job to a process of its own."""
+    return is_search() or (is_multirun() and not HydraConfig.get().launcher["_target_"].endswith(".BasicLauncher"))
 
 
-def swept_values(arguments: Sequence[str]) -> dict[str, str]:
-    """This job's value of each key that the sweep varies. Outside a sweep, there are none."""
-    hydra = HydraConfig.get()
-    if not is_multirun():
-        return {}
-    parser = OverridesParser.create()
-    written = [argument for argument in arguments if argument.startswith("+")]
-    written += [f"{key}={values}" for key, values in (hydra.sweeper.get("params") or {}).items()]
-    swept = {override.key_or_group for override in parser.parse_overrides(written) if override.is_sweep_override()}
+def is_search() -> bool:
+    """Whether a sweeper plug-in, such as Optuna's, chooses the jobs."""
+    return is_multirun() and not HydraConfig.get().sweeper["_target_"].endswith(".BasicSweeper")
+
+
+def swept_values(overrides: Sequence[str]) -> dict[str, str]:
+    """This job's value of each key that the sweep varies: all but those to which the user gave one value."""
+    hydra, parser = HydraConfig.get(), OverridesParser.create()
+    params = [f"{key}={values}" for key, values in (hydra.sweeper.get("params") or {}).items()]
+    written = parser.parse_overrides([*overrides, *params])
+    fixed = set(map(_key, written)) - {_key(override) for override in written if override.is_sweep_override()}
     mine = parser.parse_overrides(list(hydra.overrides.task))
-    return {o.key_or_group: o.get_value_element_as_str() for o in mine if o.key_or_group in swept}
+    return {_key(override): override.get_value_element_as_str() for override in mine if _key(override) not in fixed}
 
 
-def in_own_folder(config: Config, swept: Mapping[str, str]) -> Config:
-    """`config` moved to a subfolder named for its swept values, such as `adv_estimator-gae_seed-1`."""
-    if swept.keys() <= {"trainer.experiment_name"}:
-        return config
-    label = label_of(swept)
+def _key(override: Override) -> str:
+    return override.get_key_element().lstrip("+~")
+
+
+def in_own_folder(config: Config, label: str) -> Config:
+    """`config` moved to a subfolder."""
     trainer = config.trainer.model_copy(update={"experiment_name": f"{config.trainer.experiment_name}/{label}"})
     output = config.output.model_copy(update={"dir": f"{config.output.dir}/{label}"})
     return config.model_copy(update={"trainer": trainer, "output": output})
 
 
 def label_of(swept: Mapping[str, str]) -> str:
-    """It has to work as a name on any file system, and unquoted in an override."""
+    """Such as `adv_estimator-gae_seed-1`. It has to work as a name on any file system, and unquoted in an override."""
     label = "_".join(f"{short_name(key, swept)}-{value}" for key, value in swept.items())
-    safe = re.sub(r"[^\w.-]+", "", label)[:MAX_LABEL]
+    safe = re.sub(r"[^\w.-]+", "", label)[:MAX_LABEL].encode()[:MAX_LABEL_BYTES].decode(errors="ignore")
     return safe if safe == label else f"{safe}-{derive_seed(label) % 16**4:04x}"
 
 

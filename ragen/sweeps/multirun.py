@@ -1,13 +1,20 @@
-"""Makes a sweep of a Hydra multirun. Hydra expands and composes the jobs, and hands each over to be run later."""
+"""Makes a sweep of a Hydra multirun, whose jobs Hydra expands and composes.
 
+A grid's jobs are collected, and run afterwards as one sweep. With a plug-in of Hydra's, each runs when Hydra says:
+a launcher has sent it to a process of its own, and a sweeper that searches needs its result to choose the next.
+"""
+
+import logging
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig
 
 from ragen.errors import ConfigError, RagenError
+from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
 from ragen.settings.sweeps import in_own_folder, label_of, swept_values, with_lasting_name
 from ragen.settings.validation import validate
@@ -16,20 +23,37 @@ if TYPE_CHECKING:
     from ragen.sweeps.job import Work
     from ragen.sweeps.sweep import SweepResult
 
+log = logging.getLogger(__name__)
+
 
 class Multirun:
-    def __init__(self, arguments: Sequence[str]) -> None:
-        self._arguments = arguments
+    def __init__(self, overrides: Sequence[str]) -> None:
+        self._overrides = overrides
+        self._values: dict[str, dict[str, str]] = {}
         self.jobs: dict[str, Config | RagenError] = {}
 
     def add(self, composed: DictConfig) -> None:
-        """Call it inside Hydra's job."""
-        swept = swept_values(self._arguments)
-        name = label_of(swept) or "job"
-        try:
-            self.jobs[name] = in_own_folder(validate(with_lasting_name(composed, swept)), swept)
-        except RagenError as error:
-            self.jobs[name] = error
+        """Call it inside Hydra's job, as `run_now` too."""
+        name, config = self._job(composed)
+        self.jobs[name] = config
+
+    def run_now(self, composed: DictConfig, work: "Work", trains: bool) -> Mapping[str, Any]:
+        """Run one job in this process, unless it has finished before, and return the last value of each metric."""
+        from ragen.sweeps.progress import progress_of
+        from ragen.tracking.console import show_logs
+        from ragen.tracking.run_folder import RunFolder
+
+        show_logs()
+        if isinstance(config := self._job(composed)[1], RagenError):
+            raise config
+        if not trains:
+            return result if isinstance(result := work(config), Mapping) else {}
+        run = RunFolder(config)
+        if (progress := progress_of(config)).is_finished:
+            log.info("%s is %s.", run.path, progress.description)
+        else:
+            work(config)
+        return {name: value for line in run.read_metrics() for name, value in line.items()}
 
     def run(self, work: "Work", trains: bool, parallel: int, dry_run: bool) -> "SweepResult":
         from ragen.sweeps.sweep import Sweep, run_sweep  # every command imports this module
@@ -40,6 +64,25 @@ class Multirun:
         places = [Path(c.trainer.local_log_dir, c.trainer.experiment_name) if trains else c.output.dir for c in usable]
         folder = _shared_parent([Path(place).expanduser() for place in places])
         return run_sweep(Sweep(folder, self.jobs, work, trains), parallel, dry_run)
+
+    def _job(self, composed: DictConfig) -> tuple[str, Config | RagenError]:
+        """Its name, and its config with a folder of its own, or why it has none."""
+        swept = swept_values(self._overrides)
+        name = label_of(swept) or "job"
+        if self._values.setdefault(name, swept) != swept:  # a label drops characters, so other values can have it too
+            name += f"-{derive_seed(*swept.values()):x}"
+        try:
+            config = validate(with_lasting_name(composed, swept))
+        except RagenError as error:
+            return name, error
+        return name, config if swept.keys() <= {"trainer.experiment_name"} else in_own_folder(config, name)
+
+
+def show_plug_ins_logs() -> None:
+    """Our configs turn Hydra's logging off, but that is where a sweeper tells of the best values that it found."""
+    logger = logging.getLogger("hydra_plugins")
+    logger.setLevel(logging.INFO)
+    logger.handlers, logger.propagate = [logging.StreamHandler(sys.stdout)], False
 
 
 def _shared_parent(folders: Sequence[Path]) -> Path:

@@ -7,7 +7,7 @@ import pytest
 
 from ragen.env import REGISTERED_ENVS, make
 from ragen.env.play import play
-from ragen.errors import ConfigError
+from ragen.errors import ConfigError, RagenError
 
 
 class Echo:
@@ -112,3 +112,27 @@ def test_a_game_is_played_from_the_learners_seat_in_replies_of_several_lines(ses
     assert "Your seat is c." in output and "Standings: a -1, b -1, c 2" in output and "Success" in output
     with pytest.raises(ConfigError, match="no seat of this game"):
         session([], seats={"x": "learner"}, **game)
+
+
+@pytest.mark.parametrize("method", ["__init__", "reset", "step", "render"])
+@pytest.mark.parametrize("fault", [KeyError, EOFError, SystemExit])
+def test_an_environment_that_raises_is_reported_in_one_line(session, monkeypatch, method, fault):
+    def broken(*_, **__):
+        raise fault(3)
+
+    monkeypatch.setattr(Echo, method, broken)
+    with pytest.raises(RagenError, match=rf"^Echo (could not|failed on seed 7).*: {fault.__name__}: 3 \(test_play.py:"):
+        session(["hello"])
+
+
+def test_a_bot_that_raises_is_reported_with_no_traceback(tmp_path):
+    (tmp_path / "duel.py").write_text(
+        "from ragen.env.tic_tac_toe_duel.env import TicTacToeDuelEnv\n"
+        "class Duel(TicTacToeDuelEnv):\n"
+        "    bots = {'broken': lambda game, seat, rng: 1 / 0}\n"
+    )
+    tag = "custom_envs.TicTacToeDuel={env_type: 'duel.py:Duel', opponents: ['bot:broken']}"
+    command = [sys.executable, "-c", "from ragen.cli import main; main()", "play", "TicTacToeDuel", tag, "--seed", "1"]
+    said = subprocess.run(command, input="B2\n", capture_output=True, text=True, cwd=tmp_path, timeout=120)
+    cause = "ZeroDivisionError: division by zero (duel.py:3)"
+    assert (said.returncode, said.stderr) == (1, f"error: TicTacToeDuel or one of its bots failed on seed 1: {cause}\n")
