@@ -26,7 +26,7 @@ from ragen.settings.stored import register_checkpoint_config, run_of
 from ragen.settings.sweeps import check_grid_size, has_plug_in, is_multirun, is_search
 from ragen.settings.validation import validate
 from ragen.sweep_commands import add_sweep_options, compare_main, sweep_main
-from ragen.sweeps.multirun import Multirun, show_plug_ins_logs
+from ragen.sweeps.multirun import Multirun, PrivateRecords, show_plug_ins_logs
 from ragen.sweeps.objective import DEFAULT_METRIC, objective_of
 from ragen.sweeps.overrides import for_shell
 from ragen.web.commands import report_main, ui_main
@@ -244,7 +244,7 @@ def _run_hydra(job: Job, default_config: str, options: argparse.Namespace) -> No
             return None
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and we word them
-    sys.argv = [typed[0], *options.flags, *overrides]  # Hydra needs the overrides in one run
+    sys.argv = [typed[0], *options.flags, *overrides, PrivateRecords.OVERRIDE]  # Hydra needs overrides in one run
     show_plug_ins_logs()
     run()
     if mistakes:

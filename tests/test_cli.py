@@ -97,7 +97,8 @@ def test_training_prints_an_evaluation_command_that_works(tmp_path):
     overrides = [f"actor_rollout_ref.model.path={arguments[-1]}", "agent_proxy.max_context_window=5", *SMALL_RUN]
     overrides += ["actor_rollout_ref.rollout.response_length=8", "es_manager.val.group_size=2"]
     default = succeeds("-m", "ragen.llm_agent.agent_proxy", "--config-name", "eval", *overrides, cwd=tmp_path)
-    assert "CoordSokoban  8 x 2" in default.stdout and "pass@2" in default.stdout and default.stderr == ""
+    assert "CoordSokoban  8 x 2" in default.stdout and "pass@2" in default.stdout
+    assert re.fullmatch(r"warning: .* cut off.*rollout.response_length.\n", default.stderr)
 
 
 def test_a_run_resumes_from_its_folder_alone_after_it_has_been_moved(tmp_path, monkeypatch, capsys):

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from ragen.errors import ConfigError, RagenError
@@ -76,6 +77,15 @@ class Multirun:
         except RagenError as error:
             return name, error
         return name, config if swept.keys() <= {"trainer.experiment_name"} else in_own_folder(config, name)
+
+
+class PrivateRecords(Callback):
+    """Hydra and its launchers store a sweep's overrides and config as they were written, with any secret in them."""
+
+    OVERRIDE = f"++hydra.callbacks.private_records._target_={__name__}.PrivateRecords"
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        Path(config.hydra.sweep.dir).mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
 def show_plug_ins_logs() -> None:

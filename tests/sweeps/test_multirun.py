@@ -58,6 +58,12 @@ def test_a_grid_can_vary_a_users_config_group(jobs_of, tmp_path):
     }
 
 
+def test_hydras_record_of_a_sweep_is_private(jobs_of, tmp_path):
+    jobs_of("--config-name", "tiny", "trainer.seed=1,2")
+    [record] = tmp_path.glob("results/.sweeps/*/multirun.yaml")
+    assert record.parent.stat().st_mode & 0o777 == 0o700
+
+
 def test_any_text_gives_each_job_a_plain_folder_of_its_own(jobs_of, tmp_path):
     seen = {}
     alike = (f"{'a' * 100}{number}" for number in range(70_000))
