@@ -39,8 +39,9 @@ def draw(groups: Mapping[str, Group], baselines: Mapping[str, Sequence[float | N
     lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
     if lines:
         title = "mean over seeds, with its 95% interval"
-        blank, where = [""] * len(lines), {"loc": "outside lower center", "ncols": columns + 1}
-        legend = figure.legend(lines.values(), blank, title=title, frameon=False, **where)
+        legend = figure.legend(
+            lines.values(), [""] * len(lines), loc="outside lower center", ncols=columns + 1, title=title, frameon=False
+        )
         for text, label in zip(legend.get_texts(), lines, strict=True):
             text.set_text(label)  # only now, as matplotlib 3.9 leaves out a label that starts with an underscore
     content = io.BytesIO()

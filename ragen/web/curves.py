@@ -86,6 +86,7 @@ class _Follower:
 
     _end: int
     _last_line: bytes
+    _curves: dict[str, Curve]
 
     def __init__(self, file: Path) -> None:
         self._file = file
@@ -111,7 +112,7 @@ class _Follower:
 
     def _start_over(self) -> None:
         self._end, self._last_line = 0, b""
-        self._curves: dict[str, Curve] = {}
+        self._curves = {}
 
 
 def _curves_in(lines: list[dict[str, Any]]) -> Iterator[tuple[str, Curve]]:

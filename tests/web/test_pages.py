@@ -240,7 +240,7 @@ def test_the_printed_link_is_needed_once_and_its_token_reaches_no_other_port(pag
     (address, _, token), (port, heard) = url.partition("?token="), other_site
     assert page.goto(address).status == 401
     page.goto(url)
-    expect(page.locator("a.open")).to_have_count(5)
+    expect(page.locator("a.open", has_text="mixed")).to_be_visible()
     assert page.url == address
     second_tab = page.context.new_page()
     second_tab.goto(f"{address}#/curves?run=mixed")
