@@ -64,6 +64,8 @@ def small(words):
         return [*arguments, f"model_path={MODEL}"]
     if arguments[0] not in ("train", "eval", "process", "sweep"):
         return arguments
+    if arguments[0] == "train" and arguments[1].startswith("results/"):  # a run that resumes keeps its settings
+        return [*arguments, "trainer.total_training_steps=3", "trainer.max_actor_ckpt_to_keep=null"]
     has_model = "model" in text or re.search("tiny|ablations", text) or arguments[1].startswith("results/")
     lenient = ["process.total_groups=2"] * (arguments[0] == "process")
     lenient += ["sft.min_score=-100"] * ("teacher.jsonl" in text)
