@@ -95,6 +95,26 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class ApiCall:
+    """A call of a tool that an API reported apart from the text."""
+
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, so they may not be valid JSON."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolUse:
+    """The calls of one reply."""
+
+    protocol: str
+    calls: tuple[ApiCall, ...]
+    message: dict[str, Any]
+    """The reply in that protocol. Servers sign the thinking that led to a call, and want it back unchanged."""
+
+
+@dataclass(frozen=True, slots=True)
 class Written:
     """What an API model gives in place of token ids. What the server did not report is None."""
 
@@ -106,6 +126,9 @@ class Written:
     usage: Usage | None = None
     logprobs: list[tuple[str, float]] | None = None
     """Each token's text and log-prob."""
+    refusal: str | None = None
+    """The cause that the server gave for refusing."""
+    tool_use: ToolUse | None = None
 
 
 @dataclass(slots=True)

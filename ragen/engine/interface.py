@@ -1,10 +1,19 @@
 """What the agent proxy asks of an engine."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from ragen.engine.constraint import Constraint
-from ragen.rollout import Ids, Reply
+from ragen.rollout import Ids, Reply, Written
+
+
+class ToolExchange(NamedTuple):
+    """A reply that called tools through its API, and the result of each call."""
+
+    place: int
+    """Of the reply among the messages. It and the next say the same in text, which any server takes."""
+    reply: Written
+    results: tuple[str, ...]
 
 
 class Message(NamedTuple):
@@ -42,6 +51,13 @@ class Request:
     """The name of a player to sample from, in place of the learner. See `WorkerGroup.add_player`."""
     messages: tuple[Message, ...] = ()
     """For an API model, the conversation as text. `context` is then empty."""
+    tools: tuple[dict[str, Any], ...] = ()
+    """For an API model, the tools' schemas in OpenAI's form."""
+    exchanges: tuple[ToolExchange, ...] = ()
+    tool_prompt: str = ""
+    """The end of the system message, which describes those tools in text."""
+    thinking_prompt: str = ""
+    """The part of the prompts that asks an API model for a think block. It goes if the API refuses to write one."""
 
 
 class RequestFailed(Exception):

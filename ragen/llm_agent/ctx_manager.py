@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ragen.engine.interface import Request, Sampling
+from ragen.engine.interface import Request, Sampling, ToolExchange
 from ragen.env.base import Mode
 from ragen.llm_agent.chat import Chat, Message, TextChat
 from ragen.llm_agent.constraints import Constraints
@@ -18,7 +18,7 @@ from ragen.llm_agent.parsers import END_THINK, THINK
 from ragen.llm_agent.players import has_own_weights
 from ragen.llm_agent.prompts import Prompts
 from ragen.llm_agent.reply_format import Parsed, ReplyFormat
-from ragen.llm_agent.tools.syntax import ToolSyntax
+from ragen.llm_agent.tools.syntax import ToolSyntax, read_api_call
 from ragen.llm_agent.tools.toolbox import Toolbox
 from ragen.llm_agent.written import as_local
 from ragen.model.source import generation_end_ids
@@ -49,7 +49,7 @@ class ContextManager:
         form, tools = self.format_of(episode.tag), self._tool_syntax(episode.tag)
         sampling = self._sampling_for(state)
         if isinstance(self.chat, TextChat):  # only the server can tell whether there is room
-            return Request(as_ids([]), sampling, seed, None, episode.id, episode.group, messages=self.messages(state))
+            return self._text_request(state, sampling, seed)
         if (context := self._grown(state)) is None:
             context = self.chat.prompt(self.messages(state), form.prefill, tools.for_template if tools else None)
         if len(context) + sampling.max_tokens > self.config.actor_rollout_ref.rollout.max_model_len:
@@ -59,19 +59,7 @@ class ContextManager:
 
     def messages(self, state: EnvState) -> tuple[Message, ...]:
         """The conversation that the model is shown. What is hidden from the model is never hidden from training."""
-        proxy, tag, tools = self.config.agent_proxy, state.episode.tag, self._tool_syntax(state.episode.tag)
-        window = 1 if proxy.without_history else proxy.max_context_window
-        first = max(0, len(state.views) - window) if window > 0 else 0
-        messages = self._system(tag, state.views[first])
-        for index in range(first, len(state.views)):
-            messages.append(Message("user", self._prompts.user(tag, state.views[index], index == first)))
-            turns, is_past = state.replies[index], index < len(state.views) - 1
-            for number, turn in enumerate(turns, 1):
-                messages.append(self._as_message(turn, tag, thinking=not (is_past and proxy.drop_earlier_thinking)))
-                if tools and turn.tool_calls:
-                    note = "" if state.tool_calls_left(turns[:number]) else self.config.ctx_manager.prompts.tools_spent
-                    messages += tools.results(turn.tool_calls, note)
-        return tuple(messages)
+        return self._conversation(state)[0]
 
     def parse_response(self, response: str, tag: str | None = None) -> Parsed:
         return self.format_of(tag).parse(response)
@@ -88,7 +76,8 @@ class ContextManager:
         if self.config.agent_proxy.memory.enable:
             answer, turn.notes = take_notes(answer, is_constrained)
         if tools and (left := state.tool_calls_left(state.replies[-1])):
-            turn.tool_calls = tools.calls(turn.text)
+            use = reply.written.tool_use if reply.written else None
+            turn.tool_calls = list(map(read_api_call, use.calls)) if use else tools.calls(turn.text)
             for call in turn.tool_calls[left:]:
                 call.fail("this call was not run, because it is past the limit")
         if not turn.tool_calls:
@@ -127,6 +116,42 @@ class ContextManager:
     def body(self, reply: Reply) -> list[int]:
         """A reply without its end token: in later contexts the template writes that."""
         return reply.tokens[:-1] if reply.tokens and reply.tokens[-1] in self._end_ids else reply.tokens
+
+    def _conversation(self, state: EnvState) -> tuple[tuple[Message, ...], tuple[ToolExchange, ...]]:
+        """The messages, and those of their tool calls that an API model made through its API."""
+        proxy, tag, tools = self.config.agent_proxy, state.episode.tag, self._tool_syntax(state.episode.tag)
+        window = 1 if proxy.without_history else proxy.max_context_window
+        first = max(0, len(state.views) - window) if window > 0 else 0
+        messages = self._system(tag, state.views[first])
+        exchanges = []
+        for index in range(first, len(state.views)):
+            messages.append(Message("user", self._prompts.user(tag, state.views[index], index == first)))
+            turns, is_past = state.replies[index], index < len(state.views) - 1
+            thinking = not (is_past and proxy.drop_earlier_thinking)
+            for number, turn in enumerate(turns, 1):
+                messages.append(self._as_message(turn, tag, thinking))
+                if tools and turn.tool_calls:
+                    note = "" if state.tool_calls_left(turns[:number]) else self.config.ctx_manager.prompts.tools_spent
+                    if thinking and (exchange := self._exchange(len(messages) - 1, turn, note)):
+                        exchanges.append(exchange)
+                    messages += tools.results(turn.tool_calls, note)
+        return tuple(messages), tuple(exchanges)
+
+    def _text_request(self, state: EnvState, sampling: Sampling, seed: int) -> Request:
+        episode, tools = state.episode, self._tool_syntax(state.episode.tag)
+        messages, exchanges = self._conversation(state)
+        return Request(
+            as_ids([]),
+            sampling,
+            seed,
+            episode=episode.id,
+            group=episode.group,
+            messages=messages,
+            tools=tools.schemas if tools else (),
+            exchanges=exchanges,
+            tool_prompt=tools.for_system if tools else "",
+            thinking_prompt=self.format_of(episode.tag).thinking_example(),
+        )
 
     def _system(self, tag: str, view: View) -> list[Message]:
         tools = self._tool_syntax(tag)
@@ -168,6 +193,16 @@ class ContextManager:
             return Message("assistant", turn.text)
         prefill = self.chat.encode(self.format_of(tag).prefill).tolist()
         return Message("assistant", turn.text, (*prefill, *self.body(turn.reply)))
+
+    def _exchange(self, place: int, turn: Turn, note: str) -> ToolExchange | None:
+        """None for calls made in text, and for those that their API would not take back: unreadable, or with no id."""
+        written = turn.reply.written
+        if written is None or written.tool_use is None:
+            return None
+        if not all(sent.id and read.name for sent, read in zip(written.tool_use.calls, turn.tool_calls, strict=True)):
+            return None
+        *earlier, last = (self.chat.plain(call.result or "") for call in turn.tool_calls)
+        return ToolExchange(place, written, (*earlier, f"{last}\n\n{note}" if note else last))
 
     def _build_tool_syntax(self, tag: str) -> ToolSyntax | None:
         schemas = Toolbox(self.config, tag).schemas

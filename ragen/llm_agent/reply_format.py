@@ -67,6 +67,12 @@ class ReplyFormat:
         thinking, end, answer = answer.rpartition(END_THINK)
         return thinking + end + f"{MEMORY}a note for your later turns{END_MEMORY}" * self._takes_notes + answer
 
+    def thinking_example(self) -> str:
+        """The think block of `example`, or nothing where the form has none."""
+        _, opened, rest = self.example("").partition(THINK)
+        thought, closed, _ = rest.partition(END_THINK)
+        return opened + thought + closed if self.thinks and closed else ""
+
     def parse(self, text: str) -> Parsed:
         """Pass the text along the chain, adding up the rewards, until a parser fails."""
         reward, feedback = 0.0, []

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ragen.llm_agent.parsers import END_THINK, THINK
+from ragen.llm_agent.tools.syntax import spell_api_call
 from ragen.rollout import Reply
 
 
@@ -30,4 +31,5 @@ def as_local(reply: Reply, thinks: bool, stop_strings: Sequence[str], server_sto
     elif reply.finish_reason == "stop":
         opened = (stop for stop in stop_strings if stop in server_stops and stop.replace("</", "<") in answer)
         answer += next(opened, "")
-    return thought + closing + answer
+    calls = written.tool_use.calls if written.tool_use else ()
+    return thought + closing + answer + "\n".join(map(spell_api_call, calls))

@@ -1,11 +1,14 @@
 """Anthropic's messages. They have no seed and no log-probs."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from ragen.engine.api.client import NO_KEY, Client, as_json, count
+from ragen.engine.api.client import NO_KEY, Client, api_call, count, refusal_cause
 from ragen.engine.interface import Request
-from ragen.rollout import Reply, Usage, Written
+from ragen.rollout import ApiCall, Reply, ToolUse, Usage, Written
+
+_THINKING = ("thinking", "redacted_thinking")
+_OWN_THINKING = {"type": "adaptive", "display": "summarized"}
 
 
 class AnthropicClient(Client):
@@ -18,13 +21,34 @@ class AnthropicClient(Client):
     def _key_header(self) -> dict[str, str]:
         return {"X-Api-Key": self.endpoint.key or NO_KEY}
 
-    def _fields(self, request: Request) -> dict[str, Any]:
+    def _fields(self, request: Request, messages: list[dict[str, Any]]) -> dict[str, Any]:
+        tools = [
+            {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
+            for tool in (schema["function"] for schema in request.tools)
+        ]
         return {
             "model": self.endpoint.model,
-            "system": "\n\n".join(m.content for m in request.messages if m.role == "system") or None,
-            "messages": as_json([message for message in request.messages if message.role != "system"]),
+            "system": "\n\n".join(m["content"] for m in messages if m["role"] == "system") or None,
+            "messages": [message for message in messages if message["role"] != "system"],
             "max_tokens": request.sampling.max_tokens,
+            "tools": tools or None,
+            "thinking": _OWN_THINKING if self.uses_own_thinking and request.thinking_prompt else None,
         }
+
+    def _is_sure_to_show_tools(self) -> bool:
+        return True
+
+    def _call_message(self, use: ToolUse, is_past: bool) -> dict[str, Any]:
+        """A signature holds only after the very messages that it was made after, which a window may since have cut."""
+        blocks = [block for block in use.message["content"] if not (is_past and block.get("type") in _THINKING)]
+        return {"role": "assistant", "content": blocks}
+
+    def _result_messages(self, calls: Sequence[ApiCall], results: Sequence[str]) -> list[dict[str, Any]]:
+        blocks = [
+            {"type": "tool_result", "tool_use_id": call.id, "content": result}
+            for call, result in zip(calls, results, strict=True)
+        ]
+        return [{"role": "user", "content": blocks}]
 
     def _read(self, content: Any) -> Reply | None:
         match content:
@@ -32,12 +56,24 @@ class AnthropicClient(Client):
                 stop = content.get("stop_reason")
             case _:
                 return None
-        text = "".join(str(block.get("text") or "") for block in blocks if block.get("type") == "text")
-        thoughts = [str(b.get("thinking") or "") for b in blocks if b.get("type") in ("thinking", "redacted_thinking")]
-        reasoning = "\n".join(thoughts) if thoughts else None
-        written = Written(self.endpoint.model, text, reasoning, stop == "refusal", _usage(content.get("usage")))
+        thoughts = [str(block.get("thinking") or "") for block in blocks if block.get("type") in _THINKING]
+        written = Written(
+            self.endpoint.model,
+            "".join(str(block.get("text") or "") for block in blocks if block.get("type") == "text"),
+            reasoning="\n".join(thoughts) if thoughts else None,
+            refused=stop == "refusal",
+            usage=_usage(content.get("usage")),
+            refusal=self.endpoint.quote(refusal_cause(content.get("stop_details"))) or None,
+            tool_use=self._tool_use(blocks),
+        )
         cut_off = stop in ("max_tokens", "model_context_window_exceeded")
         return Reply(finish_reason="length" if cut_off else "stop", written=written)
+
+    def _tool_use(self, blocks: list[dict[str, Any]]) -> ToolUse | None:
+        calls = [api_call(b.get("id"), b.get("name"), b.get("input")) for b in blocks if b.get("type") == "tool_use"]
+        # The API may give a blank text block, but takes none.
+        kept = [block for block in blocks if block.get("type") != "text" or str(block.get("text") or "").strip()]
+        return ToolUse(self.package, tuple(calls), {"content": kept}) if calls else None
 
 
 def _usage(usage: Any) -> Usage | None:

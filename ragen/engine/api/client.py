@@ -1,18 +1,20 @@
 """One server, called once through its SDK. What the two protocols share is here."""
 
 import asyncio
+import json
 import logging
 import os
 from collections.abc import Awaitable, Callable, Sequence
+from http import HTTPStatus
 from typing import Any, ClassVar, NamedTuple
 
 import httpx2
 
 from ragen.engine.api.endpoints import Endpoint
-from ragen.engine.api.faults import Fault, Kind, kind_of, retry_after, says_unsupported, words_of
+from ragen.engine.api.faults import Fault, Kind, is_about_tools, kind_of, retry_after, says_unsupported, words_of
 from ragen.engine.interface import Message, Request
 from ragen.env.extras import import_extra
-from ragen.rollout import Reply
+from ragen.rollout import ApiCall, Reply, ToolUse, Written
 from ragen.settings.schema.api import ApiConfig
 
 log = logging.getLogger(__name__)
@@ -22,6 +24,7 @@ NO_KEY = "none"
 """The SDKs insist on a key, and without one would take the provider's from the environment."""
 NO_REPLY = "(no reply)"
 """Stands for an empty message, which several servers refuse."""
+THINK, END_THINK = "<think>", "</think>"
 _DISPENSABLE = ("top_k", "top_p", "seed", "logprobs", "temperature")
 
 
@@ -38,12 +41,14 @@ class Client:
         self.endpoint, self._api = endpoint, api
         self._sdk = import_extra(self.package, "api")
         self._connection: _Connection | None = None
-        self._left_out: set[str] = set()
+        self._left_out: set[str] = {"tools"} & api.options.keys()  # which can only be null there
+        self.uses_own_thinking = False
+        """Whether the prompts' demand for a think block is dropped, and the API's own thinking takes its place."""
 
     def body(self, request: Request) -> dict[str, Any]:
         """Stop strings are not sent: some models refuse them, and others would stop inside their hidden reasoning."""
         sampling = request.sampling
-        fields = self._fields(request) | {"temperature": sampling.temperature}
+        fields = self._fields(request, self._messages(request)) | {"temperature": sampling.temperature}
         if sampling.temperature > 0:
             fields["top_p"] = sampling.top_p if sampling.top_p < 1 else None
             fields["top_k"] = sampling.top_k if sampling.top_k > 0 else None
@@ -56,6 +61,9 @@ class Client:
             async with asyncio.timeout(self._api.timeout_s):  # the SDK's own limit starts anew with each byte
                 response = (await self._call(create, dict(body))).http_response
         except self._sdk.APIStatusError as error:
+            match error.body:
+                case {"failed_generation": str(text)}:  # Groq could not read a call in it, which is the model's fault
+                    return Reply(finish_reason="stop", written=Written(self.endpoint.model, text))
             raise self._refusal(error.response, words_of(error.body)) from None
         except TimeoutError:
             raise self._fault(Kind.BUSY, f"took over api.timeout_s ({self._api.timeout_s:g} s)") from None
@@ -75,12 +83,58 @@ class Client:
                     log.warning("%s is left out from now on, so the server's default applies. %s", name, fault)
                 self._left_out.add(name)
                 return True
+        if "tools" in body and is_about_tools(fault):
+            if "tools" not in self._left_out:
+                log.warning("From now on, tools are described in the system message and called in text. %s", fault)
+            self._left_out.add("tools")
+            return True
         return False
+
+    def use_own_thinking(self) -> None:
+        if not self.uses_own_thinking:
+            log.warning(
+                "%s refuses to write its reasoning in a think block. From now on the prompts ask for none, and the "
+                "API's own thinking is used, which counts towards actor_rollout_ref.rollout.response_length.",
+                self.endpoint.model,
+            )
+        self.uses_own_thinking = True
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None and connection.loop is asyncio.get_running_loop():
             await connection.sdk_client.close()
+
+    def _messages(self, request: Request) -> list[dict[str, Any]]:
+        """The conversation in this protocol. What the server has no form of its own for stays text."""
+        sends_tools = "tools" not in self._left_out
+        exchanges = {exchange.place: exchange for exchange in request.exchanges}
+        users = (place for place, message in enumerate(request.messages) if message.role == "user")
+        last_observation = max((place for place in users if place - 1 not in exchanges), default=0)
+        messages = []
+        remaining = enumerate(request.messages)
+        for place, message in remaining:
+            if sends_tools and place in exchanges and (use := self._own_use(exchanges[place].reply)):
+                messages.append(self._call_message(use, is_past=place < last_observation))
+                messages += self._result_messages(use.calls, exchanges[place].results)
+                next(remaining)  # the same results in text
+            elif (text := self._text_of(message, request, sends_tools)).strip() or message.role != "system":
+                messages.append({"role": message.role, "content": text if text.strip() else NO_REPLY})
+        return messages
+
+    def _own_use(self, reply: Written) -> ToolUse | None:
+        """None for calls that another model of the pool made."""
+        use = reply.tool_use
+        return use if use and (use.protocol, reply.model) == (self.package, self.endpoint.model) else None
+
+    def _text_of(self, message: Message, request: Request, sends_tools: bool) -> str:
+        text = message.content
+        if message.role == "system" and request.tool_prompt and sends_tools and self._is_sure_to_show_tools():
+            text = text.removesuffix(request.tool_prompt).rstrip()
+        if not (self.uses_own_thinking and request.thinking_prompt):
+            return text
+        if message.role == "assistant":
+            return text.partition(END_THINK)[2].lstrip() if text.startswith(THINK) else text
+        return text.replace(request.thinking_prompt, "")
 
     def _connect(self) -> _Connection:
         """Sockets belong to an event loop, so each loop gets a client of its own."""
@@ -113,8 +167,12 @@ class Client:
         if (reply := self._read(content)) is not None:
             return reply
         # Gateways report an upstream failure as JSON with the status 200.
-        kind = Kind.BUSY if isinstance(content, dict) or not content else Kind.NOT_AN_API
-        raise self._fault(kind, "sent no reply", words_of(content) or "an empty body")
+        words = words_of(content) or "an empty body"
+        if isinstance(content, dict) and "error" in content:
+            kind = kind_of(HTTPStatus.BAD_GATEWAY, words)
+        else:
+            kind = Kind.BUSY if isinstance(content, dict) or not content else Kind.NOT_AN_API
+        raise self._fault(kind, "sent no reply", words)
 
     def _refusal(self, response: httpx2.Response, words: str) -> Fault:
         status, wait = response.status_code, retry_after(response.headers)
@@ -125,7 +183,7 @@ class Client:
 
     def _fault(self, kind: Kind, what: str, words: str = "", wait: float | None = None) -> Fault:
         said = self.endpoint.quote(words).rstrip(".")
-        return Fault(kind, f"{self.endpoint.url} {what}{': ' if said else ''}{said}.", wait)
+        return Fault(kind, f"{self.endpoint.url} {what}{': ' if said else ''}{said}.", wait, said)
 
     def _open(self, **settings: Any) -> tuple[Any, Callable[..., Awaitable[Any]]]:
         """The SDK's client, and its method that returns a raw response."""
@@ -134,7 +192,18 @@ class Client:
     def _key_header(self) -> dict[str, str]:
         raise NotImplementedError
 
-    def _fields(self, request: Request) -> dict[str, Any]:
+    def _fields(self, request: Request, messages: list[dict[str, Any]]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _is_sure_to_show_tools(self) -> bool:
+        """Whether the model learns of the tools from the request's field alone."""
+        raise NotImplementedError
+
+    def _call_message(self, use: ToolUse, is_past: bool) -> dict[str, Any]:
+        """`is_past` once the model has gone on to answer, and has been shown what came of that."""
+        raise NotImplementedError
+
+    def _result_messages(self, calls: Sequence[ApiCall], results: Sequence[str]) -> list[dict[str, Any]]:
         raise NotImplementedError
 
     def _call(self, create: Callable[..., Awaitable[Any]], body: dict[str, Any]) -> Awaitable[Any]:
@@ -147,8 +216,16 @@ class Client:
         raise NotImplementedError
 
 
-def as_json(messages: Sequence[Message]) -> list[dict[str, str]]:
-    return [{"role": m.role, "content": m.content if m.content.strip() else NO_REPLY} for m in messages]
+def api_call(id_: Any, name: Any, arguments: Any) -> ApiCall:
+    """Arguments come as an object or as its text, and a call with none may leave them out."""
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments or {}, ensure_ascii=False)
+    return ApiCall(str(id_ or ""), str(name or ""), text.strip() or "{}")
+
+
+def refusal_cause(details: Any) -> str:
+    """The category and the explanation in Anthropic's `stop_details`, which some gateways pass on."""
+    parts = (details.get(name) for name in ("category", "explanation")) if isinstance(details, dict) else ()
+    return ": ".join(str(part) for part in parts if part)
 
 
 def count(section: Any, *path: str) -> int:

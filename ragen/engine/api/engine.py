@@ -1,18 +1,19 @@
 """The engine for API models: it sends each request to a pool of servers, and decides what a failure costs."""
 
+import dataclasses
 import time
 from collections import Counter
 
 from ragen.engine.api.anthropic_messages import AnthropicClient
-from ragen.engine.api.client import Client
+from ragen.engine.api.client import END_THINK, Client
 from ragen.engine.api.endpoints import KEY, Endpoint, endpoints_of
-from ragen.engine.api.faults import Fault, Kind
+from ragen.engine.api.faults import Fault, Kind, refuses_thinking_text
 from ragen.engine.api.openai_chat import OpenAIClient
 from ragen.engine.api.pool import Pool, Server
 from ragen.engine.api.tally import Tally
 from ragen.engine.interface import Request, RequestFailed
 from ragen.errors import RagenError
-from ragen.rollout import Reply
+from ragen.rollout import Reply, Written
 from ragen.settings.schema.api import ApiConfig
 
 REJECTIONS_AT_START = 3
@@ -39,7 +40,7 @@ class ApiEngine:
         if not request.messages or request.constraint is not None or request.adapter is not None:
             raise ValueError("An API model takes messages, with no constraint and no adapter.")
         try:
-            reply = await self._persist(request)
+            reply = _as_if_stopped_here(await self._persist(request), request)
         except RequestFailed:
             self._tally.counts["failed_requests"] += 1
             raise
@@ -68,7 +69,7 @@ class ApiEngine:
             sent_at = time.monotonic()
             try:
                 self._stop_if_mistaken()
-                reply = await _send(self._clients[server], request)
+                reply = await self._send(self._clients[server], request)
                 self._pool.answered(server)
                 return reply
             except Fault as fault:
@@ -79,6 +80,31 @@ class ApiEngine:
                 self._tally.counts["retries"] += 1
             finally:
                 self._pool.release(server)
+
+    async def _send(self, client: Client, request: Request) -> Reply:
+        """Ask one server, and ask again for as long as its answer shows a way to suit the request to it."""
+        while True:
+            body = client.body(request)
+            asks_for_thinking_text = bool(request.thinking_prompt) and not client.uses_own_thinking
+            try:
+                reply = await client.send(body)
+            except Fault as fault:
+                if fault.kind is Kind.CUT_OFF:
+                    return Reply(finish_reason="length", written=Written(client.endpoint.model, ""))
+                if asks_for_thinking_text and refuses_thinking_text(fault.words):
+                    client.use_own_thinking()
+                elif fault.kind not in (Kind.REJECTED, Kind.KEY) or not client.adapt(fault, body):
+                    raise
+                continue
+            assert reply.written is not None
+            if asks_for_thinking_text and refuses_thinking_text(reply.written.refusal):
+                client.use_own_thinking()
+                self._tally.add_discarded(reply.written)
+                continue
+            if request.thinking_prompt and not asks_for_thinking_text and reply.written.reasoning is None:
+                # The model may choose not to think, and was not told to write an empty block.
+                reply.written = dataclasses.replace(reply.written, reasoning="")
+            return reply
 
     def _judge(self, fault: Fault, server: Server, sent_at: float) -> None:
         """Raise, unless the request is worth another try."""
@@ -109,14 +135,13 @@ def _client(endpoint: Endpoint, api: ApiConfig) -> Client:
     return AnthropicClient(endpoint, api) if endpoint.provider == "anthropic" else OpenAIClient(endpoint, api)
 
 
-async def _send(client: Client, request: Request) -> Reply:
-    while True:  # each further round has one field fewer
-        body = client.body(request)
-        try:
-            return await client.send(body)
-        except Fault as fault:
-            if fault.kind not in (Kind.REJECTED, Kind.KEY) or not client.adapt(fault, body):
-                raise
+def _as_if_stopped_here(reply: Reply, request: Request) -> Reply:
+    """A local engine ends a reply at a stop string, so one that ran on past that to the limit was not cut off."""
+    assert reply.written is not None
+    answer = reply.written.text.split(END_THINK, maxsplit=1)[-1]
+    if any(stop in answer for stop in request.sampling.stop_strings):
+        reply.finish_reason = "stop"
+    return reply
 
 
 def _advice(kind: Kind, endpoint: Endpoint) -> str:

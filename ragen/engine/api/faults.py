@@ -18,6 +18,8 @@ class Kind(Enum):
     CREDIT = auto()
     MODEL = auto()
     OVERFLOW = auto()
+    CUT_OFF = auto()
+    """The model reached `max_tokens`, and the server reports that as an error in place of the reply."""
     REJECTED = auto()
     """This request is at fault."""
 
@@ -25,9 +27,10 @@ class Kind(Enum):
 class Fault(Exception):
     """Its text is free of the key."""
 
-    def __init__(self, kind: Kind, text: str, retry_after: float | None = None) -> None:
+    def __init__(self, kind: Kind, text: str, retry_after: float | None = None, words: str = "") -> None:
+        """`words` are the part of `text` that the server said."""
         super().__init__(text)
-        self.kind, self.retry_after = kind, retry_after
+        self.kind, self.retry_after, self.words = kind, retry_after, words
 
 
 _OVERFLOW = re.compile(
@@ -35,15 +38,19 @@ _OVERFLOW = re.compile(
     r"|prompt has \d+ tokens|tokens \+ .?max_new_tokens|input tokens exceed",
     re.IGNORECASE,
 )
+_CUT_OFF = re.compile(r"(max_\w*tokens|output limit)\b.{0,40}\b(was|were|been) reached", re.IGNORECASE)
+_RATE_LIMIT = re.compile(r"rate[ _]limit|(tokens|requests)[ -]per[ -](sec|min|hour|day)|\b[TR]P[MD]\b", re.IGNORECASE)
+_NO_TOOLS = re.compile(r"support tool|tools param", re.IGNORECASE)
+_ABOUT_TOOLS = re.compile(r"\btool|function.call|signature|reasoning_content", re.IGNORECASE)
 _NO_CREDIT = re.compile(r"insufficient[ _](quota|balance)|credit balance", re.IGNORECASE)
 _NO_MODEL = re.compile(
     r"model_not_(found|available)|model\b.{0,120}\bnot (exist|found)|(invalid|unknown) model|not a valid model"
-    r"|(pinned to|server serves) ",
+    r"|(pinned to|server serves) |supported (API )?model names|model\b.{0,120}\b(decommissioned|retired)",
     re.IGNORECASE,
 )
 _UNSUPPORTED = re.compile(
     r"unsupported|not support|deprecated|unexpected|unknown|unrecognized|not (permitted|allowed)|may only|cannot both"
-    r"|must be unset",
+    r"|(must be|or) unset|only [\d.]+ is (allowed|supported)|must be (exactly |set to )?[\d.]+( for| when| \(|$)",
     re.IGNORECASE,
 )
 
@@ -55,22 +62,36 @@ def kind_of(status: int, words: str) -> Kind:
     """
     if status == 402 or _NO_CREDIT.search(words):
         return Kind.CREDIT
-    if status in (408, 409, 429):
+    if status in (408, 409, 429) or _RATE_LIMIT.search(words):  # Groq answers 413 for its cap on tokens a minute
         return Kind.BUSY
+    if _CUT_OFF.search(words):
+        return Kind.CUT_OFF
+    if _NO_TOOLS.search(words):  # OpenRouter answers 404, and llama.cpp 500
+        return Kind.REJECTED
     if status == 413 or _OVERFLOW.search(words):
         return Kind.OVERFLOW
     if status >= 500:
         return Kind.BUSY
     if status < 400 or status == 405:
         return Kind.NOT_AN_API
-    if status == 404 or (status != 401 and _NO_MODEL.search(words)):
+    if status in (404, 410) or (status != 401 and _NO_MODEL.search(words)):
         return Kind.MODEL
     return Kind.KEY if status in (401, 403) else Kind.REJECTED
 
 
 def says_unsupported(fault: Fault, field: str) -> bool:
-    """Whether the server takes no such field, as opposed to finding its value out of range."""
-    return bool(_UNSUPPORTED.search(str(fault)) and re.search(rf"\b{field}\b", str(fault)))
+    """Whether the server takes no such field or only one value of it, as opposed to finding it out of range."""
+    return bool(_UNSUPPORTED.search(fault.words) and re.search(rf"\b{field}\b", fault.words, re.IGNORECASE))
+
+
+def is_about_tools(fault: Fault) -> bool:
+    """Whether the server objects to the request's tools, or to an earlier call and the thinking that came with it."""
+    return bool(_ABOUT_TOOLS.search(fault.words))
+
+
+def refuses_thinking_text(cause: str | None) -> bool:
+    """Newer Claude models do not write their reasoning into a reply, and give this as the category of the refusal."""
+    return "reasoning_extraction" in (cause or "").lower()
 
 
 def words_of(body: Any) -> str:
@@ -78,6 +99,8 @@ def words_of(body: Any) -> str:
     match body:
         case {"error": dict() | str() as inner} | {"detail": inner} | [dict() as inner]:
             return words_of(inner)
+        case {"message": str(message), "metadata": {"raw": raw}}:  # a gateway, with its provider's own words
+            return f"{message}: {words_of(raw)}"
         case {"message": str(message), "code": str(code)}:
             return f"{message} ({code})"
         case {"message": str(message)}:

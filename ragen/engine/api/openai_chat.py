@@ -1,14 +1,20 @@
 """OpenAI's chat completions, which most servers speak."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from ragen.engine.api.client import NO_KEY, Client, as_json, count
+from ragen.engine.api.client import NO_KEY, Client, api_call, count, refusal_cause
 from ragen.engine.api.endpoints import Endpoint
 from ragen.engine.api.faults import Fault, says_unsupported
 from ragen.engine.interface import Request
-from ragen.rollout import Reply, Usage, Written
+from ragen.rollout import ApiCall, Reply, ToolUse, Usage, Written
 from ragen.settings.schema.api import ApiConfig
+
+_THINKING = ("reasoning_content", "reasoning", "reasoning_details", "thinking")
+"""Servers' names for thinking that comes apart from the text, as a field of the message or as a part of its content."""
+_SENT_BACK = ("content", "tool_calls", "extra_content", *_THINKING)
+_CUT_OFF = ("length", "model_length", "max_tokens", "max_output_tokens")
+_REFUSED = ("content_filter", "refusal")
 
 
 class OpenAIClient(Client):
@@ -33,35 +39,84 @@ class OpenAIClient(Client):
     def _key_header(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.endpoint.key or NO_KEY}"}
 
-    def _fields(self, request: Request) -> dict[str, Any]:
+    def _fields(self, request: Request, messages: list[dict[str, Any]]) -> dict[str, Any]:
         return {
             "model": self.endpoint.model,
-            "messages": as_json(request.messages),
+            "messages": messages,
             self._limit_field: request.sampling.max_tokens,
             "seed": request.seed % 2**31,  # some servers take only 32 bits
             "logprobs": self._api.logprobs or None,
+            "tools": list(request.tools) or None,
         }
+
+    def _is_sure_to_show_tools(self) -> bool:
+        """Another server hands them to the model's chat template, which may leave them out without a word."""
+        return self.endpoint.is_providers_own
+
+    def _call_message(self, use: ToolUse, is_past: bool) -> dict[str, Any]:
+        return {"role": "assistant", "content": ""} | use.message
+
+    def _result_messages(self, calls: Sequence[ApiCall], results: Sequence[str]) -> list[dict[str, Any]]:
+        return [
+            {"role": "tool", "tool_call_id": call.id, "content": result}
+            for call, result in zip(calls, results, strict=True)
+        ]
 
     def _read(self, content: Any) -> Reply | None:
         match content:
             case {"choices": [{"message": dict(message)} as choice, *_]}:
-                finish, usage = choice.get("finish_reason"), _usage(content.get("usage"))
+                finish, usage = str(choice.get("finish_reason")).lower(), _usage(content.get("usage"))
             case _:
                 return None
         if finish in ("error", "abort", "insufficient_system_resource"):  # the server gave up, not the model
             return None
-        thoughts = [message[name] for name in ("reasoning_content", "reasoning") if isinstance(message.get(name), str)]
-        reasoning = max(thoughts, key=len, default="" if usage and usage.reasoning_tokens else None)
-        refused = bool(message.get("refusal")) or finish == "content_filter"
-        text = _text(message.get("content")) or _text(message.get("refusal"))
-        written = Written(self.endpoint.model, text, reasoning, refused, usage, _logprobs(choice.get("logprobs")))
-        return Reply(finish_reason="length" if finish == "length" else "stop", written=written)
+        parts = _parts_by_type(message.get("content"))
+        declined = _text(message.get("refusal")) or _text(parts.get("refusal"))
+        refused = bool(declined) or finish in _REFUSED
+        details = choice.get("stop_details") or message.get("stop_details") or content.get("stop_details")
+        thoughts = [
+            _text(each[name]) for each in (message, parts) for name in _THINKING if each.get(name) not in (None, [])
+        ]
+        written = Written(
+            self.endpoint.model,
+            _text(parts.get("text")) or declined,
+            reasoning=max(thoughts, key=len, default="" if usage and usage.reasoning_tokens else None),
+            refused=refused,
+            usage=usage,
+            logprobs=_logprobs(choice.get("logprobs")),
+            refusal=self.endpoint.quote(refusal_cause(details) or declined or finish) if refused else None,
+            tool_use=self._tool_use(message),
+        )
+        return Reply(finish_reason="length" if finish in _CUT_OFF else "stop", written=written)
+
+    def _tool_use(self, message: dict[str, Any]) -> ToolUse | None:
+        calls = []
+        for call in message["tool_calls"] if isinstance(message.get("tool_calls"), list) else ():
+            match call:
+                case {"function": dict(function)}:
+                    calls.append(api_call(call.get("id"), function.get("name"), function.get("arguments")))
+                case _:
+                    calls.append(api_call(None, None, call))
+        kept = {name: message[name] for name in _SENT_BACK if message.get(name) is not None}
+        return ToolUse(self.package, tuple(calls), kept) if calls else None
 
 
-def _text(content: Any) -> str:
-    if isinstance(content, list):
-        return "".join(_text(part.get("text")) for part in content if isinstance(part, dict))
-    return content if isinstance(content, str) else ""
+def _parts_by_type(content: Any) -> dict[str, list[Any]]:
+    """Content is text, or a list of typed parts. A part that is neither thinking nor a refusal counts as text."""
+    parts: dict[str, list[Any]] = {}
+    for part in content if isinstance(content, list) else [content]:
+        kind = part.get("type") if isinstance(part, dict) else None
+        parts.setdefault(str(kind) if kind in (*_THINKING, "refusal") else "text", []).append(part)
+    return parts
+
+
+def _text(value: Any) -> str:
+    """The text in a field, a part or a list of parts, which Mistral and others nest."""
+    if isinstance(value, list):
+        return "".join(map(_text, value))
+    if isinstance(value, dict):
+        return _text(next(filter(None, map(value.get, ("text", "thinking", "summary", "refusal"))), ""))
+    return value if isinstance(value, str) else ""
 
 
 def _usage(usage: Any) -> Usage | None:

@@ -5,7 +5,7 @@ import logging
 import time
 from collections import Counter
 
-from ragen.rollout import Reply, Usage
+from ragen.rollout import Reply, Usage, Written
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +23,20 @@ class Tally:
     def add(self, reply: Reply) -> None:
         written = reply.written
         assert written is not None
-        cut_off, empty = reply.finish_reason == "length", not written.text.strip()
+        cut_off, empty = reply.finish_reason == "length", not (written.text.strip() or written.tool_use)
         self.counts.update(replies=1, cut_off=cut_off, empty_replies=empty, refusals=written.refused)
         if written.usage is not None:
             self.counts.update(dataclasses.asdict(written.usage))
         else:
             self.counts["missing_usage"] += 1
-            self.warn_once("usage", f"{written.model} reports no token counts, so the totals leave such replies out.")
-        if self._wants_logprobs and written.logprobs is None and not empty:
+            self.warn_once("usage", f"{written.model} gave a reply with no token counts, which the totals leave out.")
+        if written.refused:
+            cause = (written.refusal or "it gave no cause").rstrip(".")
+            self.warn_once(
+                "refusal",
+                f"{written.model} refused a request ({cause}). Each such turn's cause is saved as api.refusal.",
+            )
+        if self._wants_logprobs and written.logprobs is None and written.text.strip():
             self.counts["missing_logprobs"] += 1
             self.warn_once("logprobs", f"{written.model} gives no log-probs. Such turns are saved with null for them.")
         if cut_off and empty:
@@ -39,6 +45,11 @@ class Tally:
         if time.monotonic() - self._shown_at > PROGRESS_EVERY_S:
             self._shown_at = time.monotonic()
             log.info("%s has given %d replies.", written.model, self.counts["replies"])
+
+    def add_discarded(self, written: Written) -> None:
+        """A reply that is asked for again has still been paid for."""
+        self.counts["retries"] += 1
+        self.counts.update(dataclasses.asdict(written.usage) if written.usage else {})
 
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self._said:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ragen.llm_agent.chat import Chat, Message
 from ragen.llm_agent.parsers import END_THINK
-from ragen.rollout import ToolCall
+from ragen.rollout import ApiCall, ToolCall
 
 OPEN_CALL, CLOSE_CALL = "<tool_call>", "</tool_call>"
 _SAMPLE = {"name": "sample_tool", "arguments": {"sample_key": 'a, "b"'}}
@@ -21,6 +21,7 @@ class ToolSyntax:
     def __init__(self, chat: Chat, schemas: list[dict[str, Any]], description: str) -> None:
         """`description` is the prompt for a model whose template knows no tools, with `{tools}` for their schemas."""
         self._chat = chat
+        self.schemas = tuple(schemas)
         tools = json.dumps(schemas, ensure_ascii=False)
         native = self._native_reader(tools)
         self._read = native or (lambda text: _json_calls(text, OPEN_CALL))
@@ -61,6 +62,19 @@ class ToolSyntax:
             return [_as_call(call) for call in message.get("tool_calls") or ()]
         except (ValueError, RecursionError) as error:
             return [_failed(f"the call cannot be read: {error!s:.200}")]
+
+
+def read_api_call(call: ApiCall) -> ToolCall:
+    """As with a call in text, one that cannot be read has already failed."""
+    try:
+        return _as_call({"name": call.name, "arguments": json.loads(call.arguments, strict=False)})
+    except (ValueError, RecursionError):
+        return _failed(_MALFORMED)
+
+
+def spell_api_call(call: ApiCall) -> str:
+    """The same call in text, which is how it is saved and shown."""
+    return f'{OPEN_CALL}{{"name": {json.dumps(call.name)}, "arguments": {call.arguments}}}{CLOSE_CALL}'
 
 
 def _json_calls(text: str, marker: str) -> list[ToolCall]:

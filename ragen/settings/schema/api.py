@@ -35,6 +35,8 @@ def _variable(name: str) -> str:
 
 def _options(options: dict[str, Any]) -> dict[str, Any]:
     for name in options.keys() & set(_SET_BY_RAGEN):
+        if name == "tools" and options[name] is None:
+            continue
         hint = " Set actor_rollout_ref.rollout.response_length." if name.startswith("max_") else ""
         raise ValueError(f"RAGEN decides '{name}' itself.{hint}")
     return options

@@ -39,6 +39,12 @@ def chat(text, finish="stop", usage=(10, 3), logprobs=None, **message):
     return Answer({"choices": [choice | {"logprobs": logprobs}], "usage": counts})
 
 
+def claude(*blocks, stop="end_turn", details=None, **usage):
+    counts = {"input_tokens": 10, "output_tokens": 3} | usage
+    ending = {"stop_reason": stop, "stop_details": details}
+    return Answer({"type": "message", "role": "assistant", "content": blocks, "usage": counts} | ending)
+
+
 def error(status, message="no", headers=None, **fields):
     return Answer({"error": {"message": message, **fields}}, status, headers)
 

@@ -1,8 +1,12 @@
 """Whole evaluations of an API model, and its settings."""
 
+import inspect
 import json
+import re
+from typing import get_args
 
 import pytest
+import yaml
 
 import ragen
 from ragen.errors import ConfigError
@@ -11,8 +15,8 @@ from ragen.rollout import Reply, Written
 from ragen.tracking.manifest import as_stored
 from ragen.trainer.preflight import preflight
 from ragen.trainer.session import open_session
-from tests.engine.api.mock_api import API, chat, error
-from tests.support import read_lines, run_python
+from tests.engine.api.mock_api import API, Answer, chat, error
+from tests.support import ROOT, read_lines, run_python
 
 KEY = "sk-made-up-0123456789"
 PRESET, ROLLOUT = "evaluate_api_llm", "actor_rollout_ref.rollout"
@@ -142,6 +146,50 @@ def test_the_originals_keys_set_ours():
         assert api.options == {"service_tier": "auto"}
 
 
+def test_the_default_and_the_docs_name_models_that_their_makers_sdks_list_with_no_shutdown():
+    from anthropic._data.deprecated_models import DEPRECATED_MODELS
+    from anthropic.types import Model
+    from openai.types.shared import chat_model
+
+    shut_down = re.findall(r'"([^" ]+)"', inspect.getsource(chat_model).partition("Deprecated values")[2])
+    current = {*get_args(chat_model.ChatModel), *get_args(get_args(Model)[0])} - {*shut_down, *DEPRECATED_MODELS}
+    pages = "".join(page.read_text() for page in (ROOT / "docs" / "api-models.md", ROOT / "docs" / "data-export.md"))
+    entries = yaml.safe_load((ROOT / "config" / f"{PRESET}.yaml").read_text())["model_info"].values()
+    named = {entry["model_name"] for entry in entries if entry["provider_name"] == "anthropic"}
+    named |= {ragen.load_config(PRESET).actor_rollout_ref.rollout.api.model}
+    named |= set(re.findall(r"\b(?:gpt|claude)-[\w.-]*\w", pages))
+    assert "gpt-5" in shut_down and named <= current
+
+
+def test_deepseeks_retired_name_stands_for_the_model_that_replaced_it():
+    api = ragen.load_config(PRESET, ["model_path=deepseek-chat"]).actor_rollout_ref.rollout.api
+    assert (api.model, api.options) == ("deepseek-flash", {"thinking": {"type": "disabled"}})
+
+
+@pytest.mark.parametrize(
+    ("answer", "finish", "actions"),
+    [
+        (
+            error(400, "Could not finish the message because max_tokens or model output limit was reached."),
+            "length",
+            [],
+        ),
+        (Answer({"error": {"message": "Stopped because max_completion_tokens was reached."}}), "length", []),
+        (chat("<think>So", "model_length"), "length", []),
+        (chat("<think>So", "MAX_TOKENS"), "length", []),
+        (chat("<think>Say </answer>.</think><answer>g", "length"), "length", []),
+        (chat(GOOD + " And furthermore", "length"), "stop", ["go"]),
+    ],
+)
+def test_a_reply_is_marked_as_cut_off_where_a_local_one_would_be(serve, tmp_path, answer, finish, actions):
+    server = serve(answer)
+    metrics = ragen.evaluate(PRESET, [*on_counter(server, tmp_path, episodes=2), "agent_proxy.max_turn=2"])
+    turns = [turn for episode in episodes_in(tmp_path) for turn in episode["turns"]]
+    assert [(turn["finish_reason"], turn["actions"]) for turn in turns] == [(finish, actions)] * 4
+    assert (metrics["val-env/errors"], metrics["api/cut_off"], len(server.calls)) == (0, 4 * (finish == "length"), 4)
+    assert ("was cut off" in server.calls[-1].body["messages"][-1]["content"]) == (finish == "length")
+
+
 def test_the_name_of_a_keys_variable_is_stored():
     stored = as_stored(ragen.load_config("base", [f"{API}.api_key_env=MY_KEY"]))
     assert stored["actor_rollout_ref"]["rollout"]["api"]["api_key_env"] == "MY_KEY"
@@ -154,7 +202,7 @@ def test_the_name_of_a_keys_variable_is_stored():
         ("model_config.model_name=gpt4o", "Did you mean 'gpt-4o'?"),
         ("model_config.concurrency=2", "Did you mean 'max_concurrency'?"),
         (f"model_config.model_name=gpt-4o {API}.model=o3", "both choose the model"),
-        (f"{API}.provider=anthropic", "differs from model_info.gpt-4o.provider_name"),
+        (f"{API}.provider=anthropic", "differs from model_info.gpt-5.4.provider_name"),
         (f"model_info.claude-haiku.api_key={KEY}", "Keys come from the environment"),
         (f"{API}.api_key={KEY}", "Keys come from the environment"),
         (f"{API}.api_key_env={KEY}", "not the key itself"),

@@ -12,6 +12,7 @@ from ragen.errors import RagenError
 from tests.engine.api.mock_api import HANG_UP, Answer, ask, chat, engine_for, error, refusing_address, request
 
 OK = chat("fine")
+PAST_THE_CAP = "Request too large for model `m` on tokens per minute (TPM): Limit 6000, Requested 6294"
 
 
 def texts(replies):
@@ -36,6 +37,9 @@ def test_retry_after_is_read_in_each_of_its_forms():
     "fault",
     [
         *(error(status) for status in (408, 500, 503, 529)),
+        error(413, PAST_THE_CAP, code="rate_limit_exceeded"),
+        error(400, "Input tokens exceed your tokens-per-day allowance"),
+        error(403, "Rate limit exceeded"),
         Answer("<html>Bad gateway</html>", 502),
         Answer({"choices": []}),
         Answer({"error": {"message": "upstream failed"}}),
@@ -65,6 +69,17 @@ def test_a_request_that_always_fails_costs_only_itself(serve):
     lost, *rest = ask(engine, request("poison"), *[request()] * 5)
     assert (lost.outcome, str(lost)) == ("error", f"The request failed 3 time(s). {server.url} answered 500: boom.")
     assert texts(rest) == ["fine"] * 5 and engine.metrics()["api/failed_requests"] == 1
+
+
+def test_a_request_that_never_fits_a_rate_limit_is_an_error_with_its_cause_and_no_overflow(serve):
+    [lost] = ask(engine_for(serve(error(413, PAST_THE_CAP)), max_retries=1))
+    assert lost.outcome == "error" and "failed 2 time(s)" in str(lost) and PAST_THE_CAP in str(lost)
+
+
+@pytest.mark.parametrize("status", [200, 400])
+def test_a_gateway_is_understood_by_the_words_of_the_provider_behind_it(serve, status):
+    server = serve(error(status, "Provider returned error", metadata={"raw": '{"error": "prompt is too long"}'}))
+    assert ask(engine_for(server))[0].outcome == "overflow" and len(server.calls) == 1
 
 
 def test_a_dead_server_gets_one_request_at_a_time_and_its_share_once_it_is_back(serve):
@@ -100,6 +115,9 @@ def test_credit_that_runs_out_midway_keeps_what_was_paid_for(serve):
         (error(401, "Missing key"), "No key was sent"),
         (error(404, "The model `m` does not exist", code="model_not_found"), "There is no model 'm'"),
         (error(400, "Model Not Exist"), "There is no model 'm'"),
+        (error(400, "The supported API model names are a, b, but you passed m"), "There is no model 'm'"),
+        (error(400, "The model `m` has been decommissioned"), "There is no model 'm'"),
+        (error(410, "Gone"), "There is no model 'm'"),
         (Answer({"detail": "Not Found"}, 404), "usually ends in /v1"),
         (error(429, "You exceeded your current quota", code="insufficient_quota"), "no credit"),
         (Answer("<html>Welcome</html>"), "not the API's address"),

@@ -10,14 +10,9 @@ from ragen.engine.interface import Message, Request, Sampling
 from ragen.errors import ConfigError, RagenError
 from ragen.rollout import Usage, Written, as_ids
 from ragen.settings.schema.api import ApiConfig
-from tests.engine.api.mock_api import DEFAULTS, Answer, ask, chat, engine_for, error, request
+from tests.engine.api.mock_api import DEFAULTS, Answer, ask, chat, claude, engine_for, error, request
 
 KEY = "sk-made-up-0123456789"
-
-
-def claude(*blocks, stop="end_turn", **usage):
-    counts = {"input_tokens": 10, "output_tokens": 3} | usage
-    return Answer({"type": "message", "role": "assistant", "content": blocks, "stop_reason": stop, "usage": counts})
 
 
 def test_a_chat_request_and_its_reply(serve):
@@ -54,8 +49,41 @@ def test_a_reasoning_model_is_asked_again_without_what_it_refuses(serve, caplog)
     assert caplog.text.count("temperature is left out") == 1
 
 
-def test_a_temperature_out_of_range_is_not_dropped(serve):
-    server = serve(error(400, "temperature: range: 0..1"))
+@pytest.mark.parametrize(
+    ("field", "words"),
+    [
+        ("temperature", "invalid temperature: only 1 is allowed for this model"),
+        ("top_p", "invalid top_p: only 0.95 is allowed for this model"),
+        ("temperature", "Temperature must be 1.0 for reasoning models"),
+        ("top_p", "`top_p` must be greater than or equal to 0.95 or unset when thinking is enabled."),
+    ],
+)
+def test_a_setting_that_the_model_fixes_is_left_to_it(serve, caplog, field, words):
+    server = serve(lambda call: error(400, words) if field in call.body else chat("Hi"))
+    replies = ask(engine_for(server, max_retries=0), *[request(temperature=0.5, top_p=0.5)] * 4)
+    assert [reply.written.text for reply in replies] == ["Hi"] * 4 and len(server.calls) == 5
+    assert f"{field} is left out" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": t} for t in "Hm"]}, "Hi"]},
+        {"content": [{"type": "thinking", "thinking": "Hm"}, {"type": "text", "text": "Hi"}]},
+        {"content": [{"type": "reasoning", "summary": [{"text": "Hm"}]}, {"type": "text", "text": "Hi"}]},
+        {"content": [{"type": "reasoning", "text": "Hm"}, {"type": "text", "text": "Hi"}, {"type": "image_url"}]},
+        {"content": "Hi", "reasoning": None, "reasoning_details": [{"type": "reasoning.text", "text": "Hm"}]},
+        {"content": "Hi", "thinking": "Hm", "tool_calls": []},
+    ],
+)
+def test_thinking_is_read_wherever_a_server_puts_it(serve, message):
+    [reply] = ask(engine_for(serve(chat(None, **message))))
+    assert reply.written == Written("m", "Hi", "Hm", usage=Usage(10, 3))
+
+
+@pytest.mark.parametrize("words", ["temperature: range: 0..1", "temperature must be 0 to 1, which is its range"])
+def test_a_temperature_out_of_range_is_not_dropped(serve, words):
+    server = serve(error(400, words))
     [lost] = ask(engine_for(server), request(temperature=1.5))
     assert "range" in str(lost) and len(server.calls) == 1
 
