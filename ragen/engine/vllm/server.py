@@ -1,4 +1,4 @@
-"""A stock `vllm serve`, by its own routes."""
+"""A running vLLM: a stock `vllm serve` by its own routes, or the server of Atropos's trainer."""
 
 import asyncio
 import contextlib
@@ -14,6 +14,7 @@ import httpx2
 
 from ragen.engine.interface import Sampling
 from ragen.engine.vllm.arrival import Receipt
+from ragen.engine.vllm.atropos import drawn_in, generate_body
 from ragen.engine.vllm.spans import Adapter, Drawn, Span, span_parameters
 from ragen.errors import ConfigError, WorkerDied
 from ragen.rollout import Allowed, as_ids
@@ -25,6 +26,7 @@ _OF_NOTHING = hashlib.sha256().hexdigest()
 """The checksum of a matrix that vLLM's CPU build has repacked, and so no longer shows."""
 _SAME_PATH = "see actor_rollout_ref.rollout.weights_dir under the same path."
 _TO_MEND = {
+    "/generate": "It has no /v1/models either. Set rollout.server_urls to a vLLM server, stock or Atropos's.",
     "/collective_rpc": f"It must serve the model that is trained, and {_SAME_PATH}",
     "/v1/load_lora_adapter": (
         f"It needs --enable-lora and a large enough --max-lora-rank (twice lora.rank for experts), and must "
@@ -41,6 +43,11 @@ class Server:
         self.name = f"The vLLM server at {self.url}"
         self.model: dict[str, Any] = {}
         """The server's card of its base model."""
+        self.adapters: list[dict[str, Any]] = []
+        """The cards of the adapters that it could sample from when it was last asked, the oldest first."""
+        self.sampled_adapter: str | None = None
+        """The one of those that a span with no adapter of its own is drawn from."""
+        self.is_atropos = False
         key = os.environ.get(KEY_VARIABLE)
         self._client = httpx2.Client(
             base_url=self.url,
@@ -56,7 +63,7 @@ class Server:
         deadline = time.monotonic() + wait_s
         for attempt in itertools.count():
             try:
-                self.model = next(card for card in self._call("GET", "/v1/models")["data"] if not card.get("parent"))
+                self.read_models()
                 return
             except WorkerDied as death:
                 if time.monotonic() > deadline:
@@ -64,8 +71,17 @@ class Server:
                 if attempt == 0:
                     log.warning("%s Waiting up to %g s for it.", death, wait_s)
                 time.sleep(1)
-            except (KeyError, TypeError, AttributeError, StopIteration):
-                raise ConfigError(f"{self.url} lists no model as vLLM does. Correct rollout.server_urls.") from None
+
+    def read_models(self) -> None:
+        """Learn which kind of server it is, and what it holds now."""
+        try:
+            if (listed := self._get_if_there("/v1/models")) is None:
+                self._read_atropos()
+                return
+            self.model = next(card for card in listed["data"] if not card.get("parent"))
+            self.adapters, self.is_atropos = [card for card in listed["data"] if card.get("parent")], False
+        except (KeyError, TypeError, AttributeError, StopIteration):
+            raise ConfigError(f"{self.url} lists no model as vLLM does. Correct rollout.server_urls.") from None
 
     def has_route(self, route: str) -> bool:
         """A route for POST answers GET with 405, and so does nothing."""
@@ -139,8 +155,10 @@ class Server:
         self._client.close()
 
     def ask(self, span: Span) -> list[Drawn]:
+        if self.is_atropos:
+            return self._ask_atropos(span)
         body = span.parameters | {
-            "model": span.adapter.name if span.adapter else self.model["id"],
+            "model": span.adapter.name if span.adapter else self.sampled_adapter or self.model["id"],
             "prompt": span.prompt,
             "cache_salt": span.cache_salt,
             "return_token_ids": True,
@@ -155,6 +173,26 @@ class Server:
             for token, logprob, top in zip(*columns, strict=True)
         ]
 
+    def _read_atropos(self) -> None:
+        """That server applies the adapter that it was last given to every request, and offers no other."""
+        self._ask_atropos(Span([0], span_parameters(Sampling(1), None, (), 1, 0), "probe"))
+        adapter = (self._get_if_there("/lora/status") or {}).get("active_adapter_path")
+        self.model = {"root": (self._get_if_there("/bridge/info") or {}).get("model_name", "a model")}
+        self.adapters, self.is_atropos = [{"id": adapter, "root": adapter}] if adapter else [], True
+
+    def _ask_atropos(self, span: Span) -> list[Drawn]:
+        try:
+            drawn = drawn_in(self._call("POST", "/generate", json=generate_body(span)))
+        except (KeyError, TypeError, ValueError):
+            raise ConfigError(f"{self.url} gave no token ids or no log-probs. {_TO_MEND['/generate']}") from None
+        if not drawn:
+            raise WorkerDied(f"{self.name} broke off a request.")
+        return drawn
+
+    def _get_if_there(self, route: str) -> Any:
+        response = self._send("GET", route)
+        return None if response.status_code == 404 else self._content(route, response)
+
     def _send(self, method: str, route: str, **options: Any) -> httpx2.Response:
         try:
             return self._client.request(method, route, **options)
@@ -162,7 +200,9 @@ class Server:
             raise WorkerDied(f"The vLLM server at {self.url} gave no answer ({type(error).__name__}).") from None
 
     def _call(self, method: str, route: str, **options: Any) -> Any:
-        response = self._send(method, route, **options)
+        return self._content(route, self._send(method, route, **options))
+
+    def _content(self, route: str, response: httpx2.Response) -> Any:
         is_json = response.headers.get("content-type", "").startswith("application/json")
         if response.is_success:
             return response.json() if is_json else None
@@ -170,7 +210,8 @@ class Server:
         if response.status_code == 401:
             raise ConfigError(f"{said}. Set {KEY_VARIABLE} to its key.")
         detail = " ".join(response.text.split())[:400]
-        if route == "/v1/completions" and (response.status_code == 404 or response.status_code >= 500):
+        has_failed = route in ("/v1/completions", "/generate") and response.status_code >= 500
+        if has_failed or (route, response.status_code) == ("/v1/completions", 404):
             raise WorkerDied(f"{said}, so it has failed or started again: {detail}")
         if "logprobs" in detail:
             raise ConfigError(f"{said}: {detail} To tell what top_k left, it must be started with --max-logprobs -1.")

@@ -12,10 +12,16 @@ log = logging.getLogger(__name__)
 
 
 def check_server(server: Server, config: Config, training: bool) -> None:
+    if training and server.is_atropos:
+        raise ConfigError(f"{server.url} is Atropos's server, which takes no weights from RAGEN. Use `vllm serve`.")
     if missing := list(_missing_flags(server, config, training)):
         raise ConfigError(f"Start the vLLM server at {server.url} again, with:" + "".join(f"\n  {m}" for m in missing))
+    if training:
+        return
     path, served = config.actor_rollout_ref.model.path, str(server.model.get("root"))
-    if not training and served not in (path, str(Path(path).expanduser().resolve())):
+    spellings = path, str(Path(path).expanduser().resolve())
+    server.sampled_adapter = next((card["id"] for card in server.adapters if card.get("root") in spellings), None)
+    if served not in spellings and server.sampled_adapter is None:
         log.warning(
             "Replies come from %s, which %s serves. Of %s, only the tokenizer is used.", served, server.url, path
         )
@@ -23,6 +29,11 @@ def check_server(server: Server, config: Config, training: bool) -> None:
 
 def _missing_flags(server: Server, config: Config, training: bool) -> Iterator[str]:
     rank, length = config.actor_rollout_ref.model.lora_rank, config.actor_rollout_ref.rollout.max_model_len
+    if server.is_atropos:
+        # Its trainer may start it, with no way to add a flag. It wants the model's own log-probs at temperature 1.
+        if config.actor_rollout_ref.rollout.temperature != 1 and not server.gives_sampled_logprobs():
+            yield "--logprobs-mode processed_logprobs; or set actor_rollout_ref.rollout.temperature=1"
+        return
     if (limit := server.model.get("max_model_len") or 0) < length:
         yield f"--max-model-len {length}, because it takes {limit}; or lower actor_rollout_ref.rollout.max_model_len"
     if not server.gives_sampled_logprobs():

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ragen.errors import ConfigError
 from ragen.llm_agent.players import players_of
@@ -18,7 +18,9 @@ from ragen.trainer.preflight import preflight
 from ragen.workers.hardware import Hardware
 
 if TYPE_CHECKING:
+    from ragen.engine.vllm.server import Server
     from ragen.trainer.session import Session
+    from ragen.workers.samplers.vllm_servers import ServerSampler
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,13 @@ class Batches:
         self._with_tokens = with_tokens
         self.contexts = session.proxy.train_ctx_manager
         session.add_players(players_of(session.proxy.config, session.proxy.config.es_manager.train.group_tags()))
+
+    @property
+    def servers(self) -> Sequence["Server"]:
+        """The running vLLM servers that replies come from, if they do."""
+        if self.contexts.config.actor_rollout_ref.rollout.name != "vllm_server":
+            return ()
+        return cast("ServerSampler", self._session.workers.sampler).members
 
     def play(self, number: int) -> list[Played]:
         """The number alone decides the tasks and the sampling seeds, so a batch can be played again."""

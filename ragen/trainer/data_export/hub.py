@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import httpx2
@@ -19,7 +20,7 @@ _BUSY = (408, 429, 502, 503, 504)  # from a proxy in front of it
 
 
 class HubFault(RagenError):
-    """HTTP 500, which is also how a hub that was restarted or reset answers an environment that it has forgotten."""
+    """A hub that was restarted or reset has no trainer at first, and answers a forgotten environment with HTTP 500."""
 
 
 class Trainer(NamedTuple):
@@ -56,7 +57,10 @@ class Hub:
     def trainer(self) -> Trainer | None:
         """None until a trainer has registered."""
         trainer = Trainer(*self._numbers(self._call("GET", "/info"), Trainer._fields))
-        return trainer if trainer.batch_size > 0 else None
+        if trainer.batch_size > 0:
+            return trainer
+        self._env_id = None  # the hub has started again, and will give that id to another environment
+        return None
 
     def register(self, name: str, group_size: int, max_tokens: int) -> Registration | None:
         """None until the trainer has asked for its first batch."""
@@ -74,7 +78,8 @@ class Hub:
         return Status(*self._numbers(self._call("GET", "/status-env", {"env_id": self._env_id}), Status._fields))
 
     def send(self, group: Record) -> None:
-        self._call("POST", "/scored_data", group | {"env_id": self._env_id})
+        """A hub that gets data before its trainer has registered is of no use until it is started again."""
+        self._call("POST", "/scored_data", group | {"env_id": self._env_id}, before_each_try=self._confirm_known)
 
     def close(self) -> None:
         """Give our share of the batches back. It is tried once, because the hub may be the reason for leaving."""
@@ -83,8 +88,16 @@ class Hub:
                 timeout = min(GOODBYE_S, self._config.hub_timeout_s)
                 self._client.post("/disconnect-env", json={"env_id": self._env_id}, timeout=timeout)
 
-    def _call(self, method: str, path: str, body: Record | None = None) -> dict[str, Any]:
-        response = self._persist(method, path, body)
+    def _confirm_known(self) -> None:
+        """Raise `HubFault` if the hub has lost its trainer, or has a trainer again but has forgotten us."""
+        if self.trainer() is None:
+            raise HubFault(f"The {self.name} has no trainer any more.")
+        self.status()
+
+    def _call(
+        self, method: str, path: str, body: Record | None = None, before_each_try: Callable[[], None] = lambda: None
+    ) -> dict[str, Any]:
+        response = self._persist(method, path, body, before_each_try)
         said = f"answered {path} with HTTP {response.status_code} {' '.join(response.text.split())[:200]!r}"
         if response.status_code == 500:
             raise HubFault(f"The {self.name} {said}. Its own log has the cause.")
@@ -93,10 +106,13 @@ class Hub:
                 return answer
         raise self._stranger(said)
 
-    def _persist(self, method: str, path: str, body: Record | None) -> httpx2.Response:
+    def _persist(
+        self, method: str, path: str, body: Record | None, before_each_try: Callable[[], None]
+    ) -> httpx2.Response:
         patience, pause = self._config.hub_timeout_s, FIRST_PAUSE_S
         deadline = time.monotonic() + patience
         while True:
+            before_each_try()
             try:
                 response = self._client.request(method, path, json=body)
                 if response.status_code not in _BUSY:

@@ -8,13 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ragen.errors import ConfigError, RagenError
+from ragen.errors import ConfigError, RagenError, WorkerDied
 from ragen.llm_agent.es_manager import REPLICATE_STRIDE
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
 from ragen.trainer.data_export.batches import Batches, Played, check_tasks, describe, gives_tokens, open_batches
 from ragen.trainer.data_export.hub import Hub, HubFault, Registration, Trainer
 from ragen.trainer.data_export.hub_groups import REMEDIES, hub_groups, reason_to_drop
+from ragen.trainer.data_export.trainers_vllm import TrainersVllm
 
 log = logging.getLogger(__name__)
 
@@ -59,17 +60,19 @@ class _Sender:
         self._config = config
         self._hub = hub
         self._idle_batches = 0
+        self._step = 0
+        """The trainer's, when the hub was last asked."""
         self._trainer, self._registration = self._join()
 
     def run(self, batches: Batches) -> None:
-        number, sent_at_fault = self._first_batch(), None
+        number, sent_at_fault, vllm = self._first_batch(), None, TrainersVllm(batches.servers)
         while not self._has_sent_all():
             try:
-                if not self._wait_for_room():
+                number += 1
+                if (batch := self._play(batches, vllm, number)) is None:
                     log.info("The hub has made the trainer's %d batches.", self._registration.num_steps)
                     return
-                number += 1
-                self._offer(batches.play(number))
+                self._offer(batch)
             except HubFault:
                 if sent_at_fault == self.result.sent:  # registering again has not helped
                     raise
@@ -77,9 +80,31 @@ class _Sender:
                 log.warning("The %s no longer knows us, as after a restart. Registering again.", self._hub.name)
                 self._trainer, self._registration = self._join()
 
+    def _play(self, batches: Batches, vllm: TrainersVllm, number: int) -> list[Played] | None:
+        """None once the trainer needs no more. It may stop its server at any moment, to restart it or for good."""
+        patience, down_since = self._config.actor_rollout_ref.rollout.server_wait_s, None
+        while self._wait_for_room():
+            try:
+                vllm.catch_up(self._step)
+                return batches.play(number)
+            except WorkerDied as death:
+                if not batches.servers:
+                    raise
+                if down_since is None:
+                    down_since = time.monotonic()
+                    log.info("%s Waiting up to %g s for it, to play the batch again.", death, patience)
+                elif time.monotonic() - down_since > patience:
+                    raise RagenError(
+                        f"{death} It has not recovered in {patience:g} s (actor_rollout_ref.rollout.server_wait_s). "
+                        "See its log, and check that it takes contexts of actor_rollout_ref.rollout.max_model_len."
+                    ) from None
+                time.sleep(POLL_S)
+        return None
+
     def _join(self) -> tuple[Trainer, Registration]:
         config, train = self._config, self._config.es_manager.train
-        trainer = _wait_for(self._hub.trainer, f"a trainer to register with the {self._hub.name}")
+        hint = "If one has already, another environment sent data before it, and the hub must be started again"
+        trainer = _wait_for(self._hub.trainer, f"a trainer to register with the {self._hub.name}. {hint}")
         if trainer.batch_size % train.group_size:
             raise ConfigError(
                 f"The trainer takes {trainer.batch_size} sequences at a time, so the hub could never fill a batch with "
@@ -103,6 +128,7 @@ class _Sender:
         most = self._config.serve.max_queued_batches * self._trainer.batch_size
         while True:
             status = self._hub.status()
+            self._step = status.current_step
             if 0 < self._registration.num_steps <= status.current_step:
                 return False
             if status.self_queue_size * self._config.es_manager.train.group_size < most:
@@ -155,6 +181,6 @@ def _warn_about_sampling(config: Config) -> None:
     if used := [name for name, is_on in limits.items() if is_on]:
         log.warning(
             "With %s, a token is drawn from a part of the vocabulary, which the hub's format cannot tell the trainer. "
-            "Its log-probs will be lower than inference_logprobs.",
+            "It will train as if each had been drawn from the whole.",
             " and ".join(used),
         )

@@ -162,6 +162,37 @@ def test_it_outlives_a_restart_of_the_hub(hub, polls, capsys):
 
 
 @pytest.mark.large
+@pytest.mark.parametrize("during_the_post", [False, True])
+def test_a_hub_that_has_started_again_gets_no_data_before_its_trainer(hub, polls, monkeypatch, during_the_post):
+    restarted, request, send = threading.Event(), httpx2.Client.request, Hub.send
+
+    def restart_once():
+        if restarted.is_set():
+            return False
+        hub.kill()
+        hub.start()
+        polls.clear()
+        restarted.set()
+        return True
+
+    def lose_the_post(client, method, path, **options):
+        if path == "/scored_data" and restart_once():
+            raise httpx2.ConnectError("lost")
+        return request(client, method, path, **options)
+
+    if during_the_post:
+        monkeypatch.setattr(httpx2.Client, "request", lose_the_post)
+    else:
+        monkeypatch.setattr(Hub, "send", lambda self, group: (restart_once(), send(self, group)))
+    hub.add_trainer()
+    job = in_background(serve, hub.url, *ONE_TURN, "serve.total_groups=2")
+    until(lambda: restarted.is_set() and (None in polls or job.done()))
+    hub.add_trainer()
+    assert hub.get("/info")["batch_size"] == 8
+    assert job.result(PATIENCE_S).sent == len(hub.get("/batch")["batch"]) == 2
+
+
+@pytest.mark.large
 def test_groups_that_the_trainer_cannot_take_stop_it_with_the_cause(hub):
     hub.add_trainer(batch_size=8, max_token_len=5)
     with pytest.raises(ConfigError, match="group_size to a divisor of 8"):
