@@ -10,11 +10,12 @@ import pytest
 
 from ragen.errors import ConfigError
 from ragen.tracking.trackers import group
+from ragen.tracking.trackers.axiom_client import _connect
 from ragen.tracking.trackers.generations import MAX_CHARS, choose_generations
 from ragen.tracking.trackers.group import Trackers, check_trackers
 from tests.support import is_alive, made_up_group, made_up_turn, run_python, small_config
 from tests.tracking import written
-from tests.tracking.services import KEYS
+from tests.tracking.services import KEYS, Axiom
 
 HOSTED = ["wandb", "swanlab", "axiom"]
 
@@ -67,6 +68,32 @@ def test_steps_that_are_done_again_are_not_dropped(tmp_path, services, monkeypat
     assert written.tensorboard_series(written.tensorboard_events(tmp_path), "reward") == [(1, 1), (2, 20)]
     rows = [(row["_step"], row["step"], row["reward"]) for row in written.wandb_rows(tmp_path)]
     assert rows == [(1, 1, 1), (2, 2, 2), (3, 3, 3), (4, 2, 20)]
+
+
+@pytest.mark.large
+def test_swanlab_ends_with_a_run_that_holds_only_the_steps_that_count(tmp_path, services, caplog):
+    def keep(*rewards):
+        lines = (json.dumps({"step": step, "reward": reward}) + "\n" for step, reward in enumerate(rewards, 1))
+        (tmp_path / "metrics.jsonl").write_text("".join(lines))
+
+    swanlab = services["swanlab"]
+    with trackers_of(tmp_path, "swanlab") as trackers:
+        log_steps(trackers, 1, 2, 3)
+    keep(1)  # the run was killed, and the last checkpoint is that of step 1
+    with trackers_of(tmp_path, "swanlab") as trackers:
+        log_steps(trackers, 2, 3, reward=10)
+        wait_until(lambda: len(swanlab.runs) == 2)
+        keep(1, 20)  # a worker died
+        log_steps(trackers, 3, reward=100)
+    keep(1, 20, 300)
+    with trackers_of(tmp_path, "swanlab") as trackers:
+        log_steps(trackers, 4)
+    assert len(set(swanlab.runs)) == 3 and swanlab.runs[-1] == swanlab.runs[-2] and warnings_in(caplog) == []
+    assert [(point["index"], point["data"]) for point in swanlab.scalars] == [
+        *((1, 1), (2, 2), (3, 3)),
+        *((1, 1), (2, 20), (3, 30)),
+        *((1, 1), (2, 20), (3, 300), (4, 4)),
+    ]
 
 
 @pytest.mark.large
@@ -155,6 +182,37 @@ def test_a_tracker_that_joins_at_a_resume_gets_the_earlier_steps(tmp_path, servi
     with trackers_of(tmp_path, "axiom") as trackers:
         log_steps(trackers, 3)
     assert [(event["step"], event["value"]) for event in services["axiom"].named("metric")] == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_a_tracker_that_sat_out_a_start_gets_the_steps_that_it_missed(tmp_path, services):
+    with trackers_of(tmp_path, "axiom") as trackers:
+        log_steps(trackers, 1)
+    (tmp_path / "metrics.jsonl").write_text("".join(json.dumps({"step": n, "reward": n}) + "\n" for n in (1, 2)))
+    with trackers_of(tmp_path, "axiom") as trackers:
+        log_steps(trackers, 3)
+    assert [event["step"] for event in services["axiom"].named("metric")] == [1, 2, 3]
+
+
+def test_a_dataset_in_another_region_is_named_and_then_reached_through_its_edge(
+    tmp_path, services, monkeypatch, caplog
+):
+    regions = "dataset region: cloud.eu-central-1.aws, deployment region: cloud.us-east-1.aws"
+    refusal = {"code": 400, "message": f"ingest is only allowed into datasets in the primary region: {regions}"}
+    services["axiom"].answer = lambda path, body: (400, refusal)
+    with trackers_of(tmp_path, "axiom") as trackers:
+        log_steps(trackers, 1)
+    (warning,) = warnings_in(caplog)
+    assert "Set AXIOM_EDGE=eu-central-1.aws.edge.axiom.co" in warning
+    with Axiom() as edge:
+        monkeypatch.setenv("AXIOM_EDGE_URL", edge.url)
+        with trackers_of(tmp_path, "axiom") as trackers:
+            log_steps(trackers, 2)
+    assert edge.requests[0][0].startswith("/v1/ingest/") and [event["step"] for event in edge.named("metric")] == [2]
+
+
+def test_an_edge_may_be_named_by_its_domain(services, monkeypatch):
+    monkeypatch.setenv("AXIOM_EDGE", "127.0.0.1:1")
+    assert _connect(KEYS["AXIOM_TOKEN"], 1)._get_edge_ingest_url("ice") == "https://127.0.0.1:1/v1/ingest/ice"
 
 
 def test_a_tracker_that_is_not_installed_is_refused_with_its_extra(monkeypatch, tmp_path):

@@ -9,6 +9,7 @@ import itertools
 import json
 import math
 import os
+import re
 from collections import deque
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -75,7 +76,7 @@ class AxiomClient(Client):
             self._is_down = True
             if getattr(error, "status", None) in _REFUSALS:
                 self._axiom = None
-                advice = f"Check AXIOM_TOKEN, and that the dataset {self._dataset} exists; AXIOM_DATASET names another."
+                advice = self._advice(str(error))
                 self.tell(f"its server refuses events ({cause_of(error)}), so no more are sent. {advice}", warning=True)
             else:
                 self.tell(f"its server is not taking events ({cause_of(error)}). It keeps trying.", warning=True)
@@ -83,6 +84,14 @@ class AxiomClient(Client):
     def close(self, ending: Ending, error: str | None) -> None:
         self._add(_ENDINGS[ending], **({"error": error} if error else {}))
         self.flush()
+
+    def _advice(self, refusal: str) -> str:
+        if region := re.search(r"dataset region: cloud\.([\w-]+\.\w+)", refusal):
+            return f"The dataset is in another region. Set AXIOM_EDGE={region[1]}.edge.axiom.co."
+        return (
+            f"Check AXIOM_TOKEN, and that the dataset {self._dataset} exists; AXIOM_DATASET names another. "
+            "One outside the US needs AXIOM_EDGE."
+        )
 
     def _add(self, event: str, **fields: Any) -> None:
         run = {"service": "ragen", "project": self.run.project, "run": self.run.name, "run_id": self.run.id}
@@ -102,7 +111,8 @@ class AxiomClient(Client):
 
 def _connect(token: str, timeout_s: float) -> Any:
     """The client has no timeout, and sleeps 12 s between its retries. Here the next step retries anyway."""
-    axiom = axiom_py.Client(token)
+    # Unlike Axiom's other clients, this one does not read the variables that name a dataset's region.
+    axiom = axiom_py.Client(token, edge=os.environ.get("AXIOM_EDGE"), edge_url=os.environ.get("AXIOM_EDGE_URL"))
     axiom.session.request = functools.partial(axiom.session.request, timeout=timeout_s)
     for adapter in axiom.session.adapters.values():
         adapter.max_retries = adapter.max_retries.new(total=1, backoff_factor=0, respect_retry_after_header=False)

@@ -24,7 +24,7 @@ class Generation(TypedDict):
 @dataclass(frozen=True)
 class TrackedRun:
     id: str
-    """The same at every start of a run."""
+    """The same at every start of a run, unless the tracker had to begin a new one."""
     project: str
     name: str
     config: dict[str, Any]
