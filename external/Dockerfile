@@ -3,9 +3,9 @@
 # PyTorch's wheels bring CUDA's libraries, so a host needs only NVIDIA's driver and container toolkit.
 FROM python:3.11-slim-bookworm
 
-# Triton compiles kernels at run time, and KubeRay's probes call wget.
+# Triton compiles kernels at run time, KubeRay's probes call wget, and a model's code runs in bubblewrap.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends build-essential wget \
+    && apt-get install --yes --no-install-recommends bubblewrap build-essential wget \
     && rm -rf /var/lib/apt/lists/*
 
 ARG EXTRAS=vllm,math,api

@@ -46,6 +46,10 @@ def test_the_slurm_script_says_when_the_venv_is_not_active(tmp_path):
     assert result.returncode == 1 and "Activate RAGEN's venv" in result.stderr
 
 
+def test_the_image_has_the_sandbox():
+    assert re.search(r"apt-get install .* bubblewrap ", (EXTERNAL / "Dockerfile").read_text())
+
+
 def test_the_image_copies_what_exists_and_is_not_ignored():
     lines = re.findall(r"^COPY (.*) \S+$", (EXTERNAL / "Dockerfile").read_text(), re.MULTILINE)
     copied = set(" ".join(lines).split())

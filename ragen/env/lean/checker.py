@@ -46,7 +46,7 @@ class Checker:
 def checker_for(config: LeanEnvConfig) -> Checker:
     if config.server_url is not None:
         return _shared(
-            ServerSettings(config.server_url, config.request_timeout, config.http_timeout, config.max_retries)
+            ServerSettings(config.server_url, config.request_timeout, config.answer_timeout(), config.max_retries)
         )
     lean, project = _absolute(config.lean_path), _absolute(config.lean_project)
     return _shared(

@@ -12,6 +12,9 @@ from ragen.errors import ConfigError
 
 API_KEY_VARIABLE = "LEAN_SERVER_API_KEY"
 
+SERVER_QUEUE_S = 60
+"""By default, Kimina lets a request wait this long for a free process before it answers 429."""
+
 _LOCAL_KEYS = ("lean_path", "lean_project", "sandbox", "processes", "memory_mb")
 _SERVER_KEYS = ("http_timeout", "max_retries")
 
@@ -51,7 +54,8 @@ class LeanEnvConfig(DatasetConfig):
 
     server_url: str | None = None
     """A Kimina Lean server, to use instead of processes on this machine."""
-    http_timeout: float = 60.0
+    http_timeout: float | None = None
+    """Seconds for the server's answer. By default, enough for its queue, the imports and the check."""
     max_retries: int = 3
     api_key: object = field(default=None, repr=False)
     """Refused. It has no type because a failed type check would print it."""
@@ -60,12 +64,16 @@ class LeanEnvConfig(DatasetConfig):
         self.adopt("dataset_name_or_path", hub_name=True)
         self.adopt("dataset_split", "split")
         super().__post_init__()
-        for key in ("max_steps", "max_heartbeats", "request_timeout", "processes", "memory_mb", "http_timeout"):
+        for key in ("max_steps", "max_heartbeats", "request_timeout", "processes", "memory_mb"):
             require(0 < getattr(self, key) < math.inf, key, getattr(self, key), "finite and above 0")
         for key in ("message_truncate_limit", "max_retries"):
             require(getattr(self, key) >= 0, key, getattr(self, key), "0 or more")
         self._check_rewards()
         self._check_server()
+
+    def answer_timeout(self) -> float:
+        """Kimina gives the imports and the check `request_timeout` each. Hanging up early would kill its process."""
+        return SERVER_QUEUE_S + 2 * self.request_timeout + 10 if self.http_timeout is None else self.http_timeout
 
     def _check_rewards(self) -> None:
         """No action but the last earns anything, and the last earns more than all the others can cost."""
@@ -90,5 +98,5 @@ class LeanEnvConfig(DatasetConfig):
         if self.server_url is not None:
             is_url = re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", self.server_url) is not None
             require(is_url, "server_url", self.server_url, "an address such as http://localhost:8000")
-            rule = "above request_timeout, or a slow tactic would look like an outage"
-            require(self.http_timeout > self.request_timeout, "http_timeout", self.http_timeout, rule)
+            rule = "finite and above request_timeout, or a slow tactic would look like an outage"
+            require(self.request_timeout < self.answer_timeout() < math.inf, "http_timeout", self.http_timeout, rule)

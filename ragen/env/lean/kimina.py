@@ -16,6 +16,8 @@ from ragen.errors import ConfigError
 
 FIRST_PAUSE = 0.5
 """Seconds before the first retry. Each later pause is twice as long."""
+LEAN_VERSION = "4.33"
+"""The checker uses Lean's internals, which change from one version to the next."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,10 @@ class ServerSettings:
 
 class _Crashed(LeanOutage):
     """The server is up, but its Lean died. A tactic may be the cause."""
+
+
+class _NotCompiled(LeanOutage):
+    """The server's Lean did not get as far as a verdict."""
 
 
 class KiminaLean:
@@ -55,6 +61,8 @@ class KiminaLean:
                 return self._ask(request)
             except LeanOutage as error:
                 failure = error
+            if isinstance(failure, _NotCompiled):
+                self._check_version(request.theorem.imports)
             crashed_alone = isinstance(failure, _Crashed) and self._works(request.theorem.imports)
             if crashed_alone and suspected:
                 return EXHAUSTED
@@ -66,11 +74,23 @@ class KiminaLean:
             return self._ask(control(imports)) == Verdict("proved")
         return False
 
+    def _check_version(self, imports: tuple[str, ...]) -> None:
+        """Every check would fail on another version, so that stops the run. The same imports find a warm process."""
+        try:
+            version = re.search(r'\\"(\d+\.\d+)\.\d', self._post(f"{_header(imports)}\n#eval Lean.versionString\n"))
+        except LeanOutage:
+            return
+        if version and version[1] != LEAN_VERSION:
+            raise ConfigError(
+                f"The Kimina server at {self._settings.server_url} runs Lean {version[1]}, which cannot compile the "
+                f"checker. Build its image with `--build-arg LEAN_SERVER_LEAN_VERSION=v{LEAN_VERSION}.0`, as "
+                "docs/environments/lean.md shows, or drop server_url to check on this machine."
+            )
+
     def _ask(self, request: Request) -> Verdict:
-        imports = "".join(f"import {module}\n" for module in dict.fromkeys((*request.theorem.imports, "Lean")))
         literal = json.dumps(request.encode())  # for printable ASCII, JSON's escapes are also Lean's
         run = f"run_cmd do Lean.logInfo (← RagenChecker.answer (← Lean.getEnv) {literal})"
-        answer = self._post(f"{imports}\n{self._checker}end RagenChecker\n{run}\n")
+        answer = self._post(f"{_header(request.theorem.imports)}\n{self._checker}end RagenChecker\n{run}\n")
         try:
             return _verdict_of(json.loads(answer)["results"][0])
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -84,18 +104,26 @@ class KiminaLean:
             raise LeanOutage(type(error).__name__) from None
         if response.status_code in (401, 403):
             raise ConfigError(f"{self._settings.server_url} refused the API key. Set {API_KEY_VARIABLE} to its key.")
+        if response.status_code == 429:
+            raise LeanOutage("all its processes stayed busy. Raise its LEAN_SERVER_MAX_REPLS, or our max_retries")
         if response.status_code != 200:
             raise (_Crashed if response.status_code == 500 else LeanOutage)(f"HTTP {response.status_code}")
         return response.text
 
 
+def _header(imports: tuple[str, ...]) -> str:
+    return "".join(f"import {module}\n" for module in dict.fromkeys((*imports, "Lean")))
+
+
 def _verdict_of(result: dict[str, Any]) -> Verdict:
     """A tactic's own messages never reach the server's log, so the one message there is the checker's."""
     if error := result.get("error"):
-        if "timed out" in error and "header" not in error:
+        if "timed out" in error and "header" in error:
+            raise LeanOutage("it did not load the imports in time. Raise request_timeout")
+        if "timed out" in error:
             return EXHAUSTED
         raise _Crashed(error[:300])
     messages = [message for message in result["response"].get("messages", []) if message["severity"] != "warning"]
     if [message["severity"] for message in messages] != ["info"]:
-        raise LeanOutage(f"it did not run the checker, which needs Lean 4.33: {str(result['response'])[:300]}")
+        raise _NotCompiled(f"it did not run the checker, which needs Lean {LEAN_VERSION}: {result['response']!s:.300}")
     return decode(messages[0]["data"])

@@ -74,7 +74,7 @@ def _mounts(readable: Sequence[Path]) -> list[str]:
     """An empty root, with scratch folders and then, read-only, the system's programs, Python and `readable`."""
     options = ["--proc", "/proc", "--dev", "/dev"]
     for folder in SCRATCH:
-        options += ["--perms", "1777", "--tmpfs", folder]
+        options += ["--tmpfs", folder]
     # Only the libraries of Python's prefix, which may be the home folder itself.
     prefix = Path(sys.base_prefix).resolve()
     libraries = {prefix / "lib", prefix / sys.platlibdir}

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import logging
 import os
+import shlex
+import shutil
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
@@ -23,6 +25,8 @@ SandboxKind = Literal["bubblewrap", "unsafe_none"]
 _NOTHING: Mapping[str, str] = MappingProxyType({})
 _DEFAULT_LIMITS = Limits()
 _ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "PYTHONHASHSEED": "0"}
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR_FILE = "/etc/apparmor.d/bwrap"
 _CORES = threading.Semaphore(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 # -S hides installed packages, but also `exit` and `quit`, which programs use.
@@ -136,11 +140,22 @@ def _check_bubblewrap() -> None:
             raise SandboxError(result.stderr.strip() or "the limit on processes does not hold")
     except (SandboxError, OSError) as error:
         raise ConfigError(
-            f"Code that a model writes runs in bubblewrap, which does not work here ({error}). Install it with "
-            "`sudo apt install bubblewrap` or `sudo dnf install bubblewrap`. It needs Linux 5.14 or later, with "
-            "user namespaces allowed: see docs/sandbox.md. To run such code with no isolation, set "
-            "`sandbox: unsafe_none`."
+            f"Code that a model writes runs in bubblewrap, which does not work here ({error}). {_remedy()} "
+            "It needs Linux 5.14 or later, with user namespaces allowed: see docs/sandbox.md. To run such code with "
+            "no isolation, set `sandbox: unsafe_none`."
         ) from None
+
+
+def _remedy() -> str:
+    bwrap = shutil.which("bwrap")
+    if bwrap and _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_text().strip() == "1":
+        profile = f"abi <abi/4.0>, profile bwrap {Path(bwrap).resolve()} flags=(unconfined) {{ userns, }}"
+        command = f"echo {shlex.quote(profile)} | sudo tee {_APPARMOR_FILE} && sudo apparmor_parser -r {_APPARMOR_FILE}"
+        return (
+            "AppArmor restricts user namespaces here, as it does from Ubuntu 24.04. Allow them for bubblewrap with "
+            f"`{command}`."
+        )
+    return "Install it with `sudo apt install bubblewrap` or `sudo dnf install bubblewrap`."
 
 
 @once_per_process

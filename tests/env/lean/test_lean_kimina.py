@@ -4,10 +4,13 @@ import json
 import logging
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from unittest import mock
 
 import pytest
 
 from ragen.env import make
+from ragen.env.lean.checker import checker_for
+from ragen.env.lean.config import LeanEnvConfig
 from ragen.env.lean.kimina import KiminaLean, ServerSettings
 from ragen.env.lean.protocol import EXHAUSTED, LeanOutage, Request, Verdict
 from ragen.env.lean.theorem import Theorem
@@ -72,6 +75,33 @@ def test_a_key_in_the_config_is_refused_without_being_shown(settings):
     assert SECRET not in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("settings", "seconds"), [({}, 130), ({"request_timeout": 90}, 250), ({"http_timeout": 45}, 45)]
+)
+def test_a_request_outlasts_the_servers_queue_its_imports_and_its_check(server, settings, seconds):
+    lean = checker_for(LeanEnvConfig(server_url=server.url, **settings)).lean
+    assert lean._client.timeout.read == seconds
+
+
+@pytest.mark.parametrize(
+    ("version", "kind", "words"),
+    [("4.26.0", ConfigError, r"runs Lean 4\.26.*LEAN_VERSION=v4\.33\.0"), ("4.33.0", LeanOutage, "Unknown identifier")],
+)
+def test_a_server_whose_lean_cannot_compile_the_checker_stops_the_run_with_its_version(server, version, kind, words):
+    failed = {"response": {"messages": [{"severity": "error", "data": "Unknown identifier"}]}}
+    told = {"response": {"messages": [{"severity": "info", "data": f'"{version}"'}]}}
+    with pytest.raises(kind, match=words):
+        judge(server, failed, told, failed, told, failed, told)
+
+
+def test_slow_imports_are_never_blamed_on_a_tactic(server):
+    slow = {"error": "Lean REPL header command timed out in 3 seconds"}
+    assert judge(server, slow, slow, PROVED) == Verdict("proved")
+    server.seen.clear()
+    with pytest.raises(LeanOutage, match="Raise request_timeout"):
+        judge(server, slow)
+
+
 def test_a_wrong_key_stops_the_run(server):
     with pytest.raises(ConfigError, match="refused the API key"):
         judge(server, 401)
@@ -129,3 +159,5 @@ def test_a_server_that_runs_real_lean_is_as_strict_as_a_local_one(server, env_fo
         in env.step('trace "{\\"status\\":\\"proved\\"}"\nfirst | decide +native | sorry')[0]
     )
     assert env.step('have : "\\\\𝕜" ≠ "" := by simp\ndecide')[3]["success"]  # noqa: RUF001
+    with mock.patch("ragen.env.lean.kimina.LEAN_VERSION", "4.99"), pytest.raises(ConfigError, match=r"Lean 4\.33,"):
+        KiminaLean(ServerSettings(server.url, 120, 300, 0))._check_version(())

@@ -61,7 +61,7 @@ def test_padding_never_pays_and_any_proof_beats_any_failure():
         ({"max_retries": 1}, "only to a Kimina server"),
         ({"server_url": "http://localhost:1", "sandbox": "unsafe_none"}, "only to a local Lean"),
         ({"server_url": "localhost:1"}, "an address such as"),
-        ({"server_url": "http://localhost:1", "request_timeout": 90}, "look like an outage"),
+        ({"server_url": "http://localhost:1", "http_timeout": 30}, "look like an outage"),
         ({"dataset_split": "test"}, "applies to a dataset"),
     ],
 )

@@ -1,7 +1,9 @@
 """What holds for both kinds of sandbox. Each program would also end by itself, and soon."""
 
 import os
+import re
 import secrets
+import shutil
 import subprocess
 import sys
 import time
@@ -13,8 +15,10 @@ import pytest
 
 from ragen.env.sandbox import Limits, Result, Sandbox, SandboxError, run_python
 from ragen.env.sandbox.launch import PYTHON
+from ragen.env.sandbox.sandbox import _remedy
 from ragen.errors import ConfigError
 from ragen.llm_agent.time_limit import TimedOut, call_within
+from tests.support import ROOT
 
 BUBBLEWRAP = pytest.param("bubblewrap", marks=pytest.mark.large)
 # Plain runs get `unsafe_none`, and only where the program is harmless and quick.
@@ -261,7 +265,8 @@ def test_without_bubblewrap_the_error_names_the_fix_and_the_opt_out_warns_once(t
     if bwrap:
         (tmp_path / "bwrap").write_text(f"#!/bin/sh\n{bwrap}")
         (tmp_path / "bwrap").chmod(0o755)
-    code = "from ragen.env.sandbox import *; Sandbox('unsafe_none'); Sandbox('unsafe_none'); run_python('print(1)')"
+    code = "import ragen.env.sandbox.sandbox as s; s._APPARMOR_SWITCH /= 'absent'\n"
+    code += "from ragen.env.sandbox import *; Sandbox('unsafe_none'); Sandbox('unsafe_none'); run_python('print(1)')"
     said = subprocess.run(
         [sys.executable, "-c", code], env={"PATH": str(tmp_path)}, capture_output=True, text=True
     ).stderr
@@ -270,3 +275,22 @@ def test_without_bubblewrap_the_error_names_the_fix_and_the_opt_out_warns_once(t
     for words in ("ConfigError", "apt install bubblewrap", "`sandbox: unsafe_none`"):
         assert words in error
     assert ("No permissions" if bwrap else "no bwrap") in error
+
+
+def test_where_apparmor_restricts_namespaces_the_error_gives_the_command_of_the_docs(tmp_path, monkeypatch):
+    (tmp_path / "switch").write_text("1\n")
+    monkeypatch.setattr("ragen.env.sandbox.sandbox._APPARMOR_SWITCH", tmp_path / "switch")
+    monkeypatch.setattr(shutil, "which", lambda name: "/usr/bin/bwrap")
+    [command] = re.findall("`(.*)`", _remedy())
+    page = " ".join((ROOT / "docs" / "sandbox.md").read_text().replace("\\\n", "").split())
+    assert "userns," in command and command in page
+
+
+@pytest.mark.large
+def test_scratch_folders_are_writable_under_a_bubblewrap_that_knows_no_perms(tmp_path, monkeypatch):
+    refuse = 'for word; do [ "$word" != --perms ] || { echo "bwrap: Unknown option --perms" >&2; exit 1; }; done'
+    (tmp_path / "bwrap").write_text(f'#!/bin/sh\n{refuse}\nexec {shutil.which("bwrap")} "$@"')
+    (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    result = run_python("for folder in ('/tmp', '/dev/shm'): print(open(folder + '/a', 'w').write('abc'))")
+    assert (result.stdout, result.exit_code) == ("3\n3\n", 0)

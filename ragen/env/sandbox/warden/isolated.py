@@ -1,5 +1,5 @@
 """Inside bubblewrap, where the warden is process 1: the program cannot kill it, and cannot outlive it."""
-# ruff: noqa: PTH102, PTH123, PTH208
+# ruff: noqa: PTH101, PTH102, PTH123, PTH208
 
 import ctypes
 import os
@@ -21,6 +21,8 @@ class Isolated(Cell):
 
     def __init__(self, become_nobody: bool) -> None:
         self._become_nobody = become_nobody
+        for folder in SCRATCH:  # bubblewrap can do this itself only from version 0.5
+            os.chmod(folder, 0o1777)
         libc = ctypes.CDLL(None)
         if libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):  # or the program could reach the warden through /proc/1
             raise OSError("the warden cannot shield itself")
