@@ -11,7 +11,7 @@ def generate_body(span: Span) -> dict[str, Any]:
     It fails to write a log-prob of minus infinity, so only the drawn token's is asked for. Only RAGEN's own training
     would need the others.
     """
-    body = span.parameters | {"logprobs": 0}
+    body: dict[str, Any] = span.parameters | {"logprobs": 0}
     # JSON makes text of a bias's token ids, and the route leaves them so. Below `min_tokens`, vLLM bans stop tokens.
     if banned := body.pop("logit_bias", None):
         body |= {"stop_token_ids": list(banned), "min_tokens": body["max_tokens"]}
