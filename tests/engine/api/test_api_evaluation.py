@@ -68,7 +68,7 @@ def test_scores_and_token_counts_of_episodes_that_end_in_every_way(serve, tmp_pa
     assert [(e["outcome"], len(e["turns"])) for e in episodes] == [
         *(("error", 0), ("overflow", 0), ("success", 4), ("success", 3))
     ]
-    assert (metrics["val-env/errors"], metrics["val-env/success"], metrics["val-env/response_length"]) == (1, 2 / 3, 7)
+    assert (metrics["val-env/errors"], metrics["val-env/success"], metrics["val-env/response_length"]) == (1, 2 / 4, 7)
     assert (metrics["api/prompt_tokens"], metrics["api/completion_tokens"]) == (70, 21)
     assert episodes[3]["turns"][0]["api"]["usage"]["prompt_tokens"] == 10
     assert json.loads(next(tmp_path.glob("*.metrics.json")).read_text()) == metrics
@@ -187,6 +187,7 @@ def test_a_reply_is_marked_as_cut_off_where_a_local_one_would_be(serve, tmp_path
     turns = [turn for episode in episodes_in(tmp_path) for turn in episode["turns"]]
     assert [(turn["finish_reason"], turn["actions"]) for turn in turns] == [(finish, actions)] * 4
     assert (metrics["val-env/errors"], metrics["api/cut_off"], len(server.calls)) == (0, 4 * (finish == "length"), 4)
+    assert metrics["val-env/Counter/truncated"] == (finish == "length")
     assert ("was cut off" in server.calls[-1].body["messages"][-1]["content"]) == (finish == "length")
 
 
