@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from ragen.env.data.limits import check_bytes
+from ragen.env.data import limits
 from ragen.errors import DataError
 
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.
@@ -33,7 +33,7 @@ def open_bytes(path: str | Path) -> Iterator[io.BufferedReader]:
     except OSError as error:
         raise DataError(f"{file.absolute()} cannot be read: {error.strerror}.") from None
     with stream:
-        check_bytes(os.fstat(stream.fileno()).st_size, path)
+        limits.check_bytes(os.fstat(stream.fileno()).st_size, path)
         yield stream
 
 
@@ -59,6 +59,11 @@ def open_text(path: str | Path) -> Iterator[TextIO]:
 
 def read_text(path: str | Path) -> str:
     with open_text(path) as text:
+        if os.fstat(text.fileno()).st_size > limits.MAX_ROW_LENGTH:
+            raise DataError(
+                f"{path} is larger than {limits.MAX_ROW_LENGTH // 2**20} MiB, which is the limit for a file of this "
+                "kind. Split it into several files, and give their folder."
+            )
         return text.read()
 
 

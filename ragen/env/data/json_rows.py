@@ -9,7 +9,7 @@ from typing import Any
 
 from ragen.env.data.files import open_text
 from ragen.env.data.json_stream import JsonStream
-from ragen.env.data.rows import Column, Row, count_known, positions
+from ragen.env.data.rows import Column, Place, Row, count_known, find_columns, make_row
 from ragen.errors import DataError
 
 
@@ -31,15 +31,15 @@ def read_json_rows(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
             first = [(f"{path}, row {number}", record) for number, record in enumerate(inner, start=1)]
 
         @functools.lru_cache(64)
-        def places(names: tuple[str, ...]) -> dict[str, int]:
-            return positions(names, columns, where)
+        def places(names: tuple[str, ...]) -> list[Place]:
+            return find_columns(names, columns, where)
 
         for where, record in itertools.chain(first, records):
             if not isinstance(record, dict):
                 names = ", ".join(column.name for column in columns if not column.optional)
                 raise DataError(f"{where}: {reprlib.repr(record)} is not a row. Write each as an object with {names}.")
-            if values := list(record.values()):
-                yield Row(where, {column: values[at] for column, at in places(tuple(record)).items()})
+            if record and (row := make_row(where, list(record.values()), places(tuple(record)))):
+                yield row
 
 
 def _records_inside(document: dict[str, Any], columns: Sequence[Column]) -> list[Any]:
@@ -50,12 +50,17 @@ def _records_inside(document: dict[str, Any], columns: Sequence[Column]) -> list
         return rows if all(isinstance(row, dict) for row in rows) and any(count_known(r, columns) for r in rows) else []
     if not all(isinstance(column, dict | list) for column in wanted.values()):
         return []
+    has_objects = any(isinstance(column, dict) for column in wanted.values())
+    if has_objects and not all(isinstance(value, dict) for value in document.values()):
+        return []  # one row with nested cells, such as {"prompt": [...], "reward_model": {...}}
     # Column by column: pandas writes {"target": {"0": 98, ...}} by default, and a dict of lists is as common.
     cells = {name: column if isinstance(column, dict) else dict(enumerate(column)) for name, column in wanted.items()}
     if len(cells) == 1 and any(isinstance(cell, dict) for column in cells.values() for cell in column.values()):
         return []  # one row that holds objects, such as {"messages": [{"role": ...}]}
-    labels = dict.fromkeys(label for column in cells.values() for label in column)
-    return [{name: column.get(label) for name, column in cells.items()} for label in labels]
+    labels, *others = (column.keys() for column in cells.values())
+    if any(other != labels for other in others):
+        return []
+    return [{name: column[label] for name, column in cells.items()} for label in labels]
 
 
 def _wrapped_rows(document: dict[str, Any]) -> list[Any]:

@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ragen.env.data import limits
+from ragen.env.data.counting import JsonDepth
 from ragen.errors import DataError
 
 CHUNK = 2**20
 _LONGEST_TOKEN = 16
 """An error this near the end of what has been read may only be a literal or an escape that is cut in two."""
 _SPACE = re.compile(r"[\s\ufeff]*")  # files joined with `cat` keep their byte-order marks
+_NOTE = re.compile(r"(?://|```)[^\n]*")
+"""A comment, or the fence of a file that was copied from a chat or a README."""
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -42,13 +45,19 @@ class JsonStream:
             self._advance(self._at + 1)
 
     def peek(self) -> str:
-        """The next character that is not white space, or "" at the end."""
+        """The next character that is neither white space nor a note, or "" at the end."""
         while True:
             space = _SPACE.match(self._buffer, self._at)
             assert space is not None
             self._advance(space.end())
-            if self._at < len(self._buffer) or not self._read_more():
-                return self._buffer[self._at : self._at + 1]
+            start = self._buffer[self._at : self._at + 1]
+            if start not in ("", "/", "`"):
+                return start
+            if self._buffer.find("\n", self._at) < 0 and self._read_more():
+                continue
+            if not (note := _NOTE.match(self._buffer, self._at)):
+                return start
+            self._advance(note.end())
 
     def value(self) -> Any:
         self.peek()
@@ -57,8 +66,9 @@ class JsonStream:
                 value, end = _decode(self._buffer, self._at)
             except json.JSONDecodeError as error:
                 maybe_cut = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - _LONGEST_TOKEN
+                offset = error.pos - self._at
                 if not (maybe_cut and self._read_more()):
-                    raise self._error(error.msg, error.pos) from None
+                    raise self._error(error.msg, self._at + offset) from None
             except (ValueError, RecursionError):
                 raise DataError(f"{self.where} or later: a value is too long or too deeply nested to read.") from None
             else:
@@ -66,13 +76,22 @@ class JsonStream:
                 return value
 
     def _read_more(self) -> bool:
-        """Double what is held, so that a long value is decoded only a few times. False at the end of the file."""
-        held = len(self._buffer) - self._at
-        if held >= limits.MAX_ROW_LENGTH:
-            raise limits.row_too_long(self.where)
-        if more := self._text.read(max(CHUNK, held)):
-            self._buffer, self._at = self._buffer[self._at :] + more, 0
-        return bool(more)
+        """Read on to the end of the value that has begun. False at the end of the file.
+
+        A long value is measured before it is decoded, since its objects can take twenty times the memory of its text.
+        """
+        pieces, depth = [self._buffer[self._at :]], JsonDepth()
+        length = len(pieces[0])
+        is_open = length >= CHUNK and not (depth.after_values(pieces[0]) <= 0).any()
+        while more := self._text.read(CHUNK):
+            if length >= limits.MAX_ROW_LENGTH:
+                raise limits.row_too_long(self.where, limits.MAX_ROW_LENGTH, "Save the file with one row on each line.")
+            pieces.append(more)
+            length += len(more)
+            if not is_open or (depth.after_values(more) <= 0).any():
+                break
+        self._buffer, self._at = "".join(pieces), 0
+        return len(pieces) > 1
 
     def _advance(self, to: int) -> None:
         newline = self._buffer.rfind("\n", self._at, to)
@@ -81,5 +100,8 @@ class JsonStream:
         self._at = to
 
     def _error(self, cause: str, position: int) -> DataError:
+        before, after = self._buffer[max(position - 200, 0) : position], self._buffer[position : position + 1]
+        if after in ("}", "]") and before.rstrip().endswith(","):
+            cause = "a comma follows the last item"
         self._advance(position)
         return DataError(f"{self.where}, column {self._column}: this is not JSON ({cause}). Correct it here or before.")

@@ -6,7 +6,9 @@ MAX_BYTES = 8 * 2**30
 """For all the files of a dataset together. It is checked before any is read or downloaded."""
 MAX_ROWS = 2_000_000
 MAX_ROW_LENGTH = 256 * 2**20
-"""In characters. A JSON file that is one object counts as one row."""
+"""In characters. A JSON file that is one object counts as one row, and so does a file of Lean source or of levels."""
+MAX_CSV_ROW_LENGTH = 32 * 2**20
+"""Lower, because Python's CSV reader takes up to eight bytes for each character of a row."""
 
 
 def check_bytes(size: int, source: object) -> None:
@@ -16,12 +18,9 @@ def check_bytes(size: int, source: object) -> None:
         )
 
 
-def too_many_rows(source: object) -> DataError:
-    return DataError(f"{source} has more than {MAX_ROWS:,} rows, which is the limit. Set env_config.max_instances.")
+def too_many_rows(source: object, advice: str = "Set env_config.max_instances.") -> DataError:
+    return DataError(f"{source} has more than {MAX_ROWS:,} rows, which is the limit. {advice}")
 
 
-def row_too_long(where: str) -> DataError:
-    return DataError(
-        f"{where}: this row is longer than {MAX_ROW_LENGTH:,} characters, which is the limit. "
-        "Save the file with one row on each line."
-    )
+def row_too_long(where: str, limit: int, advice: str) -> DataError:
+    return DataError(f"{where}: this row is longer than {limit:,} characters, which is the limit. {advice}")

@@ -1,24 +1,31 @@
 """The columns that a reader asks for, and the rows that it gets."""
 
+import ast
 import json
 import re
 import reprlib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from ragen.env.data.summaries import is_summary
 from ragen.errors import DataError
 
 _NAMES = reprlib.Repr()
 _NAMES.maxlist = 20
+_PYTHON_ITEM = re.compile(r"""('(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|\})(\s+(?=['"{]))?""")
+MAX_PYTHON_LITERAL = 100_000
 
 
 class Column(NamedTuple):
     name: str
     aliases: tuple[str, ...] = ()
-    """Other names that files give it. Of several in one file, the first here is taken."""
+    """Other names that files give it. Of several in one file, the first here is taken.
+
+    Any name may be a path into a column that holds objects or lists, such as `reward_model.ground_truth`.
+    """
     optional: bool = False
     renamed: str | None = None
     """The name that the user gave for it, which replaces all the others."""
@@ -47,12 +54,12 @@ class Row:
         return text
 
     def structure(self, column: str) -> Any:
-        """A cell that holds a list or an object, which CSV can only store as JSON text. None if it is empty."""
+        """A cell that holds a list or an object, which CSV can only store as text. None if it is empty."""
         value = self.cells.get(column)
         if not isinstance(value, str):
             return value
         try:
-            return json.loads(value) if value.strip() else None
+            return _decoded(value) if value.strip() else None
         except (ValueError, RecursionError) as error:
             raise self.error(column, f"Write it as JSON ({error}).") from None
 
@@ -64,29 +71,89 @@ class Row:
         )
 
 
+def _decoded(text: str) -> Any:
+    """JSON, or a list or an object as pandas writes it into a CSV file. That is parsed, and never run."""
+    try:
+        return json.loads(text)
+    except ValueError as not_json:
+        if len(text) > MAX_PYTHON_LITERAL or not re.match(r"[\[{\s]+['\"]", text):
+            raise
+        # NumPy prints a list with no commas, and Python would join the strings on either side into one.
+        with_commas = _PYTHON_ITEM.sub(lambda item: item[1] + ("," if item[2] else ""), text.strip())
+        try:
+            return ast.literal_eval(with_commas)
+        except (ValueError, SyntaxError, TypeError, MemoryError):
+            raise not_json from None
+
+
 def plain_name(name: str) -> str:
     """The same for "Formal Statement" and "formal_statement"."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).lstrip("\ufeff").strip().casefold())
 
 
+class Place(NamedTuple):
+    """Where a column's cell is in a file's row."""
+
+    column: Column
+    at: int
+    path: tuple[str, ...]
+    """The keys and positions that lead to it inside that value."""
+
+
 def count_known(names: Iterable[str], columns: Sequence[Column]) -> int:
     """How many of `columns` are among `names`."""
     found = set(map(plain_name, names))
-    return sum(not found.isdisjoint(column.names()) for column in columns)
+    return sum(any(head in found for head, _ in _spellings(column)) for column in columns)
 
 
-def positions(names: Iterable[str], columns: Sequence[Column], where: str) -> dict[str, int]:
-    """The position among `names` of each of `columns` that is there."""
-    found, places = [plain_name(name) for name in names], {}
+def find_columns(names: Iterable[str], columns: Sequence[Column], where: str) -> list[Place]:
+    """The place among `names` of each of `columns` that is there."""
+    found, places = [plain_name(name) for name in names], []
     for column in columns:
-        name = next((name for name in column.names() if name in found), None)
+        name, path = next((spelling for spelling in _spellings(column) if spelling[0] in found), (None, ()))
         if name is not None and found.count(name) > 1:
             raise DataError(f"{where}: more than one column is named '{name}'. Remove or rename the others.")
         if name is not None:
-            places[column.name] = found.index(name)
+            places.append(Place(column, found.index(name), path))
         elif not column.optional or column.renamed is not None:
             raise MissingColumn(where, column, found)
     return places
+
+
+def _spellings(column: Column) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each name as a column and a path inside it. The longest column comes first: a flattened file has "a.b"."""
+    for name in column.names():
+        parts = name.split(".")
+        yield from ((".".join(parts[:cut]), tuple(parts[cut:])) for cut in range(len(parts), 0, -1))
+
+
+def make_row(where: str, values: Sequence[Any], places: Sequence[Place]) -> Row | None:
+    """None if the row holds no task, because it is blank or adds up the other rows."""
+    wanted = [values[place.at] for place in places]
+    if all(value in (None, "", "-") for value in wanted) or is_summary(where, wanted, values):
+        return None
+    return Row(where, {place.column.name: _cell(values[place.at], place, where) for place in places})
+
+
+def _cell(value: Any, place: Place, where: str) -> Any:
+    name = place.column.name
+    for key in place.path:
+        value = Row(where, {name: value}).structure(name)
+        if value is None or value != value:
+            return None
+        if isinstance(value, dict):
+            inside = {plain_name(str(inner)): item for inner, item in value.items()}
+        else:
+            inside = {str(at): item for at, item in enumerate(value)} if isinstance(value, list) else {}
+        if key not in inside and place.column.optional and place.column.renamed is None:
+            return None
+        if key not in inside:
+            raise DataError(
+                f"{where}: there is no '{key}' on the way to {name}, only {_NAMES.repr(list(inside))}. "
+                f"Correct the row, or the path in env_config.columns.{name}."
+            )
+        value = inside[key]
+    return value
 
 
 class MissingColumn(DataError):

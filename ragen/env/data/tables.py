@@ -23,7 +23,7 @@ _READERS[".txt"] = read_delimited_rows  # Excel's "Unicode text". In a folder, s
 
 
 def read_table(path: str | Path, columns: Sequence[str | Column]) -> Iterator[Row]:
-    """The rows of a file that are not blank, with only `columns`. Cells of CSV and TSV files are text.
+    """The rows of a file that hold tasks, with only `columns`. Cells of CSV and TSV files are text.
 
     The file is read as its rows are asked for, so a caller may stop early, and only what it keeps takes memory.
     """
@@ -31,7 +31,7 @@ def read_table(path: str | Path, columns: Sequence[str | Column]) -> Iterator[Ro
     if reader is None:
         raise DataError(f"{path} is not a known kind of table. Give a file that ends in {', '.join(_READERS)}.")
     wanted = [Column(column) if isinstance(column, str) else column for column in columns]
-    rows = (row for row in reader(Path(path), wanted) if any(cell not in (None, "") for cell in row.cells.values()))
+    rows = reader(Path(path), wanted)
     first = next(rows, None)
     if first is None:
         needed = ", ".join(column.name for column in wanted if not column.optional)

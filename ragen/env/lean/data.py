@@ -81,6 +81,8 @@ def _from_table(dataset: Dataset) -> Iterator[Theorem]:
 
 
 def _from_source(source: str, where: str) -> list[Theorem]:
+    # Text that was copied from a web page has no-break spaces, which Lean refuses.
+    source = "\n".join(line.rstrip(" ") for line in source.replace("\N{NO-BREAK SPACE}", " ").split("\n"))
     if not (theorems := read_theorems(source)):
         raise DataError(f"{where}: there is no theorem. Write one as `theorem name (n : Nat) : n = n := by sorry`.")
     return theorems

@@ -9,6 +9,7 @@ Levels stay text until one is played, which keeps a collection of a million smal
 """
 
 import functools
+import re
 import threading
 from collections.abc import Iterator
 from itertools import groupby
@@ -23,6 +24,10 @@ from ragen.errors import DataError
 _PLAIN_FLOOR = str.maketrans("-_\N{NO-BREAK SPACE}", "   ")
 _PIECES = ".$*@+"
 _SYMBOL_HELP = "Use # wall, space floor, . target, $ box, @ player, * box on target, + player on target, ; comment."
+_NOTE = re.compile(r"\s*+(?:;|```|(?=[^#]*+$).*?[^\W_]|(?:#\s*+)?[^\W\d_]{3}.*[^#]$)")
+"""A comment, or a line such as "Level 1" or "Author: ...", which collections put between their levels."""
+MAX_SIDE = 256
+_TOO_LARGE = f"this level has more than {MAX_SIDE} rows or columns, which is the limit. Part levels with blank lines."
 
 _loading = threading.Lock()
 
@@ -45,17 +50,28 @@ def _load(path: Path) -> tuple[str, ...]:
         # By name, as paths sort differently on Windows. A hidden "._x.txt" is macOS's metadata.
         names = sorted(file.name for file in path.iterdir() if file.suffix.lower() == ".txt" and file.is_file())
         files = [path / name for name in names if not name.startswith(".")]
-    levels = tuple(_checked_level(file, lines) for file in files for lines in _split_levels(read_text(file)))
+    levels = tuple(_checked_level(file, lines) for file in files for lines in _split_levels(file))
     if not levels:
         raise DataError(f"{path} has no levels. Set data_path to a file of levels, or to a folder of such .txt files.")
     return levels
 
 
-def _split_levels(text: str) -> Iterator[list[_Line]]:
+def _lines(file: Path) -> Iterator[_Line | None]:
+    """None stands for a note. A level past the limit is refused here, before its rows are collected."""
+    height = 0
+    for number, found in enumerate(re.finditer(r"^.*", read_text(file), re.MULTILINE), start=1):
+        text = found[0].rstrip()
+        is_note = _NOTE.match(text[:MAX_SIDE]) is not None
+        height = height + 1 if text and not is_note else 0
+        if height > MAX_SIDE or (height and len(text) > MAX_SIDE):
+            raise DataError(f"{file}, line {number}: {_TOO_LARGE}")
+        yield None if is_note else _Line(number, text)
+
+
+def _split_levels(file: Path) -> Iterator[list[_Line]]:
     """The rows of each level. Comments part levels, and so do blank lines, unless they lie within a single level."""
-    lines = [_Line(number, line.rstrip()) for number, line in enumerate(text.split("\n"), start=1)]
-    for is_comment, group in groupby(lines, key=lambda line: line.text.lstrip().startswith(";")):
-        section = [] if is_comment else list(group)
+    for _, group in groupby(_lines(file), key=lambda line: line is None):
+        section = [line for line in group if line is not None]
         rows = [line for line in section if line.text]
         runs = [list(run) for filled, run in groupby(section, key=lambda line: bool(line.text)) if filled]
         if _count("@+", rows) > 1 or sum(map(_looks_whole, runs)) > 1:
@@ -75,6 +91,8 @@ def _checked_level(file: Path, lines: list[_Line]) -> str:
     def refuse(row: int, cause: str) -> NoReturn:
         raise DataError(f"{file}, line {lines[row].number}: {cause}")
 
+    if len(lines) > MAX_SIDE:
+        refuse(0, _TOO_LARGE)
     rows = [line.text.translate(_PLAIN_FLOOR) for line in lines]
     for number, row in enumerate(rows):
         if unknown := row.lstrip(NOTATION):

@@ -2,12 +2,15 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 
+from ragen.env.data import limits
+from ragen.env.data.counting import quick_row_count
 from ragen.env.data.rows import Column, Row
 from ragen.env.data.tables import read_table
 from ragen.errors import DataError
@@ -33,8 +36,10 @@ class Conversation(NamedTuple):
 
 
 def read_chats(path: Path) -> list[Conversation]:
+    if quick_row_count(path) > limits.MAX_ROWS:
+        raise limits.too_many_rows(path, "Give a part of it.")
     rows = read_table(path, ["messages", Column("last_replies", optional=True)])
-    return [Conversation(row.where, read_messages(row), _last_replies(row)) for row in rows]
+    return [Conversation(row.where, _composed(read_messages(row)), _last_replies(row)) for row in rows]
 
 
 def chat_episodes(chats: Sequence[Conversation], contexts: "ContextManager", path: Path) -> list[Episode]:
@@ -75,7 +80,7 @@ def fitting_episodes(found: Iterable[tuple[str, list[Turn]]], contexts: "Context
 
 
 def read_messages(row: Row) -> list[Message]:
-    items = row.cells["messages"]
+    items = row.structure("messages")
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise row.error("messages", _FORM)
     messages = [_message(item, f"{row.where}, message {number}") for number, item in enumerate(items, 1)]
@@ -85,15 +90,23 @@ def read_messages(row: Row) -> list[Message]:
     return messages
 
 
+def _composed(messages: list[Message]) -> list[Message]:
+    """An accent is one character with its letter, as in a dataset's questions, however the file stores it."""
+    return [message._replace(content=unicodedata.normalize("NFC", message.content)) for message in messages]
+
+
 def _last_replies(row: Row) -> int | None:
     count = row.text("last_replies", required=False)
-    if count and not re.fullmatch(r"[1-9][0-9]{0,8}", count):
+    # A spreadsheet or a table library may write 2 as 2.0 or 2E+00.
+    whole = re.fullmatch(r"([1-9][0-9]{0,8})(?:[.,]0{1,2})?(?:[eE]\+?0+)?", unicodedata.normalize("NFKC", count))
+    if count and not whole:
         raise row.error("last_replies", "Write how many of the last assistant messages to imitate, or leave it out.")
-    return int(count) if count else None
+    return int(whole[1]) if whole else None
 
 
 def _message(item: dict[str, Any], where: str) -> Message:
     role, content = item.get("role"), item.get("content")
+    role = role.strip().lower() if isinstance(role, str) else role
     if role not in _ROLES:
         raise DataError(f"{where}: role is {role!r:.40}, but it should be one of {', '.join(_ROLES)}.")
     if not isinstance(content, str) or item.get("tool_calls"):

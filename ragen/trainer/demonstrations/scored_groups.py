@@ -9,7 +9,7 @@ import numpy as np
 
 from ragen.env.data.files import open_text
 from ragen.env.data.json_stream import JsonStream
-from ragen.env.data.rows import Column, Row, count_known, positions
+from ragen.env.data.rows import Column, Row, count_known, find_columns
 from ragen.errors import DataError
 from ragen.llm_agent.chat import Message
 from ragen.rollout import Ids, as_ids
@@ -87,8 +87,8 @@ def _row(where: str, record: Any) -> Row:
     if not isinstance(record, dict):
         raise DataError(f"{where}: this is not a group. Write each as an object with scores, and messages or tokens.")
     values = list(record.values())
-    found = positions(record, _COLUMNS, where).items()
-    return Row(where, {name: values[at] for name, at in found if values[at] is not None})
+    found = find_columns(record, _COLUMNS, where)
+    return Row(where, {column.name: values[at] for column, at, _ in found if values[at] is not None})
 
 
 def _good_episodes(row: Row, config: SftConfig) -> list[Scored]:

@@ -50,6 +50,26 @@ def test_columns_are_found_by_name_by_alias_or_by_the_users_mapping(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", '{"Info": {"Texts": ["a", "b"]}, "id": 1}'),
+        ("a.csv", 'info\n"{""texts"": [""a"", ""b""]}"'),
+        ("numpy.csv", "info.texts\n['a' 'b']"),
+        ("flat.csv", "info,info.texts.1\nx,b"),
+    ],
+)
+def test_a_column_may_be_a_path_into_objects_and_lists(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert questions(tmp_path / name, columns={"question": "info.texts.1"}) == ["b"]
+
+
+def test_a_path_that_leads_nowhere_is_refused_with_the_keys_that_are_there(tmp_path):
+    (file := tmp_path / "a.jsonl").write_text('{"info": {"text": "a"}, "id": 1}')
+    with pytest.raises(DataError, match=r"line 1: there is no 'txt' on the way to question, only \['text'\]"):
+        questions(file, columns={"question": "info.txt"})
+
+
+@pytest.mark.parametrize(
     ("value", "text"),
     [(72.0, "72"), (1e21, "1" + "0" * 21), (1e-7, "0.0000001"), (0, "0"), ("e\u0301", "\xe9"), (" a\r\nb ", "a\nb")],
 )

@@ -17,6 +17,14 @@ SAME_TABLE = {
     "plain.csv": 'name,size\n"a,b",1\né,2\n',
     "excel.CSV": "\ufeffsep=;\r\nName ;SIZE;\r\na,b;1;\r\né;2;\r\n;;\r\n",
     "titled.csv": 'Sizes, "by name\n\n,size,name\n0,1,"a,b" \n\n1,2,é',
+    "total.csv": 'name,size\n"a,b",1\né,2\nTotal,3\n',
+    "summaries.csv": 'id,name,size\n1,"a,b",1\n,Subtotal:,1\n2,é,2\nGRAND TOTAL,,"3,00"\n9,Average,#DIV/0!\n',
+    "noted.csv": 'name,size,note\n"a,b",1\nAlgebra Total,1\né,2\nTotal,3,checked twice\n',
+    "summe.csv": "size;name\n1;a,b\n2;é\n=SUM(A2:A3);Summe\n",
+    "total.jsonl": f'{ROWS[0]}\n{ROWS[1]}\n{{"name": "Total (2 rows)", "size": 3}}',
+    "units.csv": 'name,size\n,-\n"a,b",1\né,2\n',
+    "fenced.csv": '```csv\nname,size\n"a,b",1\né,2\n```\n',
+    "fenced.json": f"```json\n// sizes\n[{ROWS[0]},\n // more\n{ROWS[1]}]\n```",
     "spaced.csv": 'size, name\n1, "a,b"\n2, é\n',
     "joined.csv": '\ufeffname,size\n"a,b",1\n\ufeffname,size\né,2\n',
     "notes.csv": 'name,size,note\n"a,b",1,"two\nlines"\né,2\n',
@@ -67,6 +75,11 @@ def test_a_broken_table_is_refused_with_file_line_and_cause(tmp_path, name):
     with pytest.raises(DataError) as caught:
         list(read_table(tmp_path / name, COLUMNS))
     assert name + message in str(caught.value)
+
+
+def test_a_task_that_only_mentions_a_total_is_kept(tmp_path):
+    (tmp_path / "a.csv").write_text("topic,name,size\nTotal,a,1\n,Total of 3 and 4?,7\n,5,mean\n,Total,large\n")
+    assert len(list(read_table(tmp_path / "a.csv", COLUMNS))) == 4
 
 
 def test_one_json_object_is_one_row(tmp_path):

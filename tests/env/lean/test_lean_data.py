@@ -53,6 +53,11 @@ def test_each_unproved_theorem_of_a_file_is_a_task_that_may_use_the_proved_ones(
     ]
 
 
+def test_spaces_from_a_web_page_or_at_the_ends_of_lines_change_nothing(tmp_path):
+    (file := tmp_path / "a.lean").write_text(MINI.replace(" ", "\xa0").replace("\n", " \n"), encoding="utf-8")
+    assert read_dataset(Dataset(str(file))) == read_theorems(MINI)
+
+
 def test_all_of_minif2f_is_read():
     folder = shared_data("minif2f/Valid")
     theorems = read_dataset(Dataset(str(folder)))

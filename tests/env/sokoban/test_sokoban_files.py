@@ -22,7 +22,7 @@ def test_encodings_line_ends_and_spacing_change_nothing(file, encoding, newline)
     assert load_levels(file) == (FIRST, SECOND)
 
 
-@pytest.mark.parametrize("between", ["\n\n", "\n; next\n", "\n \n\n; a\n; b\n\n"])
+@pytest.mark.parametrize("between", ["\n\n", "\n; next\n", "\n \n\n; a\n; b\n\n", "\nTitle: Hall #1\n2\n"])
 def test_a_blank_line_or_a_comment_parts_levels(file, between):
     file.write_text(FIRST + between + SECOND)
     assert load_levels(file) == (FIRST, SECOND)
