@@ -5,12 +5,11 @@ import functools
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
 from ragen.env.data import GeneratedTasks
 from ragen.env.extras import import_extra
-from ragen.env.math.checker import is_right
+from ragen.env.math.checker import grade
 from ragen.env.math.config import MathEnvConfig
 from ragen.env.math.data import load_problems
 from ragen.env.math.generator import Template, generate_problem
 from ragen.env.math.problem import Problem
-from ragen.env.math.statements import stated_results
 from ragen.seeds import given_or_random
 
 
@@ -24,7 +23,7 @@ class MathEnv(BaseLanguageBasedEnv):
 
     def __init__(self, config: MathEnvConfig) -> None:
         super().__init__(config)
-        import_extra("math_verify", "math")  # only the helper process uses it, but its absence should show at once
+        import_extra("latex2sympy2_extended", "math")  # only the helper uses it, but its absence should show at once
         dataset, generate = config.source(), functools.partial(generate_problem, self.templates)
         self._tasks = (
             load_problems(dataset, config.decimal_mark)
@@ -39,13 +38,14 @@ class MathEnv(BaseLanguageBasedEnv):
         return self.render()
 
     def step(self, action: Action) -> StepResult:
-        results = stated_results(action) if isinstance(action, str) else []
+        problem = self._problem
+        verdict = grade(action, problem.full_label(), problem.question) if isinstance(action, str) else None
         reward, counts = 0.0, not self._solved
-        if counts and results and all(is_right(result, self._problem.label) for result in results):
+        if counts and verdict:
             reward, self._solved = 0.5**self._misses, True
         elif counts:
             self._misses += 1
-        is_valid = bool(results)
+        is_valid = verdict is not None
         info = {"success": self._solved, "action_is_valid": is_valid, "action_is_effective": is_valid and counts}
         return self.render(), reward, self._solved, info
 

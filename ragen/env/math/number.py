@@ -1,33 +1,27 @@
 """Reads a plain number exactly, however a person, a spreadsheet or a model wrote it."""
 
+import math
 import re
 from fractions import Fraction
 from typing import NamedTuple
 
 from ragen.env.math.config import DecimalMark
+from ragen.env.math.notation import plain
+from ragen.env.math.units import split_unit
 
-MAX_LENGTH = 200
+MAX_LENGTH = 500
+PLACES = 6
+DIGITS = 5
+"""A decimal stands for a value such as 1/3 if it has at least `PLACES` places and `DIGITS` significant digits."""
+FLOAT_DIGITS = 15
 
-_PLAIN_CHARACTERS = str.maketrans("\u2212\u2013\u2019\xa0\u2009\u202f", "--'   ")  # typeset minus signs and spaces
-_PLAIN_CHARACTERS |= {code + 0xFEE0: code for code in range(ord("!"), ord("~"))}  # full-width forms
-_DECORATION = re.compile(r"\\?[$€£¥₹]|(?<!\\)\\[!()\[\]]|(?:\^\s*\\circ|\^\{\\circ\}|°)[CF]?")
-_TEXT = re.compile(r"\\(?:text(?:bf|rm)?|mathbf|mbox)\s*\{([^{}]*)\}(?:\^[23])?")
-_SHORT_UNITS = "m|g|cm|mm|km|kg|mg|ml|ft|in|oz|lb|hr|mi|sq"
-"""Any other letter or two after a number may be variables."""
-_UNITS = re.compile(rf"(?<=[0-9%}}]) +(?:[a-z]{{3,}}|{_SHORT_UNITS})(?:[ /-][a-z]+)*$", re.IGNORECASE)
-_QUALIFIER = re.compile(
-    r"\b(?:or|and|to|not|maybe|perhaps|about|approx\w*|roughly|least|most|than|wrong|incorrect|plus|minus|times \w+"
-    r"|no|never|cannot|over|under|above|below|nearly|almost|twice|double|am|pm"
-    r"|squared|cubed|factorial|root|sqrt|sin|cos|tan|log|pi|half|halves|thirds?|fourths?|fifths?|negative|dozen"
-    r"|zero|one|two|three|four|five|six|seven|eight|nine|ten|(?:hundred|thousand|[mb]illion|trillion)(?:th)?s?)\b",
-    re.IGNORECASE,
+_FRACTION = re.compile(
+    r"(?:([0-9]+) )?([0-9]+) ?/ ?([0-9]+)|([0-9]+)? ?\\frac ?(?:\{ ?([0-9]+) ?\}|([0-9])) ?(?:\{ ?([0-9]+) ?\}|([0-9]))"
 )
-"""Words that change a number, or doubt it."""
-_LEAD_IN = re.compile(r"[A-Za-z] ?= ?|(?:[A-Za-z]+[,:]? ){2,}")
-_FRACTION = re.compile(r"(?:([0-9]+) )?([0-9]+) ?/ ?([0-9]+)|([0-9]+)? ?\\[dt]?frac\{([0-9]+)\}\{([0-9]+)\}")
 _DECIMAL = re.compile(
-    r"(?=\.?[0-9])(?:[0-9]*|[1-9][0-9]{0,2}([, '])[0-9]{3}(?:\1[0-9]{3})*)(?:\.[0-9]*)?(?:[eE][+-]?[0-9]{1,2})?"
+    r"(?=\.?[0-9])(?:[0-9]*|[1-9][0-9]{0,2}([, '])[0-9]{3}(?:\1[0-9]{3})*)(?:\.[0-9]*)?(?:[eE][+-]?[0-9]{1,3})?"
 )
+_REPEATING = re.compile(r"([0-9]*\.([0-9]*))\\(?:overline|bar) ?\{?([0-9]+)\}?")
 
 
 class Number(NamedTuple):
@@ -37,7 +31,9 @@ class Number(NamedTuple):
     def places(self) -> int | None:
         """How many decimals write it exactly, or None if they never end."""
         denominator = self.value.denominator
-        return next((count for count in range(denominator.bit_length()) if 10**count % denominator == 0), None)
+        twos = (denominator & -denominator).bit_length() - 1
+        fives = round(math.log(denominator >> twos, 5))
+        return max(twos, fives) if 5**fives << twos == denominator else None
 
     def __str__(self) -> str:
         """One spelling for each value: 72, 0.5, 1/3, 25%."""
@@ -54,31 +50,59 @@ def without_units(text: str) -> str:
     >>> without_units(r"\$1{,}000 \text{ per year}"), without_units("3 million")
     ('1,000', '3 million')
     """
-    text = _DECORATION.sub("", text.translate(_PLAIN_CHARACTERS)).replace("{,}", ",").replace("\\%", "%")
-    text = " ".join(_TEXT.sub(r" \1 ", re.sub(r"(?<!\\)\\[,; ]", " ", text)).split())
-    text = re.sub(r" ?(?:%|per ?cent\b)", "%", text)
-    units = _UNITS.search(text)
-    return text[: units.start()] if units and not _QUALIFIER.search(units[0]) else text
+    return split_unit(plain(text))[0]
 
 
 def read_number(text: str, decimal_mark: DecimalMark = ".") -> Number | None:
-    """None unless all of `text` is one whole number, decimal, fraction or percentage."""
+    """None unless all of `text`, but for its unit, is one whole number, decimal, fraction or percentage."""
     if len(text) > MAX_LENGTH:
         return None
     text = without_units(text)
-    if decimal_mark == ",":
-        text = text.translate(str.maketrans(".,", ",."))
-    sign = -1 if text.startswith("-") else 1
-    digits = re.sub(r"^[+-] ?|%$", "", text)
+    return bare_number(text.translate(str.maketrans(".,", ",.")) if decimal_mark == "," else text)
+
+
+def bare_number(text: str) -> Number | None:
+    """As `read_number`, for a plain text with no unit."""
+    sign, digits = -1 if text.startswith("-") else 1, re.sub(r"^[+-] ?|%$", "", text)
+    if len(text) > MAX_LENGTH:
+        return None
     if _DECIMAL.fullmatch(digits):
-        return Number(sign * Fraction(re.sub("[, ']", "", digits)), text.endswith("%"))
-    if fraction := _FRACTION.fullmatch(digits):
+        value = Fraction(re.sub("[, ']", "", digits))
+    elif repeating := _REPEATING.fullmatch(digits):
+        start, fixed, period = repeating.groups()
+        value = Fraction(f"0{start}0") + Fraction(int(period), 10 ** len(fixed) * (10 ** len(period) - 1))
+    elif fraction := _FRACTION.fullmatch(digits):
         *whole, top, bottom = map(int, filter(None, fraction.groups()))
-        return Number(sign * (sum(whole) + Fraction(top, bottom)), text.endswith("%")) if bottom else None
-    return None
+        if not bottom:
+            return None
+        value = sum(whole) + Fraction(top, bottom)
+    else:
+        return None
+    return Number(sign * value, text.endswith("%"))
 
 
-def number_in_sentence(text: str) -> Number | None:
-    """As `read_number`, but also the number of "She sold 72 clips" or "x = 72"."""
-    lead_in = _LEAD_IN.match(text)
-    return read_number(text[lead_in.end() :] if lead_in and not _QUALIFIER.search(lead_in[0]) else text)
+def same_value(given: Fraction, wanted: Fraction) -> bool:
+    """Equal, or one is a decimal that stands for the other, which has more decimals than anyone writes."""
+    return given == wanted or any(
+        _is_endless(exact) and is_rounding(decimal, exact) for decimal, exact in ((given, wanted), (wanted, given))
+    )
+
+
+def is_rounding(decimal: Fraction, exact: Fraction) -> bool:
+    """Whether `decimal` has enough digits, and all of them are right. Being small brings two values no closer."""
+    written = Number(decimal, False).places()
+    if not written or not exact:
+        return False
+    zeros = -1 - math.floor(math.log10(abs(exact.numerator)) - math.log10(exact.denominator))
+    needed = max(PLACES, zeros + DIGITS)
+    if written < needed - 2:  # a value has lost the zeros that ended it, as in 0.123400
+        return False
+    if FLOAT_DIGITS < written - zeros <= FLOAT_DIGITS + 2:  # a program printed it, and its last two digits are noise
+        written = FLOAT_DIGITS + zeros - 1
+    return abs(decimal - exact) * 2 * 10 ** max(written, needed) <= 1
+
+
+def _is_endless(value: Fraction) -> bool:
+    """Also true of what a program makes of such a value, as in 0.333333333333333."""
+    places = Number(value, False).places()
+    return places is None or (places > 2 * PLACES and abs(value) * 10**places >= 10 ** (FLOAT_DIGITS - 1))

@@ -10,6 +10,11 @@ class Problem:
     """The right result: a number in its plainest form, or LaTeX."""
     original: str = ""
     """The question that this one rephrases, if any."""
+    unit: str = ""
+    """What followed a label that is a number. An answer may leave it out, but not contradict it."""
+
+    def full_label(self) -> str:
+        return f"{self.label} {self.unit}".rstrip()
 
     def key(self) -> str:
         return " ".join(self.question.split())
