@@ -12,9 +12,11 @@ class CountdownEnvConfig(DatasetConfig):
 
     train_path: str | Path | None = None
     """Another name for `data_path`."""
-    max_instances: int | None = 20_000
-    """Counted before unsolvable rows are dropped."""
+    signed_sums_only: bool = False
+    """Keep only the rows that + and - alone can solve, as the original RAGEN does. `max_instances` counts all rows."""
 
     def __post_init__(self) -> None:
         self.adopt("train_path")
         super().__post_init__()
+        if self.data_path is None:
+            self.refuse_without_data("signed_sums_only")

@@ -11,7 +11,7 @@ from ragen.errors import DataError
 logger = logging.getLogger(__name__)
 
 MAX_NUMBERS = 10
-"""The search for a solution doubles with each number."""
+"""The search for a signed sum doubles with each number."""
 MAX_DIGITS = 12
 
 _NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]*)?([eE][+-]?[0-9]{1,2})?")
@@ -19,17 +19,17 @@ _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 @once_per_process
-def load_puzzles(dataset: Dataset) -> TaskPool[Puzzle]:
-    """The puzzles that adding and subtracting can solve."""
+def load_puzzles(dataset: Dataset, signed_sums_only: bool = False) -> TaskPool[Puzzle]:
     puzzles = [_puzzle_of(row) for row in dataset.rows(Column("nums", ("numbers",)), Column("target"))]
-    solvable = [puzzle for puzzle in puzzles if puzzle.solution() is not None]
-    if not solvable:
+    kept = [puzzle for puzzle in puzzles if not signed_sums_only or puzzle.signed_sum() is not None]
+    if not kept:
         raise DataError(
-            f"{dataset}: + and - alone solve none of the {len(puzzles)} rows read, and only such puzzles are kept. "
-            "Add such puzzles, or raise env_config.max_instances if the file has more rows."
+            f"{dataset}: + and - alone solve none of the {len(puzzles)} rows read. "
+            "Remove env_config.signed_sums_only, or raise env_config.max_instances if the file has more rows."
         )
-    logger.info("%s: kept the %d of %d puzzles that + and - can solve.", dataset, len(solvable), len(puzzles))
-    return TaskPool(solvable, Puzzle.key, source=str(dataset))
+    if signed_sums_only:
+        logger.info("%s: kept the %d of %d puzzles that + and - can solve.", dataset, len(kept), len(puzzles))
+    return TaskPool(kept, Puzzle.key, source=str(dataset))
 
 
 def _puzzle_of(row: Row) -> Puzzle:
@@ -53,6 +53,8 @@ def _items(cell: object) -> list[object]:
 def _whole_number(value: object, row: Row, column: str) -> int:
     """Spreadsheets write 98 as 98.0, 98,00 or 9.8E+01. But 1.000 and 1,000 may each mean one or a thousand."""
     text = unicodedata.normalize("NFKC", str(value)).strip().replace("\N{MINUS SIGN}", "-")
+    if column == "target" and re.fullmatch(r"-?[1-9][0-9]{0,2}(?:[ '][0-9]{3})+", text):
+        text = re.sub("[ ']", "", text)
     if _NUMBER.fullmatch(text) and not _MAYBE_THOUSANDS.fullmatch(text):
         number = float(text.replace(",", "."))
         if number.is_integer() and abs(number) < 10**MAX_DIGITS:

@@ -22,7 +22,11 @@ class CountdownEnv(BaseLanguageBasedEnv):
     def __init__(self, config: CountdownEnvConfig | None = None) -> None:
         super().__init__(config or CountdownEnvConfig())
         dataset = self.config.source()
-        self._tasks = load_puzzles(dataset) if dataset else GeneratedTasks(generate_puzzle, Puzzle.key, "Countdown")
+        self._tasks = (
+            load_puzzles(dataset, self.config.signed_sums_only)
+            if dataset
+            else GeneratedTasks(generate_puzzle, Puzzle.key, "Countdown")
+        )
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:

@@ -7,6 +7,7 @@ MAX_LENGTH = 500
 MAX_DEPTH = 30
 
 _TOKEN = re.compile(r"[0-9]+|\S")
+_TYPESET = str.maketrans("\N{MULTIPLICATION SIGN}\N{MIDDLE DOT}\N{DIVISION SIGN}\N{MINUS SIGN}", "**/-")
 
 
 class ExpressionError(ValueError):
@@ -21,7 +22,7 @@ def evaluate(text: str) -> Fraction:
     """
     if len(text) > MAX_LENGTH:
         raise ExpressionError(f"longer than {MAX_LENGTH} characters")
-    tokens = ["", *reversed(_TOKEN.findall(text))]  # a stack, with "" for the end of the text
+    tokens = ["", *reversed(_TOKEN.findall(text.translate(_TYPESET)))]  # a stack, with "" for the end of the text
     value = _sum(tokens, depth=0)
     _expect(tokens, "")
     return value

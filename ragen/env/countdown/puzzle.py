@@ -6,6 +6,7 @@ import random
 import re
 from dataclasses import dataclass
 
+from ragen.env.countdown.solver import search
 from ragen.seeds import derive_seed
 
 NUMBERS = range(1, 100)
@@ -22,6 +23,9 @@ class Puzzle:
         return f"{sorted(self.numbers)} -> {self.target}"
 
     def solution(self) -> str | None:
+        return self.signed_sum() or search(self.numbers, self.target)
+
+    def signed_sum(self) -> str | None:
         """An expression that reaches the target by adding and subtracting alone, if there is one."""
         for signs in itertools.product((1, -1), repeat=len(self.numbers)):
             if sum(map(operator.mul, signs, self.numbers)) == self.target:

@@ -78,8 +78,8 @@ def test_random_answers_are_well_formed_and_rarely_right():
     assert rewards.count(1) / 5000 == pytest.approx(0.026, abs=0.001)
 
 
-def test_a_file_is_cut_to_max_instances_and_then_filtered(from_rows):
-    env = from_rows("44 19 35;98", "2 3 4;24", "1 2;-3", "5 5;10", max_instances=3)
+def test_the_originals_filter_applies_after_max_instances(from_rows):
+    env = from_rows("44 19 35;98", "2 3 4;24", "1 2;-3", "5 5;10", max_instances=3, signed_sums_only=True)
     assert [env.reset(seed) for seed in range(3)] == [FIRST, "Target: -3\nNumbers: 1, 2", FIRST]
     env.reset(1)
     assert env.step(env.solve()[0])[1] == 1
@@ -125,9 +125,26 @@ def test_a_bad_cell_is_refused_with_file_line_and_cause(from_rows, row, message)
         from_rows("44 19 35;98", row)
 
 
-def test_a_file_with_nothing_solvable_is_refused(from_rows):
+def test_every_row_is_kept_and_solved_if_it_can_be(from_rows):
+    rows = ["2 3 4;24", "3 3 8 8;24", "0 7 9 5;0", "25 50 75 100 3 6;952", "1 1;5", "1 1 1 1 1 1;99"]
+    env, rewards = from_rows(*rows), []
+    for seed in range(len(rows)):
+        env.reset(seed)
+        rewards.append(env.solve() and env.step(*env.solve())[1])
+    assert rewards == [1, 1, 1, 1, None, None]
+
+
+def test_a_long_file_is_read_to_its_end(from_rows):
+    assert from_rows(*["1 2;3"] * 20_000, "44 19 35;98", "Total;60098").reset(20_000) == FIRST
+
+
+def test_typeset_operators_count(from_rows):
+    assert from_rows("6 3 9 12;18").step("9 \xd7 (12 \u2212 6) \xf7 3")[1] == 1
+
+
+def test_a_file_that_the_filter_empties_is_refused(from_rows):
     with pytest.raises(DataError, match="none of the 1 rows"):
-        from_rows("2 3 4;24")
+        from_rows("2 3 4;24", signed_sums_only=True)
 
 
 def test_parquet_loads_once_under_either_key(tmp_path):
@@ -144,6 +161,7 @@ def test_parquet_loads_once_under_either_key(tmp_path):
         ({"data_path": "a.csv", "train_path": "b.csv"}, "Give only one"),
         ({"data_path": ""}, "a path, or null"),
         ({"data_path": "a.csv", "max_instances": 0}, "max_instances is 0"),
+        ({"signed_sums_only": True}, "these tasks are generated"),
         ({"max_instances": 100}, "these tasks are generated"),
     ],
 )
