@@ -31,14 +31,16 @@ class _Skip(Exception):
 def load_problems(dataset: Dataset, difficulties: tuple[str, ...] = ()) -> TaskPool[Problem]:
     problems: list[Problem] = []
     skipped: Counter[str] = Counter()
-    wanted = {name.casefold() for name in difficulties}
+    wanted, first_lost = {name.casefold() for name in difficulties}, None
     for row in dataset.rows(*_COLUMNS, Column("difficulty", optional=not wanted)):
+        if wanted and (difficulty := row.text("difficulty", required=False).casefold()) not in wanted:
+            skipped[f"of difficulty '{difficulty}'"] += 1
+            continue
         try:
-            if wanted and (difficulty := row.text("difficulty", required=False).casefold()) not in wanted:
-                raise _Skip(f"of difficulty '{difficulty}'")
             problems.append(_problem_of(row))
         except _Skip as skip:
             skipped[str(skip)] += 1
+            first_lost = first_lost or row.where
     reasons = ", ".join(f"{count} {reason}" for reason, count in skipped.most_common(10)) or "none"
     if not problems:
         raise DataError(
@@ -46,10 +48,11 @@ def load_problems(dataset: Dataset, difficulties: tuple[str, ...] = ()) -> TaskP
             "and check env_config.difficulties and max_instances."
         )
     weak = sum(len({case.expected.strip() for case in problem.cases}) == 1 for problem in problems)
-    logger.info(
-        "%s: kept %d problems, of which printing a constant solves %d; skipped %s.",
-        *(dataset, len(problems), weak, reasons),
-    )
+    news = f"kept {len(problems)} problems, of which printing a constant solves {weak}; skipped {reasons}."
+    if first_lost:
+        logger.warning("%s is the first row that cannot be judged: %s", first_lost, news)
+    else:
+        logger.info("%s: %s", dataset, news)
     return TaskPool(problems, Problem.key, source=str(dataset))
 
 

@@ -97,7 +97,12 @@ def _fault(result: Result, case: Case) -> str | None:
         return f"{result.exceeded} limit exceeded"
     if result.exit_code != 0:
         return "runtime error"
-    return None if result.stdout.strip() == case.expected.strip() else "wrong answer"
+    return None if _lines(result.stdout) == _lines(case.expected) else "wrong answer"
+
+
+def _lines(output: str) -> list[str]:
+    """Space at the end of a line cannot be seen in a problem's examples, and datasets' outputs are full of it."""
+    return [line.rstrip() for line in output.strip().split("\n")]
 
 
 def _error(result: Result) -> str:

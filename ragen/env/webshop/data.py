@@ -41,16 +41,18 @@ def read_products(dataset: Dataset, attributes_path: Path | None) -> list[Produc
 
 def products_of(rows: Iterable[Row], source: str) -> list[Product]:
     products: dict[str, Product] = {}
-    skipped = 0
-    for product in map(_product_of, rows):
+    skipped, first = 0, ""
+    for row in rows:
+        product = _product_of(row)
         if product.asin in ("", "nan", *BUTTONS) or product.asin in products or not product.title:
-            skipped += 1
+            skipped, first = skipped + 1, first or row.where
         else:
             products[product.asin] = product
     if not products:
         raise DataError(f"{source}: no row has both an asin and a name. Fill them in, or set env_config.columns.name.")
     if skipped:
-        logger.info("%s: skipped %d rows with no name, no asin or an earlier row's asin.", source, skipped)
+        causes = "no name, no asin or an earlier row's asin"
+        logger.warning("%s: skipped %d rows with %s. The first is %s.", source, skipped, causes, first)
     return list(products.values())
 
 

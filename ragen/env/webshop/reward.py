@@ -1,4 +1,4 @@
-"""The original WebShop's reward for a purchase."""
+"""The reward for a purchase: the original WebShop's, except that a near miss of an option on offer is a miss."""
 
 import re
 from collections.abc import Collection
@@ -18,9 +18,22 @@ _COLOUR = re.compile(
 def purchase_reward(goal: Goal, bought: Product, chosen: Collection[str], nouns: NounFinder) -> float:
     """The share of the goal's attributes, options and price cap that are met, scaled by `type_reward`."""
     met = [has_attribute(bought, attribute) for attribute in goal.attributes]
-    met += [any(_alike(_colour(wanted), _colour(value)) for value in chosen) for wanted in goal.options.values()]
+    met += _options_met(goal, bought, chosen)
     met.append(bought.price <= goal.price_cap)
     return type_reward(goal.product, bought, nouns) * sum(met) / len(met)
+
+
+def _options_met(goal: Goal, bought: Product, chosen: Collection[str]) -> list[bool]:
+    """Each chosen value meets one option. A value that is only alike counts where the very one is not on offer."""
+    offered = {value for values in bought.options.values() for value in values}
+    left, met = list(chosen), []
+    for wanted in sorted(goal.options.values(), key=lambda value: value not in chosen):
+        alike = [] if wanted in offered else [value for value in left if _alike(_colour(wanted), _colour(value))]
+        matches = [wanted] if wanted in left else alike
+        met.append(bool(matches))
+        if matches:
+            left.remove(matches[0])
+    return met
 
 
 def type_reward(wanted: Product, bought: Product, nouns: NounFinder) -> float:

@@ -63,7 +63,7 @@ class Shop:
                 return goal, solution
             if goal.product.asin not in self._dropped:
                 self._dropped.add(goal.product.asin)
-                logger.info("%s is never asked for: no search finds it soon enough to buy it.", goal.product.asin)
+                logger.warning("%s is never asked for: no search finds it soon enough to buy it.", goal.product.asin)
         raise DataError(
             f"{self._source}: searching by instruction or name finds none of {MAX_DRAWS} products drawn soon enough "
             "to buy it. Give the products names that tell them apart."

@@ -55,6 +55,7 @@ def test_rows_that_cannot_be_judged_are_skipped_and_counted_in_one_line(tmp_path
         pool = load(tmp_path, *({"input_output": cell, "solutions": ""} for cell in cells))
     assert {pool.pick(seed, None).question for seed in range(8)} == {"Q6", "Q7"}
     [line] = caplog.messages
+    assert caplog.records[0].levelname == "WARNING" and "problems.jsonl, line 1 is the first row" in line
     assert line.endswith(
         "kept 2 problems, of which printing a constant solves 1; skipped 4 with no tests, 1 call-based (fn_name), "
         "1 with unequal numbers of inputs and outputs."

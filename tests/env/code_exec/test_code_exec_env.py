@@ -73,6 +73,12 @@ def test_partial_credit_counts_the_tests_after_a_failure_but_is_no_success(make)
     assert (reward, info["tests_passed"], info["success"]) == (0.75, 0.75, False)
 
 
+def test_space_at_the_end_of_a_line_does_not_count(make):
+    row = {"input_output": {"inputs": [""], "outputs": ["1 2 \n3\n"]}}
+    assert make(row).step("print(1, 2); print(3, end=' ')")[1] == 1
+    assert make(row).step("print(1, 2, 3)")[1] == 0
+
+
 def test_the_penalty_can_be_set(make):
     assert make(compile_failure_reward=-0.5, partial_credit=True).step("")[1] == -0.5
 

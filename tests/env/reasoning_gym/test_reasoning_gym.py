@@ -1,5 +1,6 @@
 """The reasoning-gym adapter. What starts a further helper, or goes through all the tasks, is large."""
 
+import json
 import re
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 from ragen.env import make
 from ragen.env.isolated import Helper
 from ragen.env.reasoning_gym import tasks
-from ragen.env.reasoning_gym.guards import EVALUATING, is_admissible
+from ragen.env.reasoning_gym.guards import EVALUATING, is_admissible, own_score
 from ragen.errors import ConfigError
 
 SURVEY = ["tests.env.reasoning_gym.survey:Survey"]
@@ -54,6 +55,29 @@ def test_junk_that_trips_a_scorer_earns_nothing(task, junk):
     env = make("ReasoningGym", task=task, partial_credit=True)
     assert reward(env, *env.solve(), seed=0) == 1
     assert reward(env, junk) == 0
+
+
+@pytest.mark.parametrize(
+    ("task", "near"),
+    [
+        ("coin_flip", lambda right: "0"),
+        ("gsm_symbolic", lambda right: f"-{right}"),
+        ("number_format", lambda right: str(float(right) + 0.005)),
+        ("spell_backward", lambda right: right + "s"),
+        ("coin_flip", lambda right: right[:3]),
+        ("number_sorting", lambda right: str([float(number) + 0.5 for number in json.loads(right.replace("'", '"'))])),
+        ("decimal_arithmetic", lambda right: f"{float(right) + 0.0009:.6f}"),
+    ],
+)
+def test_a_near_miss_earns_nothing(task, near):
+    env = make("ReasoningGym", task=task)
+    [right] = env.solve()
+    assert [reward(env, answer, seed=0) for answer in (right, near(right))] == [1, 0]
+
+
+def test_a_premise_is_no_conclusion():
+    entry = {"metadata": {"premises": ["(P ∧ Q)"], "example_answer": "(Q ∧ P)"}}
+    assert [own_score("propositional_logic", answer, entry) for answer in ("P∧Q", "(Q ∧ P)")] == [0, None]
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,20 @@ def test_each_attribute_each_option_and_the_price_count_alike(cells, chosen, exp
     assert purchase_reward(goal, product(**cells), chosen, nouns_by_rule) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("chosen", "met"), [(["large", "dark blue"], 2), (["x-large", "dark blue"], 1), (["x-large", "light blue"], 0)]
+)
+def test_a_near_miss_of_an_option_that_is_on_offer_is_a_miss(chosen, met):
+    shirt = product(customization_options={"size": ["large", "x-large"], "color": ["dark blue", "light blue"]})
+    goal = Goal(shirt, (), {"size": "large", "color": "dark blue"}, 10)
+    assert purchase_reward(goal, shirt, chosen, nouns_by_rule) == met / 3
+
+
+def test_one_choice_meets_one_option():
+    goal = Goal(product(), (), {"body": "black", "strap": "black"}, 10)
+    assert purchase_reward(goal, goal.product, ["black"], nouns_by_rule) == 1 / 3
+
+
 def test_the_type_reward_scales_the_rest():
     goal = Goal(product(title(10)), ("lead free",), {}, 30)
     assert purchase_reward(goal, product(title(1), pricing=5), [], nouns_by_rule) == 0.5 * 1 / 2
