@@ -108,9 +108,11 @@ def final_result(solution: str) -> str:
 def _marked_results(answer: str, has_box: bool, max_length: int) -> list[str]:
     """A marker in passing ("the answer is found by ...", "#### Step 1", "if the answer is 5") states nothing."""
     parts = _MARKER.split(answer)
+    pairs = zip(parts[:-1:2], parts[2::2], strict=True)
+    pieces = [piece for before, piece in pairs if not _SUPPOSING.search(before[-30:])]
     values, options, last = [], [], []
-    for before, piece in zip(parts[:-1:2], parts[2::2], strict=True):
-        if _SUPPOSING.search(before[-30:]) or (has_box and _boxes(piece)):
+    for piece in reversed(dict.fromkeys(reversed(pieces))):  # a model that is stuck repeats one many times
+        if has_box and _boxes(piece):
             continue
         statement, rest = _first_statement(piece.lstrip("*: \t\r\n")[: max_length + NEARBY])
         last = [statement, *_rivals_after(statement, rest)]
@@ -120,7 +122,7 @@ def _marked_results(answer: str, has_box: bool, max_length: int) -> list[str]:
             following = _first_statement(rest.lstrip(". \t\r\n"))[0]
             is_bare_value = re.fullmatch(r"\$?-?[0-9][0-9,./]*\$?", following)
             values += [*last, following] if is_bare_value else last
-        if len(set(values[-1000:])) > MAX_RESULTS:
+        if len(values := list(dict.fromkeys(values))) > 2 * MAX_RESULTS:
             break
     return values if values or has_box else options + last
 

@@ -80,7 +80,9 @@ def fitting_episodes(found: Iterable[tuple[str, list[Turn]]], contexts: "Context
 
 
 def read_messages(row: Row) -> list[Message]:
-    items = row.structure("messages")
+    items = row.cells["messages"]
+    if isinstance(items, str) and items.startswith("["):
+        items = row.structure("messages")
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise row.error("messages", _FORM)
     messages = [_message(item, f"{row.where}, message {number}") for number, item in enumerate(items, 1)]
