@@ -12,8 +12,8 @@ from typing import Any
 
 import sympy
 import sympy.physics.units  # `simplify` needs it, and importing it needs the real `parse_expr`
-from latex2sympy2_extended import NormalizationConfig, normalize_latex  # type: ignore[import-untyped]
-from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy  # type: ignore[import-untyped]
+from latex2sympy2_extended import NormalizationConfig, normalize_latex
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy
 from sympy.parsing import sympy_parser
 
 from ragen.env.math.comparison import INEQUALITY, Asked, Comparison
