@@ -134,18 +134,3 @@ hydra:
     subdir: .
   job:
     chdir: false
-  help:
-    template: |
-      Train or evaluate a language-model agent. `ragen process` and `ragen serve` play the training tasks with no
-      trainer, for a file or an Atropos hub; their own keys are under process: and serve: below.
-
-        CHECKPOINT           eval, process, serve: a run folder or a global_step_N in one, with that run's settings
-        --all-checkpoints    eval: each checkpoint of that run
-        --config-name NAME   start from a preset: quickstart, tiny, base, eval, _1_bandit, _2_sokoban, ...
-        --config-dir DIR     also look for presets in DIR
-        algorithm=NAME       lay an algorithm over it: starpo, starpo_s, grpo, dapo, scalerl, gigpo, ...
-        key=value            override any key below
-        -m key=a,b           run a sweep, each job in its own folder; it takes --parallel N and --dry-run
-        --hydra-help         list Hydra's other flags
-
-      $CONFIG

@@ -101,4 +101,4 @@ def _unknown_key(key: str, value: Any) -> str:
     known = [name for name, _ in schema_keys()] + legacy.KNOWN
     misplaced = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
     match = nearest(key, misplaced) or next(iter(misplaced), None) or nearest(key, known)
-    return f"Unknown key {key}. " + (f"Did you mean {match}?" if match else "Run with --help to list the keys.")
+    return f"Unknown key {key}. " + (f"Did you mean {match}?" if match else "Run with --cfg job to list the keys.")
