@@ -14,6 +14,7 @@ import psutil
 
 from ragen.errors import RagenError
 from ragen.patches import joined_ray
+from ragen.patches.allocator import cpu_worker_variables
 from ragen.patches.private_ray import loopback_only
 from ragen.settings.schema import Config
 from ragen.signals import stop_signals_to
@@ -53,7 +54,10 @@ class Cluster:
             raise
 
     def worker(self, rank: int) -> dict[str, Any]:
-        return {"num_cpus": 1, "num_gpus": int(self._placement.on_gpus), **self._placement.beside_worker(rank)}
+        options = {"num_cpus": 1, "num_gpus": int(self._placement.on_gpus), **self._placement.beside_worker(rank)}
+        if not (self._is_private or self._placement.on_gpus):  # a private cluster's processes inherit these
+            options["runtime_env"] = {"env_vars": cpu_worker_variables()}
+        return options
 
     def beside_worker(self, rank: int) -> dict[str, Any]:
         """On that worker's node, holding no resources: it shares the worker's GPU."""
@@ -81,6 +85,8 @@ class Cluster:
         _refuse_second_ray()
         os.environ.setdefault(ALL_GPUS_VISIBLE, "1")
         ranks, on_gpus = self.hardware.ranks, self.hardware.device == "cuda"
+        if not on_gpus:
+            os.environ.update(cpu_worker_variables())
         replicas = own_replicas(self._config, on_gpus)
         others = set(psutil.Process().children())
         roots: set[psutil.Process] = set()
