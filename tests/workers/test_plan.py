@@ -196,6 +196,6 @@ def test_the_plan_bounds_the_tensors_of_a_real_update_closely(context, reply, ov
     with start_workers(config, choose_hardware(config, True)) as workers, Allocations() as made:
         workers.update("actor", loss, turns, targets_for(turns))
     [update] = [phase.device for phase in plan_run(config, training=True).phases if phase.name == "update actor"]
-    allowance = FRAGMENTATION["cpu with an adapter" if config.lora.rank else "cpu"]
+    allowance = FRAGMENTATION["inline with an adapter" if config.lora.rank else "cpu"]
     planned = (update.activations + update.logits + update.gradients) / allowance
     assert 0.95 < planned / made.peak < 1.3

@@ -27,10 +27,10 @@ CUDA_CONTEXT = 1.0 * GB
 VLLM_GRAPHS = 0.5 * GB
 PROCESSES = {"driver": 0.4 * GB, "ray": 0.3 * GB, "cpu": 0.35 * GB, "cuda": 1.5 * GB, "vllm": 2.0 * GB}
 """CPU memory before any weights: the driver, a Ray node, a worker on either device, and a vLLM replica."""
-FRAGMENTATION = {"cuda": 1.1, "cpu": 1.2, "cpu with an adapter": 1.4}
-"""What the allocator holds for each byte of short-lived tensors. An adapter's sums leave gaps among those that stay."""
-CACHE_GAPS = {"cuda": 1.0, "cpu": 1.8}
-"""The built-in cache doubles as it fills, and a CPU worker's heap keeps the smaller stores that this leaves behind."""
+FRAGMENTATION = {"cuda": 1.1, "cpu": 1.2, "inline with an adapter": 1.4}
+"""What the allocator holds for each byte of short-lived tensors. Only Ray's workers get `patches/allocator.py`."""
+CACHE_GAPS = {"cuda": 1.0, "cpu": 1.25}
+"""The built-in cache doubles as it fills, and a CPU worker's heap keeps some of the stores that it has outgrown."""
 KEY_BLOCK = 256
 """On a CPU, about this many queries share one gathered copy of their keys."""
 
@@ -229,8 +229,8 @@ class Estimate:
         chunk = min(LOGITS_PER_CHUNK[self._hardware.device], sampled * shape.vocabulary) * (network.role != "critic")
         copies = 6 if learning and self._config.actor_rollout_ref.actor.entropy_coeff > 0 else 3
         passing = self._in_flight(network, learning) + Usage(activations=activations, logits=chunk * copies * FP32)
-        has_gaps = network.model.lora_rank and not self._on_gpu
-        passing *= FRAGMENTATION["cpu with an adapter" if has_gaps else self._hardware.device]
+        has_gaps = network.model.lora_rank and not self._on_gpu and self._config.trainer.launcher == "inline"
+        passing *= FRAGMENTATION["inline with an adapter" if has_gaps else self._hardware.device]
         gradient_bytes = learning * network.trained * FP32 / self._hardware.ranks
         if is_only_pass and not self._on_gpu:  # gradients then take the place of the activations that they come from
             gradient_bytes = max(0, gradient_bytes - activations)
