@@ -77,7 +77,8 @@ def gigpo(batch: Batch, config: Config) -> Credit:
     """GRPO's advantage, plus how the turn did among the turns of its group that saw the same state."""
     algorithm = config.algorithm
     to_go = functools.partial(rewards_to_go, factor=algorithm.high_level_gamma)
-    episodes = compare(batch, Batch.scores, batch.group_of_episode, batch.rounding()).take(batch.episode)
+    peers, unit = compare_in_group(batch, per_turn=False)
+    episodes = peers.take(unit)
     steps = compare(batch, to_go, batch.states(), batch.rounding()[batch.episode_of_turn]).take(batch.turn)
     whole, step = (c.standardised() if algorithm.norm_adv_by_std_in_grpo else c.centred for c in (episodes, steps))
     return Credit(whole + algorithm.step_advantage_weight * step, steps.returns)

@@ -25,7 +25,7 @@ def mix_rewards(episodes: Sequence[Episode], weights: Mapping[str, float]) -> No
             turn.reward = math.fsum(weight * turn.reward_parts.get(name, 0.0) for name, weight in weights.items())
 
 
-def scores_of(group: Group) -> list[float]:
+def tied_scores(group: Group) -> list[float]:
     """Those of its played episodes. If only rounding tells them apart, they are made equal."""
     scores = [episode.score for episode in group.played_episodes]
     if scores and max(scores) - min(scores) <= ROUNDING * max(map(_size_of_score, group.played_episodes)):
@@ -67,7 +67,7 @@ def credit_rewards(groups: Sequence[Group], normalization: RewardNormalizationCo
         pools.setdefault(pool, []).append(group)
     for pooled in pools.values():
         episodes = [episode for group in pooled for episode in group.played_episodes]
-        totals, scale = normalize([score for group in pooled for score in scores_of(group)], normalization.method)
+        totals, scale = normalize([score for group in pooled for score in tied_scores(group)], normalization.method)
         for episode, total in zip(episodes, totals, strict=True):
             *earlier, last = episode.turns
             for turn in earlier:

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from ragen.algo.rewards import scores_of
+from ragen.algo.rewards import tied_scores
 from ragen.rollout import Group
 from ragen.settings.schema import Config
 from ragen.settings.schema.models import RolloutConfig
@@ -27,7 +27,7 @@ def filter_groups(
     groups = [group for group in groups if group.played_episodes]
     if not groups:
         return [], {"rollout/kept_groups": 0.0}
-    samples = {"reward": [scores_of(group) for group in groups]}
+    samples = {"reward": [tied_scores(group) for group in groups]}
     chosen = list(range(len(groups)))
     if not _keeps_all(rollout):
         quantity, _, kind = rollout.rollout_filter_metric.partition("_")
@@ -54,7 +54,7 @@ def advantage_scales(kept: Sequence[Group], played: int, config: Config) -> list
     scale = (len(kept) / played) ** power
     if not config.algorithm.soft_advantage_reweight:
         return [scale] * len(kept)
-    spreads = [_std(scores_of(group)) for group in kept]
+    spreads = [_std(tied_scores(group)) for group in kept]
     return [scale * spread / (max(spreads) or 1) for spread in spreads]
 
 
