@@ -12,6 +12,7 @@ import numpy.typing as npt
 Ids = npt.NDArray[np.int32]
 Outcome = Literal["success", "failure", "max_turn", "overflow", "error"]
 FinishReason = Literal["stop", "length"]
+THINK, END_THINK = "<think>", "</think>"
 LEARNER = "learner"
 """The player that is trained or evaluated."""
 

@@ -8,8 +8,8 @@ from ragen.errors import ConfigError
 from ragen.llm_agent.chat import Chat
 from ragen.llm_agent.env_state import View
 from ragen.llm_agent.memory import END_MEMORY, MEMORY
-from ragen.llm_agent.parsers import END_THINK
 from ragen.llm_agent.reply_format import ReplyFormat
+from ragen.rollout import END_THINK
 from ragen.settings.schema import Config
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ragen.env.extras import import_extra
 from ragen.errors import ConfigError
-from ragen.llm_agent.parsers import END_THINK, THINK
 from ragen.model.source import fetch
+from ragen.rollout import END_THINK, THINK
 from ragen.settings.schema.agent import MemoryConfig
 
 MEMORY, END_MEMORY = "<memory>", "</memory>"

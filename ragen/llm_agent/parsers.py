@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-THINK, END_THINK, ANSWER, END_ANSWER = "<think>", "</think>", "<answer>", "</answer>"
+from ragen.rollout import END_THINK, THINK
+
+ANSWER, END_ANSWER = "<answer>", "</answer>"
 
 
 class Reading(NamedTuple):

@@ -8,8 +8,9 @@ from ragen.env.registry import class_of
 from ragen.errors import ConfigError
 from ragen.llm_agent.env_calls import is_number
 from ragen.llm_agent.memory import END_MEMORY, MEMORY
-from ragen.llm_agent.parsers import END_THINK, PARSERS, THINK, Parser, Reading, Standard, ThinkPrefix
+from ragen.llm_agent.parsers import PARSERS, Parser, Reading, Standard, ThinkPrefix
 from ragen.plugins import build_part, check_callable
+from ragen.rollout import END_THINK, THINK
 from ragen.settings.schema import Config
 from ragen.settings.schema.agent import ParserConfig
 

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from ragen.llm_agent.parsers import END_THINK, THINK
 from ragen.llm_agent.tools.syntax import spell_api_call
-from ragen.rollout import Reply
+from ragen.rollout import END_THINK, THINK, Reply
 
 
 def as_local(reply: Reply, thinks: bool, stop_strings: Sequence[str], server_stops: Sequence[str] = ()) -> str:

@@ -14,7 +14,7 @@ from ragen.engine.api.endpoints import Endpoint
 from ragen.engine.api.faults import Fault, Kind, is_about_tools, kind_of, retry_after, says_unsupported, words_of
 from ragen.engine.interface import Message, Request
 from ragen.env.extras import import_extra
-from ragen.rollout import ApiCall, Reply, ToolUse, Written
+from ragen.rollout import END_THINK, THINK, ApiCall, Reply, ToolUse, Written
 from ragen.settings.schema.api import ApiConfig
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,6 @@ NO_KEY = "none"
 """The SDKs insist on a key, and without one would take the provider's from the environment."""
 NO_REPLY = "(no reply)"
 """Stands for an empty message, which several servers refuse."""
-THINK, END_THINK = "<think>", "</think>"
 _DISPENSABLE = ("top_k", "top_p", "seed", "logprobs", "temperature")
 
 

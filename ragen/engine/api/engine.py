@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 from ragen.engine.api.anthropic_messages import AnthropicClient
-from ragen.engine.api.client import END_THINK, Client
+from ragen.engine.api.client import Client
 from ragen.engine.api.endpoints import KEY, Endpoint, endpoints_of
 from ragen.engine.api.faults import Fault, Kind, refuses_thinking_text
 from ragen.engine.api.openai_chat import OpenAIClient
@@ -13,7 +13,7 @@ from ragen.engine.api.pool import Pool, Server
 from ragen.engine.api.tally import Tally
 from ragen.engine.interface import Request, RequestFailed
 from ragen.errors import RagenError
-from ragen.rollout import Reply, Written
+from ragen.rollout import END_THINK, Reply, Written
 from ragen.settings.schema.api import ApiConfig
 
 REJECTIONS_AT_START = 3

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ragen.llm_agent.chat import Chat, Message
-from ragen.llm_agent.parsers import END_THINK
-from ragen.rollout import ApiCall, ToolCall
+from ragen.rollout import END_THINK, ApiCall, ToolCall
 
 OPEN_CALL, CLOSE_CALL = "<tool_call>", "</tool_call>"
 _SAMPLE = {"name": "sample_tool", "arguments": {"sample_key": 'a, "b"'}}

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ragen.errors import DataError
-from ragen.llm_agent.parsers import ANSWER, THINK
-from ragen.rollout import Episode
+from ragen.llm_agent.parsers import ANSWER
+from ragen.rollout import THINK, Episode
 from ragen.settings.schema.algorithm import SftConfig
 from ragen.tracking.episodes import read_episodes
 from ragen.trainer.demonstrations.choosing import best_of, is_good

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from ragen.algo.likelihood_rewards import latro_reward
 from ragen.llm_agent.ctx_manager import ContextManager
-from ragen.llm_agent.parsers import END_THINK
-from ragen.rollout import Turn
+from ragen.rollout import END_THINK, Turn
 from ragen.trainer.model_rewards.likelihoods import (
     Sample,
     Verdict,

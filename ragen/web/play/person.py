@@ -4,9 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ragen.llm_agent.parsers import THINK
 from ragen.llm_agent.reply_format import ReplyFormat
-from ragen.rollout import Reply, Turn, Written
+from ragen.rollout import THINK, Reply, Turn, Written
 from ragen.web.play.catalogue import DIPLOMACY
 from ragen.web.play.match import Match, Refused
 from ragen.web.play.record import MAX_ITEMS, PERSON, Fields
