@@ -17,9 +17,13 @@ ONE_IN = 5
 MAX_DRAWS = 200
 
 
+def key_hash(key: str) -> int:
+    return derive_seed("split", key)
+
+
 def split_of(key: str) -> Mode:
     """The side that the task with this key belongs to."""
-    return "val" if derive_seed("split", key) % ONE_IN == 0 else "train"
+    return "val" if key_hash(key) % ONE_IN == 0 else "train"
 
 
 def candidate_seeds(seed: int) -> Iterator[int]:

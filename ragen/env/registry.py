@@ -65,8 +65,7 @@ def make(tag: str, **env_config: Any) -> Any:
 
 def env_factory(env_type: str, env_config: Mapping[str, Any] | None) -> Callable[[], Any]:
     """Check `env_config` once, and return a function that builds instances, each with its own config."""
-    env_class = class_of(env_type)
-    config_class = REGISTERED_ENV_CONFIGS.get(env_type) or _declared_config_class(env_class)
+    env_class, config_class = class_of(env_type), _config_class_of(env_type)
     needed = ["reset", "step", "render", *(["active_seats", "standings"] if is_game(env_class) else [])]
     missing = [name for name in needed if not _implements(env_class, name)]
     if missing:
@@ -75,6 +74,12 @@ def env_factory(env_type: str, env_config: Mapping[str, Any] | None) -> Callable
     arguments = _checked_arguments(config_class, dict(env_config or {}))
     config_class(**copy.deepcopy(arguments))  # runs its range checks now, not when the first episode starts
     return lambda: env_class(config_class(**copy.deepcopy(arguments)))
+
+
+def config_of(env_type: str, env_config: Mapping[str, Any] | None) -> Any:
+    """The config that an instance would get, without building one."""
+    config_class = _config_class_of(env_type)
+    return config_class(**copy.deepcopy(_checked_arguments(config_class, dict(env_config or {}))))
 
 
 def class_of(env_type: str) -> Any:
@@ -91,6 +96,10 @@ def class_of(env_type: str) -> Any:
 def _implements(env_class: type, name: str) -> bool:
     method = getattr(env_class, name, None)
     return callable(method) and not getattr(method, "__isabstractmethod__", False)
+
+
+def _config_class_of(env_type: str) -> type:
+    return REGISTERED_ENV_CONFIGS.get(env_type) or _declared_config_class(class_of(env_type))
 
 
 def _declared_config_class(env_class: type) -> type:

@@ -9,7 +9,7 @@ from ragen.env.code_exec.fences import extract_program
 from ragen.env.code_exec.generator import generate_problem
 from ragen.env.code_exec.judge import Judge, Verdict
 from ragen.env.code_exec.problem import Problem
-from ragen.env.data import GeneratedTasks
+from ragen.env.data import Tasks
 from ragen.env.sandbox import Limits, Sandbox
 from ragen.seeds import given_or_random
 
@@ -24,10 +24,8 @@ class CodeExecEnv(BaseLanguageBasedEnv):
         Sandbox(config.sandbox)  # so that a missing bubblewrap stops the run before any reply is sampled
         limits = Limits(seconds=config.seconds_per_test, memory_mb=config.memory_mb)
         self._judge = Judge(config.sandbox, limits, run_all=config.partial_credit)
-        dataset, wanted = config.source(), tuple(config.difficulties or ())
-        self._tasks = (
-            load_problems(dataset, wanted) if dataset else GeneratedTasks(generate_problem, Problem.key, "CodeExec")
-        )
+        wanted = tuple(config.difficulties or ())
+        self._tasks = Tasks(config, lambda data: load_problems(data, wanted), generate_problem, Problem.key, "CodeExec")
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
@@ -67,7 +65,7 @@ class CodeExecEnv(BaseLanguageBasedEnv):
         if self._verdict is not None:
             return [] if self._verdict.failure is None else None
         for solution in self._problem.solutions:
-            if self.config.data_path is None or self._verdict_on(solution).failure is None:
+            if not self.config.datasets() or self._verdict_on(solution).failure is None:
                 return [extract_program(solution)]
         return None
 

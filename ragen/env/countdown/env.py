@@ -7,7 +7,7 @@ from ragen.env.countdown.config import CountdownEnvConfig
 from ragen.env.countdown.data import load_puzzles
 from ragen.env.countdown.expression import ExpressionError, evaluate
 from ragen.env.countdown.puzzle import Puzzle, generate_puzzle
-from ragen.env.data import GeneratedTasks
+from ragen.env.data import Tasks
 from ragen.seeds import given_or_random
 
 FULL_REWARD = 1.0
@@ -21,11 +21,9 @@ class CountdownEnv(BaseLanguageBasedEnv):
 
     def __init__(self, config: CountdownEnvConfig | None = None) -> None:
         super().__init__(config or CountdownEnvConfig())
-        dataset = self.config.source()
-        self._tasks = (
-            load_puzzles(dataset, self.config.signed_sums_only)
-            if dataset
-            else GeneratedTasks(generate_puzzle, Puzzle.key, "Countdown")
+        sums_only = self.config.signed_sums_only
+        self._tasks = Tasks(
+            self.config, lambda data: load_puzzles(data, sums_only), generate_puzzle, Puzzle.key, "Countdown"
         )
         self.reset(seed=0)
 

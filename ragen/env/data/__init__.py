@@ -1,10 +1,20 @@
 """What every dataset environment reads its tasks with."""
 
 from ragen.env.data.dataset import Dataset, DatasetConfig
-from ragen.env.data.generated import GeneratedTasks
+from ragen.env.data.generated import GeneratedTasks, Tasks
 from ragen.env.data.json_rows import read_json
 from ragen.env.data.once import once_per_process
 from ragen.env.data.pool import TaskPool
 from ragen.env.data.rows import Column, Row
 
-__all__ = ["Column", "Dataset", "DatasetConfig", "GeneratedTasks", "Row", "TaskPool", "once_per_process", "read_json"]
+__all__ = [
+    "Column",
+    "Dataset",
+    "DatasetConfig",
+    "GeneratedTasks",
+    "Row",
+    "TaskPool",
+    "Tasks",
+    "once_per_process",
+    "read_json",
+]

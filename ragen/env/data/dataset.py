@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, ClassVar
 
 from ragen.env.checks import require
 from ragen.env.data import limits
 from ragen.env.data.counting import quick_row_count
-from ragen.env.data.locations import hub_files, is_on_hub, local_files
+from ragen.env.data.locations import Wanted, hub_files, is_on_hub, local_files
 from ragen.env.data.rows import Column, MissingColumn, Row
 from ragen.env.data.tables import TABLE_SUFFIXES, read_table
 from ragen.errors import ConfigError, DataError, suggest
@@ -22,32 +23,52 @@ class Dataset:
 
     location: str
     renamed: tuple[tuple[str, str], ...] = ()
-    split: str = "train"
+    split: str | None = "train"
+    """None takes the one split that is not for training."""
     cache_dir: str | None = None
     max_rows: int | None = None
+    suffixes: tuple[str, ...] = TABLE_SUFFIXES
+    """In a folder or a repository, these tell data from the rest."""
+    validation: "Dataset | None" = None
+    """The validation data that goes with it. `once_per_process` hands a loader one of the two at a time."""
+    key_prefix: str = ""
+    """What the keys that name it start with: `val_` for validation data."""
 
     def __str__(self) -> str:
         return self.location
 
-    def files(self, suffixes: tuple[str, ...] = TABLE_SUFFIXES) -> list[Path]:
-        """The dataset's files on this machine. In a folder or a repository, `suffixes` tells data from the rest."""
+    def files(self, suffixes: tuple[str, ...] | None = None) -> list[Path]:
+        """The dataset's files on this machine."""
+        if self.validation:
+            raise ConfigError(
+                "env_config.val_data_path needs the environment to read its dataset in a function that has "
+                "@once_per_process and returns a TaskPool. Add that, or remove val_data_path."
+            )
+        wanted = Wanted(suffixes or self.suffixes, self.split, f"env_config.{self.key_prefix}split")
         if is_on_hub(self.location):
-            return hub_files(self.location, suffixes, self.split, self.cache_dir)
-        return local_files(self.location, suffixes, self.split)
+            return hub_files(self.location, wanted, self.cache_dir)
+        return local_files(self.location, wanted)
+
+    def rows_read(self) -> int | None:
+        """How many rows this process has read from it, including those that its environment could not use."""
+        return _rows_read.get(self)
 
     def rows(self, *columns: Column) -> Iterator[Row]:
         """The rows of all the files, up to `max_rows`, with cells under our names for the columns."""
         wanted, files = self._with_users_names(columns), self.files()
+        count, advice = 0, "Give a part of it." if self.key_prefix else "Set env_config.max_instances."
         if self.max_rows is None and sum(map(quick_row_count, files)) > limits.MAX_ROWS:
-            raise limits.too_many_rows(self)
+            raise limits.too_many_rows(self, advice)
         rows = (row for file in files for row in read_table(file, wanted))
         try:
-            for count, row in enumerate(itertools.islice(rows, self.max_rows)):
-                if count == limits.MAX_ROWS:
-                    raise limits.too_many_rows(self)
+            for count, row in enumerate(itertools.islice(rows, self.max_rows), start=1):
+                if count > limits.MAX_ROWS:
+                    raise limits.too_many_rows(self, advice)
                 yield row
         except MissingColumn as error:
-            raise DataError(f"{error} Or set env_config.columns.{error.column.name} to its name.") from None
+            key = f"env_config.{self.key_prefix}columns.{error.column.name}"
+            raise DataError(f"{error} Or set {key} to its name.") from None
+        _rows_read[self] = count
 
     def _with_users_names(self, columns: tuple[Column, ...]) -> list[Column]:
         renamed, ours = dict(self.renamed), [column.name for column in columns]
@@ -59,8 +80,14 @@ class Dataset:
         return [column._replace(renamed=renamed.get(column.name)) for column in columns]
 
 
+_rows_read: dict[Dataset, int] = {}
+
+
 @dataclass(kw_only=True)
 class DatasetConfig:
+    suffixes: ClassVar[tuple[str, ...]] = TABLE_SUFFIXES
+    """How the names of the environment's data files end."""
+
     data_path: str | Path | None = None
     """A file, a pattern, a folder, or `hf://datasets/OWNER/NAME[/PATH]`. With none, tasks are generated."""
     columns: dict[str, str] = field(default_factory=dict)
@@ -70,25 +97,43 @@ class DatasetConfig:
     cache_dir: str | Path | None = None
     """Where downloads are kept. By default, in the Hugging Face cache."""
     max_instances: int | None = None
-    """Read no more than so many rows."""
+    """Read no more than so many rows of `data_path`."""
+    val_data_path: str | Path | None = None
+    """Validate on all of this, and train on all of `data_path` that is not in it."""
+    val_split: str | None = None
+    """Which of its files to read. Without `val_data_path`, validate on this split of `data_path`."""
+    val_columns: dict[str, str] | None = None
+    """`columns` for the validation data, where they differ."""
 
     def __post_init__(self) -> None:
         require(self.data_path != "", "data_path", self.data_path, "a path, or null for generated tasks")
         most = limits.MAX_ROWS
         fits = self.max_instances is None or 1 <= self.max_instances <= most
         require(fits, "max_instances", self.max_instances, f"from 1 to {most:,}, or null")
+        require(self.val_data_path != "", "val_data_path", self.val_data_path, "a path, or null")
+        if self.val_data_path is None and self.val_split is None:
+            require(self.val_columns is None, "val_columns", self.val_columns, "null, as there is no val_data_path")
         if self.data_path is None:
-            self.refuse_without_data("columns", "split", "cache_dir", "max_instances")
+            self.refuse_without_data("columns", "split", "cache_dir", "max_instances", "val_split")
+            rule = "null, as val_data_path is read whole. To play fewer tasks, set es_manager.val.env_groups"
+            require(self.max_instances is None, "max_instances", self.max_instances, rule)
+
+    def datasets(self) -> list[Dataset]:
+        """All that the config names: the training data, then the validation data. Either may be absent."""
+        found = []
+        if self.data_path is not None:
+            found.append(self._dataset(self.data_path, self.columns, self.split, max_rows=self.max_instances))
+        if path := self.val_data_path or (self.val_split and self.data_path):
+            split = self.val_split or (self.split if self.data_path is None and self._is_set("split") else None)
+            columns = self.columns if self.val_columns is None else self.val_columns
+            found.append(self._dataset(path, columns, split, key_prefix="val_"))
+        return found
 
     def source(self) -> Dataset | None:
-        """None where tasks are generated."""
-        if self.data_path is None:
+        """What to give the environment's loader. None where all tasks are generated."""
+        if not (found := self.datasets()):
             return None
-        location = str(self.data_path)
-        cache_dir = None if self.cache_dir is None else _absolute(self.cache_dir)
-        renamed = tuple(sorted(self.columns.items()))
-        place = location if is_on_hub(location) else _absolute(location)
-        return Dataset(place, renamed, self.split, cache_dir, self.max_instances)
+        return dataclasses.replace(found[0], validation=found[-1]) if found[-1].key_prefix else found[0]
 
     def adopt(self, alias: str, key: str = "data_path", hub_name: bool = False) -> None:
         """Let the original RAGEN's key `alias` set `key`. With `hub_name`, it may hold a bare OWNER/NAME."""
@@ -104,11 +149,18 @@ class DatasetConfig:
         setattr(self, key, value)
 
     def refuse_without_data(self, *keys: str) -> None:
-        for key in filter(self._is_set, keys):
+        """For where there is no `data_path`. The keys may still apply to `val_data_path`."""
+        for key in filter(self._is_set, keys if self.val_data_path is None else ()):
             raise ConfigError(
                 f"env_config.{key} applies to a dataset, but these tasks are generated. "
                 f"Set env_config.data_path, or remove {key}."
             )
+
+    def _dataset(self, path: str | Path, columns: dict[str, str], split: str | None, **more: Any) -> Dataset:
+        location = str(path)
+        cache_dir = None if self.cache_dir is None else _absolute(self.cache_dir)
+        place = location if is_on_hub(location) else _absolute(location)
+        return Dataset(place, tuple(sorted(columns.items())), split, cache_dir, suffixes=self.suffixes, **more)
 
     def _is_set(self, key: str) -> bool:
         default = next(field.default for field in dataclasses.fields(self) if field.name == key)

@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from ragen.env.data.limits import check_bytes
 from ragen.errors import DataError
@@ -18,15 +18,24 @@ _SPLITS = ("train", "test", "validation", "valid", "val", "dev")
 _NOT_DATA = re.compile(r"(^|/)(\.|dataset_infos?\.json$|state\.json$)")
 
 
+class Wanted(NamedTuple):
+    """Which files of a folder or a repository are the data."""
+
+    suffixes: tuple[str, ...]
+    split: str | None
+    """None takes the one split that is not for training."""
+    key: str = "env_config.split"
+
+
 def is_on_hub(location: str) -> bool:
     return location.startswith(_HUB)
 
 
-def local_files(location: str, suffixes: tuple[str, ...], split: str) -> list[Path]:
+def local_files(location: str, wanted: Wanted) -> list[Path]:
     path = Path(location)
     if path.is_dir():
         inside = [file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file()]
-        files = [path / name for name in choose_files(inside, suffixes, split, location)]
+        files = [path / name for name in choose_files(inside, wanted, location)]
     elif path.exists():
         files = [path]
     elif not (files := sorted(map(Path, glob.glob(location, recursive=True)))):  # noqa: PTH207 - the pattern is absolute
@@ -37,7 +46,7 @@ def local_files(location: str, suffixes: tuple[str, ...], split: str) -> list[Pa
     return files
 
 
-def hub_files(location: str, suffixes: tuple[str, ...], split: str, cache_dir: str | None) -> list[Path]:
+def hub_files(location: str, wanted: Wanted, cache_dir: str | None) -> list[Path]:
     """Downloads only the files that are read. With no connection, those of an earlier download serve."""
     import huggingface_hub as hub
     from huggingface_hub.errors import OfflineModeIsEnabled
@@ -53,7 +62,7 @@ def hub_files(location: str, suffixes: tuple[str, ...], split: str, cache_dir: s
             sizes, offline = _downloaded(uri.id, uri.type, uri.revision, cache_dir), True
             if not sizes:
                 raise
-        names = _named_files(sizes, uri.path_in_repo, suffixes, split, location)
+        names = _named_files(sizes, uri.path_in_repo, wanted, location)
         check_bytes(sum(sizes[name] for name in names), location)
         log.info("Reading %s: %.1f MB.", location, sum(sizes[name] for name in names) / 1e6)
         repository |= {"cache_dir": cache_dir, "local_files_only": offline}
@@ -86,29 +95,36 @@ def _downloaded(repo_id: str, repo_type: str, revision: str | None, cache_dir: s
     }
 
 
-def _named_files(names: Iterable[str], wanted: str, suffixes: tuple[str, ...], split: str, source: str) -> list[str]:
-    """The files of a repository that `wanted` names: as a file, a pattern or a folder."""
-    if matching := sorted(name for name in names if name == wanted or fnmatch.fnmatchcase(name, wanted)):
+def _named_files(names: Iterable[str], path: str, wanted: Wanted, source: str) -> list[str]:
+    """The files of a repository that `path` names: as a file, a pattern or a folder."""
+    if matching := sorted(name for name in names if name == path or fnmatch.fnmatchcase(name, path)):
         return matching
-    folder = f"{wanted.rstrip('/')}/" if wanted else ""
+    folder = f"{path.rstrip('/')}/" if path else ""
     inside = [name.removeprefix(folder) for name in names if name.startswith(folder)]
-    return [folder + name for name in choose_files(inside, suffixes, split, source)]
+    return [folder + name for name in choose_files(inside, wanted, source)]
 
 
-def choose_files(names: list[str], suffixes: tuple[str, ...], split: str, source: str) -> list[str]:
-    """Of a folder's files, those that are named for `split`, or all of them where none is named for any split.
+def choose_files(names: list[str], wanted: Wanted, source: str) -> list[str]:
+    """Of a folder's files, those that are named for the split, or all of them where none is named for any split.
 
-    >>> choose_files(["README.md", "data/test-00.parquet", "data/train-00.parquet"], (".parquet",), "train", "it")
+    >>> choose_files(["README.md", "data/test-00.parquet", "data/train-00.parquet"], Wanted((".parquet",), "train"), "")
     ['data/train-00.parquet']
     """
+    suffixes, split, key = wanted
     data = sorted(name for name in names if name.lower().endswith(suffixes) and not _NOT_DATA.search(name))
     if not data:
         raise DataError(f"{source} has no file that ends in {', '.join(suffixes)}. Correct the path.")
+    splits = [other for other in _SPLITS if any(_mentions(name, other) for name in data)]
+    if split is None:
+        held_out = [other for other in splits if other != "train"]
+        if len(held_out) > 1:
+            raise DataError(f"{source} has several splits to validate on. Set {key} to one of: {', '.join(held_out)}.")
+        split = held_out[0] if held_out else "train"  # the hub calls a repository's only split `train`
     chosen = [name for name in data if _mentions(name, split)]
-    if not chosen and (splits := [other for other in _SPLITS if any(_mentions(name, other) for name in data)]):
-        raise DataError(f"{source} has no '{split}' files. Set env_config.split to one of: {', '.join(splits)}.")
+    if not chosen and splits:
+        raise DataError(f"{source} has no '{split}' files. Set {key} to one of: {', '.join(splits)}.")
     if not chosen and split != "train":
-        raise DataError(f"{source} has no '{split}' files, nor any other split. Remove env_config.split.")
+        raise DataError(f"{source} has no '{split}' files, nor any other split. Remove {key}.")
     kinds = sorted({str(PurePosixPath(name).with_name(f"*{PurePosixPath(name).suffix}")) for name in chosen or data})
     if len(kinds) > 1:
         raise DataError(

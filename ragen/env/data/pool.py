@@ -1,24 +1,45 @@
-"""A fixed list of tasks, such as the rows of a file, split between training and validation by content."""
+"""A fixed list of tasks, such as the rows of a file, and which of them are for training and for validation."""
 
-from collections.abc import Callable, Sequence
-from typing import Generic
+import contextlib
+import copy
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Generic, NamedTuple, Self
+
+import numpy as np
+import numpy.typing as npt
 
 from ragen.env.base import Mode
-from ragen.env.holdout import Task, split_of
+from ragen.env.holdout import ONE_IN, Task, key_hash
 from ragen.errors import ConfigError, DataError
 from ragen.seeds import derive_seed
 
+log = logging.getLogger(__name__)
+
+Hashes = npt.NDArray[np.int64]
+
 
 class TaskPool(Generic[Task]):
-    """Consecutive seeds walk through a side's tasks in order, so each is seen once before any repeats."""
+    """A seed is a task's place on its side, so consecutive seeds walk through that side in order.
+
+    A run does not use consecutive seeds: it shuffles the places, in `ragen.llm_agent.task_lists`.
+    """
 
     def __init__(self, tasks: Sequence[Task], key: Callable[[Task], str], source: str) -> None:
         self._source = source
+        self._advice = "Give it at least two different tasks, so that one can be held out."
         keys = [key(task) for task in tasks]
-        sides = _sides(set(keys))
-        self._tasks: dict[Mode | None, list[Task]] = {None: list(tasks), "train": [], "val": []}
-        for task, task_key in zip(tasks, keys, strict=True):
-            self._tasks[sides[task_key]].append(task)
+        hashes = np.fromiter(map(key_hash, keys), np.int64, len(keys))
+        self._tasks: dict[Mode | None, list[Task]] = {None: list(tasks)}
+        self._hashes: dict[Mode | None, Hashes] = {None: hashes}
+        is_held_out = hashes % ONE_IN == 0
+        if is_held_out.sum() in (0, len(keys)) and len(set(keys)) > 1:
+            # A few keys may all hash to one side. Then one moves across, whatever the order of the rows.
+            is_held_out ^= hashes == key_hash(min(keys, key=derive_seed))
+        self._set_side("train", ~is_held_out)
+        self._set_side("val", is_held_out)
 
     def pick(self, seed: int, mode: Mode | None) -> Task:
         """The task that `seed` stands for on `mode`'s side, or among all tasks if there is no mode."""
@@ -26,17 +47,51 @@ class TaskPool(Generic[Task]):
             raise ConfigError(f"mode is {mode!r}, but it must be 'train', 'val' or None.")
         tasks = self._tasks[mode]
         if not tasks:
-            raise DataError(
-                f"{self._source} has no task for the '{mode}' split. "
-                "Give it at least two different tasks, so that one can be held out."
-            )
+            raise DataError(f"{self._source} has no task for the '{mode}' split. {self._advice}")
+        if (picks := _picks.get()) is not None:
+            picks.append(Pick(seed, mode, self._hashes[mode]))
         return tasks[seed % len(tasks)]
 
+    def validated_on(self, other: Self) -> Self:
+        """A pool that validates on all of `other`, and trains on those of its own tasks that `other` lacks."""
+        both = copy.copy(self)
+        both._tasks = self._tasks | {"val": other._tasks[None]}
+        both._hashes = self._hashes | {"val": other._hashes[None]}
+        both._set_side("train", ~np.isin(self._hashes[None], other._hashes[None]))
+        both._advice = "Its tasks are all in the validation data. Set env_config.data_path to other ones."
+        if other is not self and (shared := len(self._tasks[None]) - len(both._tasks["train"])):
+            log.warning(
+                "%d tasks of %s are also in %s, so training leaves them out.", shared, self._source, other._source
+            )
+        return both
 
-def _sides(keys: set[str]) -> dict[str, Mode]:
-    """The side of each key. If a few keys all hash to one side, one moves across, whatever the order of the rows."""
-    sides = {key: split_of(key) for key in keys}
-    if len(keys) > 1 and len(set(sides.values())) == 1:
-        moved = min(keys, key=derive_seed)
-        sides[moved] = "val" if sides[moved] == "train" else "train"
-    return sides
+    def __deepcopy__(self, memo: object) -> Self:
+        """A fork of an environment shares its pool, as all other instances do."""
+        return self
+
+    def _set_side(self, mode: Mode, belongs: npt.NDArray[np.bool_]) -> None:
+        self._tasks[mode] = list(itertools.compress(self._tasks[None], belongs))
+        self._hashes[mode] = self._hashes[None][belongs]
+
+
+class Pick(NamedTuple):
+    """A call of `TaskPool.pick`."""
+
+    seed: int
+    mode: Mode | None
+    hashes: Hashes
+    """The `key_hash` of each task that it chose among."""
+
+
+_picks: ContextVar[list[Pick] | None] = ContextVar("picks", default=None)
+
+
+@contextlib.contextmanager
+def recording_picks() -> Iterator[list[Pick]]:
+    """This is how a run learns that an environment has a list of tasks, wherever the environment keeps its pool."""
+    picks: list[Pick] = []
+    token = _picks.set(picks)
+    try:
+        yield picks
+    finally:
+        _picks.reset(token)

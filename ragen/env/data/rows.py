@@ -15,7 +15,8 @@ from ragen.errors import DataError
 
 _NAMES = reprlib.Repr()
 _NAMES.maxlist = 20
-_PYTHON_ITEM = re.compile(r"""('(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|\})(\s+(?=['"{]))?""")
+# The closing quote is optional, or the search would start again at every later quote of a string that lacks it.
+_PYTHON_ITEM = re.compile(r"""('(?:\\.|[^'\\])*+'?|"(?:\\.|[^"\\])*+"?|\})(\s+(?=['"{]))?""")
 MAX_PYTHON_LITERAL = 100_000
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from ragen.env.checks import require
 from ragen.env.data import DatasetConfig
+from ragen.env.data.tables import TABLE_SUFFIXES
 from ragen.env.sandbox import SandboxKind
 from ragen.errors import ConfigError
 
+SUFFIXES = (".lean", *TABLE_SUFFIXES)
 API_KEY_VARIABLE = "LEAN_SERVER_API_KEY"
 
 SERVER_QUEUE_S = 60
@@ -22,6 +24,8 @@ _SERVER_KEYS = ("http_timeout", "max_retries")
 @dataclass(kw_only=True)
 class LeanEnvConfig(DatasetConfig):
     """A dataset is `.lean` files, or a table with the column `formal_statement`."""
+
+    suffixes = SUFFIXES
 
     dataset_name_or_path: str | Path | None = None
     """Another name for `data_path`, which may be a bare OWNER/NAME on the hub."""

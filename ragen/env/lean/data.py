@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from ragen.env.data import Column, Dataset, TaskPool, once_per_process
 from ragen.env.data.files import read_text
-from ragen.env.data.tables import TABLE_SUFFIXES
 from ragen.env.lean.checker import Checker
+from ragen.env.lean.config import SUFFIXES
 from ragen.env.lean.protocol import Request
 from ragen.env.lean.theorem import Theorem, read_theorems
 from ragen.errors import ConfigError, DataError
@@ -52,7 +52,7 @@ def load_theorems(dataset: Dataset, checker: Checker, heartbeats: int) -> TaskPo
 
 
 def read_dataset(dataset: Dataset) -> list[Theorem]:
-    files = dataset.files((".lean", *TABLE_SUFFIXES))
+    files = dataset.files(SUFFIXES)
     if not all(file.suffix.lower() == ".lean" for file in files):
         return list(_from_table(dataset))
     if dataset.renamed:

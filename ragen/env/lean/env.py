@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.data import GeneratedTasks
+from ragen.env.data import Tasks
 from ragen.env.lean.checker import checker_for
 from ragen.env.lean.config import LeanEnvConfig
 from ragen.env.lean.data import load_theorems
@@ -32,11 +32,9 @@ class LeanEnv(BaseLanguageBasedEnv):
     def __init__(self, config: LeanEnvConfig | None = None) -> None:
         super().__init__(config or LeanEnvConfig())
         self._checker = checker_for(self.config)
-        dataset = self.config.source()
-        self._tasks = (
-            load_theorems(dataset, self._checker, self.config.max_heartbeats)
-            if dataset
-            else GeneratedTasks(generate_theorem, Theorem.key, "Lean")
+        checker, heartbeats = self._checker, self.config.max_heartbeats
+        self._tasks = Tasks(
+            self.config, lambda data: load_theorems(data, checker, heartbeats), generate_theorem, Theorem.key, "Lean"
         )
         self._draw(seed=0, mode=None)
 
@@ -68,7 +66,7 @@ class LeanEnv(BaseLanguageBasedEnv):
 
     def render(self) -> str:
         theorem, limit = self._theorem, min(self.config.message_truncate_limit or MAX_CHARS, MAX_CHARS)
-        statement = f"{_end(theorem.preamble, 600)}\ntheorem {theorem.name}{theorem.signature}".strip()
+        statement = f"{_end(str(theorem.preamble), 600)}\ntheorem {theorem.name}{theorem.signature}".strip()
         errors = [attempt for attempt in self._attempts[-ATTEMPTS_SHOWN:] if attempt.error is not None]
         parts = {
             "Problem": _start(theorem.informal, 600),

@@ -39,7 +39,7 @@ class Request(NamedTuple):
 
     def encode(self) -> str:
         """One line of ASCII."""
-        statement = {"preamble": self.theorem.preamble, "signature": self.theorem.signature}
+        statement = {"preamble": str(self.theorem.preamble), "signature": self.theorem.signature}
         rules = {"forbidden": FORBIDDEN, "heartbeats": self.heartbeats, "maxChars": MAX_CHARS + 1}
         return json.dumps({**statement, "tactics": self.tactics, **rules})
 

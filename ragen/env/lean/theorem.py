@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _COME_WITH_MATHLIB = ("Mathlib", "Aesop", "Batteries")
 _CORE_NAMES = str.maketrans({"ℕ": "Nat", "ℤ": "Int", "ℚ": "Rat"})  # noqa: RUF001
@@ -18,13 +18,38 @@ _FOR_NEXT_COMMAND = re.compile(r"^.*\bin\s*\Z", re.MULTILINE)
 _STRING = r'"(?:\\.|[^"\\])*"'
 
 
+@dataclass(frozen=True, eq=False)
+class Preamble:
+    """What comes before a theorem in its file. It compares as the text that `str` gives.
+
+    The theorems of a file share its pieces. With a text each, their memory would grow with the square of the file.
+    """
+
+    pieces: list[str] = field(repr=False)
+    count: int
+    """How many of them come before this theorem."""
+    own: str
+    """What follows them, and may end in a command for this theorem alone."""
+    in_core: bool = False
+
+    def __str__(self) -> str:
+        text = re.sub(r"\n\s*\n", "\n", "".join([*self.pieces[: self.count], self.own])).strip()
+        return _in_core(text) if self.in_core else text
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str | Preamble) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
 @dataclass(frozen=True)
 class Theorem:
     name: str
     signature: str
     """All that lies between the name and `:=`."""
     imports: tuple[str, ...] = ()
-    preamble: str = ""
+    preamble: str | Preamble = ""
     informal: str = ""
     proof: tuple[str, ...] = ()
     """Empty where none is known."""
@@ -41,33 +66,40 @@ class Theorem:
         `open` goes, since under `open Real Nat` a `sqrt` would turn into that of `Nat`. `set_option` goes, since
         under `autoImplicit` an unknown `π` would turn into a variable.
         """
-        preamble = re.sub(r"^[ \t]*(open|set_option)\b.*", "", self.preamble, flags=re.MULTILINE)
+        before = self.preamble
         return dataclasses.replace(
             self,
             signature=self.signature.translate(_CORE_NAMES),
             imports=tuple(module for module in self.imports if module.partition(".")[0] not in _COME_WITH_MATHLIB),
-            preamble=preamble.translate(_CORE_NAMES).strip(),
+            preamble=_in_core(before) if isinstance(before, str) else dataclasses.replace(before, in_core=True),
         )
+
+
+def _in_core(preamble: str) -> str:
+    return re.sub(r"^[ \t]*(open|set_option)\b.*", "", preamble, flags=re.MULTILINE).translate(_CORE_NAMES).strip()
 
 
 def read_theorems(source: str) -> list[Theorem]:
     """The theorems whose proof is missing or has a `sorry`. If there are none, the last theorem, without its proof."""
     source = _HEARTBEATS.sub("", _without_comments(source))
-    imports = tuple(module for line in _IMPORT.findall(source) for module in line.split())
+    imports = tuple(dict.fromkeys(module for line in _IMPORT.findall(source) for module in line.split()))
     source = _IMPORT.sub("", source)
     starts = list(_DECLARATION.finditer(source))
     theorems: list[Theorem] = []
-    preamble = source[: starts[0].start()] if starts else ""
+    pieces: list[str] = []
+    latest = source[: starts[0].start()] if starts else ""
     for start, following in zip(starts, [*starts[1:], None], strict=False):
         text = source[start.end() : following.start() if following else None]
         signature, body = _split_at_proof(text)
         proof = _END_OF_PROOF.split(body, maxsplit=1)[0]
         if re.search(r"\b(sorry|admit)\b|\A\s*(by)?\s*\Z", proof) or not (following or theorems):
-            tidy = re.sub(r"\n\s*\n", "\n", preamble).strip()
-            theorems.append(Theorem(start[1] or "example", signature.rstrip(), imports, tidy))
-            preamble = _FOR_NEXT_COMMAND.sub("", preamble) + body.removeprefix(proof)
+            preamble = Preamble(pieces, len(pieces), latest)
+            theorems.append(Theorem(start[1] or "example", signature.rstrip(), imports, preamble))
+            pieces.append(_FOR_NEXT_COMMAND.sub("", latest))
+            latest = body.removeprefix(proof)
         else:
-            preamble += start[0] + text
+            pieces.append(latest)
+            latest = start[0] + text
     return theorems
 
 

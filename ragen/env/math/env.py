@@ -3,7 +3,7 @@
 import functools
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.data import GeneratedTasks
+from ragen.env.data import Tasks
 from ragen.env.extras import import_extra
 from ragen.env.math.checker import grade
 from ragen.env.math.config import MathEnvConfig
@@ -24,11 +24,9 @@ class MathEnv(BaseLanguageBasedEnv):
     def __init__(self, config: MathEnvConfig) -> None:
         super().__init__(config)
         import_extra("latex2sympy2_extended", "math")  # only the helper uses it, but its absence should show at once
-        dataset, generate = config.source(), functools.partial(generate_problem, self.templates)
-        self._tasks = (
-            load_problems(dataset, config.decimal_mark)
-            if dataset
-            else GeneratedTasks(generate, Problem.family, self.name)
+        generate = functools.partial(generate_problem, self.templates)
+        self._tasks = Tasks(
+            config, lambda data: load_problems(data, config.decimal_mark), generate, Problem.family, self.name
         )
         self.reset(seed=0)
 

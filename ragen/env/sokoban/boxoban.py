@@ -16,6 +16,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from ragen.env.data import TaskPool, once_per_process
 from ragen.env.data.files import read_text
 from ragen.env.sokoban.board import NOTATION
 from ragen.errors import DataError
@@ -41,6 +42,20 @@ def load_levels(data_path: str | Path) -> tuple[str, ...]:
     """The levels of a file, or of a folder's .txt files by name, for `Board.from_text`. A path is read once."""
     with _loading:  # or each thread that starts an environment would parse the files for itself
         return _load(Path(data_path).expanduser().resolve())
+
+
+def level_pool(data_path: str | Path | None, val_data_path: str | Path | None) -> TaskPool[str] | None:
+    """The levels of either path or of both. None where there is neither."""
+    training, validation = (Path(path).expanduser().resolve() if path else None for path in (data_path, val_data_path))
+    first = training or validation
+    return _pool(first, validation) if first else None
+
+
+@once_per_process
+def _pool(path: Path, val_path: Path | None) -> TaskPool[str]:
+    if val_path:
+        return _pool(path, None).validated_on(_pool(val_path, None))
+    return TaskPool(load_levels(path), str, str(path))
 
 
 @functools.cache

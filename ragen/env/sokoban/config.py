@@ -42,6 +42,8 @@ class SokobanEnvConfig:
     render_mode: str = "text"
     data_path: str | None = None
     """A file of levels, or a folder of .txt files."""
+    val_data_path: str | None = None
+    """Validate on all of these levels, and train on all those of `data_path` that are not among them."""
 
     def __post_init__(self) -> None:
         self.dim_room = self._room()
@@ -52,10 +54,10 @@ class SokobanEnvConfig:
         check_observation_format(self.observation_format)
         require(self.render_mode == "text", "render_mode", self.render_mode, "'text', as observations are never images")
         require(self.max_steps >= 1, "max_steps", self.max_steps, "1 or more")
+        for key in ("data_path", "val_data_path"):
+            require(bool(str(getattr(self, key)).strip()), key, getattr(self, key), "a file, a folder or null")
         if self.data_path is None:
             self._check_generator()
-        else:
-            require(bool(str(self.data_path).strip()), "data_path", self.data_path, "a file, a folder or null")
 
     def _room(self) -> tuple[int, int]:
         require(len(self.dim_room) == 2, "dim_room", self.dim_room, "a pair, [rows, columns]")

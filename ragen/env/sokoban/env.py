@@ -6,7 +6,7 @@ from ragen.env.base import Action, BaseDiscreteActionEnv, Mode, StepResult
 from ragen.env.grid import coordinate_hint, render_board
 from ragen.env.holdout import draw_task
 from ragen.env.sokoban.board import Board, Tile
-from ragen.env.sokoban.boxoban import load_levels
+from ragen.env.sokoban.boxoban import level_pool
 from ragen.env.sokoban.config import SokobanEnvConfig
 from ragen.env.sokoban.generator import generate_level
 from ragen.env.sokoban.solver import shortest_solution
@@ -33,7 +33,7 @@ class SokobanEnv(BaseDiscreteActionEnv):
 
     def __init__(self, config: SokobanEnvConfig | None = None) -> None:
         super().__init__(config or SokobanEnvConfig())
-        self._levels = load_levels(self.config.data_path) if self.config.data_path else None
+        self._levels = level_pool(self.config.data_path, self.config.val_data_path)
         self._rng = random.Random()
         self._start: Board | None = None
         self._current: Board | None = None
@@ -49,7 +49,7 @@ class SokobanEnv(BaseDiscreteActionEnv):
         if seed is None:
             seed = self._rng.getrandbits(32)
         self._rng.seed(int(seed))
-        self._start = self._current = draw_task(self._level, Board.to_text, int(seed), mode)
+        self._start = self._current = self._draw(int(seed), mode)
         self._steps_left = self.config.max_steps
         return self.render()
 
@@ -87,9 +87,14 @@ class SokobanEnv(BaseDiscreteActionEnv):
         solution = shortest_solution(self.board, self._steps_left)
         return None if solution is None else [self.config.action_lookup[action] for action in solution]
 
+    def _draw(self, seed: int, mode: Mode | None) -> Board:
+        if self._levels and self.config.val_data_path and (self.config.data_path or mode != "train"):
+            return Board.from_text(self._levels.pick(seed, mode))
+        return draw_task(self._level, Board.to_text, seed, mode)
+
     def _level(self, seed: int) -> Board:
-        if self._levels:
-            return Board.from_text(self._levels[seed % len(self._levels)])
+        if self._levels and self.config.data_path:
+            return Board.from_text(self._levels.pick(seed, None))
         return generate_level(*self.config.dim_room, self.config.num_boxes, self.config.search_depth, seed)
 
     def _done(self) -> bool:

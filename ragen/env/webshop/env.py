@@ -1,5 +1,6 @@
 """The WebShop environment."""
 
+import functools
 import random
 import re
 from pathlib import Path
@@ -30,10 +31,13 @@ class WebShopEnv(BaseLanguageBasedEnv):
         self._nouns = load_noun_finder(self.config.noun_model)
         side_file = self.config.attributes_path
         attributes_path = None if side_file is None else Path(side_file).expanduser().absolute()
-        self.shop = load_shop(self.config.source(), attributes_path, self.config.limit_goals)
+        self._load = functools.partial(load_shop, attributes_path=attributes_path, limit_goals=self.config.limit_goals)
+        self._dataset = self.config.source()
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
+        is_generated = mode == "train" and self.config.data_path is None
+        self.shop = self._load(None if is_generated else self._dataset).for_mode(mode)
         self.goal, self._solution = self.shop.task(given_or_random(seed), mode)
         self._score = 0.0
         self._open(Page())

@@ -1,9 +1,11 @@
 """The catalogue, its index and its goals, which all the episodes of a process share."""
 
+import copy
 import functools
 import logging
 import random
 from pathlib import Path
+from typing import Self
 
 from ragen.env.base import Mode
 from ragen.env.data import Dataset, Row, TaskPool, once_per_process
@@ -32,7 +34,8 @@ GENERATED = "The generated catalogue"
 @once_per_process
 def load_shop(dataset: Dataset | None, attributes_path: Path | None, limit_goals: int) -> "Shop":
     if dataset is not None:
-        return Shop(read_products(dataset, attributes_path), limit_goals, str(dataset))
+        is_whole = dataset.key_prefix == "val_"
+        return Shop(read_products(dataset, attributes_path), -1 if is_whole else limit_goals, str(dataset))
     say_generated("WebShop")
     rows = (Row(GENERATED, record) for record in generate_catalogue())
     return Shop(products_of(rows, GENERATED), limit_goals, GENERATED)
@@ -52,14 +55,25 @@ class Shop:
         # By title, so that a product that is listed under two asins stays on one side.
         self._pool = TaskPool(wanted, lambda product: product.title.casefold(), source)
         self._dropped: set[str] = set()
-        self.task = functools.lru_cache(4096)(self._task)
+        self._solution_of = functools.lru_cache(4096)(lambda product, seed: self._solution(_draw_goal(product, seed)))
+        self._validation = self
         logger.info("%s: %d products, of which %d are asked for.", source, len(products), len(wanted))
 
-    def _task(self, seed: int, mode: Mode | None) -> tuple[Goal, tuple[str, ...]]:
+    def validated_on(self, other: Self) -> Self:
+        """Validation goes shopping in the other catalogue, and training never asks for a product that it asks for."""
+        training, validation = copy.copy(self), copy.copy(other)
+        training._pool = validation._pool = self._pool.validated_on(other._pool)
+        training._validation = validation
+        return training
+
+    def for_mode(self, mode: Mode | None) -> "Shop":
+        return self._validation if mode == "val" else self
+
+    def task(self, seed: int, mode: Mode | None) -> tuple[Goal, tuple[str, ...]]:
         """A goal, and the actions that win it from the search box."""
         for candidate in candidate_seeds(seed):
             goal = _draw_goal(self._pool.pick(candidate, mode), candidate)
-            if solution := self._solution(goal):
+            if solution := self._solution_of(goal.product, candidate):
                 return goal, solution
             if goal.product.asin not in self._dropped:
                 self._dropped.add(goal.product.asin)
