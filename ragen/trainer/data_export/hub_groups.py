@@ -1,11 +1,10 @@
 """Turns a task's episodes into groups that a hub can batch: always `group_size` sequences, one from each episode."""
 
+from ragen.algo.rewards import tied_scores
 from ragen.settings.schema import Config
 from ragen.trainer.data_export.batches import Played
 from ragen.trainer.data_export.records import Record, scored_group
 
-ROUNDING = 1e-9
-"""The same rewards in another order can add up to scores this far apart."""
 REMEDIES = {
     "incomplete": "An episode of each failed, or sampled no token. See the warnings above.",
     "equal_scores": "Try other tasks or a larger es_manager.train.group_size, or set serve.keep_equal_scores=true.",
@@ -18,8 +17,7 @@ def reason_to_drop(played: Played, config: Config, max_tokens: int) -> str | Non
     trainable = [[piece for piece in pieces if piece.is_trainable] for pieces in played.transcripts]
     if sum(map(bool, trainable)) < config.es_manager.train.group_size:
         return "incomplete"
-    scores = [episode.score for episode in played.group.episodes]
-    if max(scores) - min(scores) < ROUNDING and not config.serve.keep_equal_scores:
+    if len(set(tied_scores(played.group))) == 1 and not config.serve.keep_equal_scores:
         return "equal_scores"
     if any(len(piece.tokens) > max_tokens for pieces in trainable for piece in pieces):
         return "too_long"
@@ -32,7 +30,7 @@ def hub_groups(played: Played, config: Config) -> list[Record]:
     So every turn is sent, and each group has the scores of all the episodes, which a trainer's baseline is made of.
     """
     trainable = [[piece for piece in pieces if piece.is_trainable] for pieces in played.transcripts]
-    scores = [episode.score for episode in played.group.episodes]
+    scores = tied_scores(played.group)
     return [
         scored_group([pieces[number % len(pieces)] for pieces in trainable], scores, config)
         for number in range(max(map(len, trainable)))

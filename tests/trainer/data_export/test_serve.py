@@ -220,6 +220,8 @@ def test_a_group_is_dropped_for_a_reason():
     assert reason_to_drop(played(*three, [[1, 1, 1]]), config, max_tokens=2) == "too_long"
     assert reason_to_drop(played(*three), config, 2) == reason_to_drop(played(*three, [[0]]), config, 2) == "incomplete"
     assert reason_to_drop(played(*three, [[1]], scores=[0.3] * 3 + [0.1 + 0.2]), config, 2) == "equal_scores"
+    assert reason_to_drop(played(*three, [[1]], scores=[10.7] * 3 + [10.700001]), config, 2) == "equal_scores"
+    assert reason_to_drop(played(*three, [[1]], scores=[0.0] * 3 + [1e-10]), config, 2) is None
 
 
 @contextlib.contextmanager
