@@ -104,7 +104,7 @@ trainer:
   logger: [console]
   generations_to_log_to_wandb:
     val: 20
-  max_actor_ckpt_to_keep: 1
+  max_actor_ckpt_to_keep: auto
 
 agent_proxy:
   max_turn: 5

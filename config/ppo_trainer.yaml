@@ -107,6 +107,7 @@ trainer:
   critic_warmup: 0
   resume_mode: auto
   resume_from_path: null
+  accept_changes: false
   max_restarts: 3
   worker_timeout_s: 3600
   val_only: false

@@ -54,6 +54,7 @@ def plan(
 def evaluate_checkpoints(run: str | Path, overrides: Sequence[str] = ()) -> dict[int, dict[str, float]]:
     """Do what `ragen eval RUN --all-checkpoints` does. It returns each checkpoint's metrics, by step."""
     from ragen.model.source import check_weights
+    from ragen.tracking.digests import check_digests
     from ragen.trainer.preflight import preflight
 
     run = Path(run).expanduser()
@@ -66,6 +67,7 @@ def evaluate_checkpoints(run: str | Path, overrides: Sequence[str] = ()) -> dict
         raise ConfigError("The overrides name another model than the run's. Drop them, or drop --all-checkpoints.")
     for checkpoint in checkpoints:
         check_weights(checkpoint / "actor")
+        check_digests(checkpoint / "actor", config.trainer.accept_changes)
     hardware = preflight(config, training=False)
     from ragen.trainer.evaluation import run_evaluations
 
@@ -101,11 +103,14 @@ def compare(
 
 def export(checkpoint: str | Path, destination: str | Path) -> None:
     """Do what `ragen export` does: write a run's checkpoint as a whole model, with any adapter merged in."""
+    from ragen.tracking.digests import check_digests
     from ragen.trainer.exporting import export_model
 
     with explained():
-        name = register_checkpoint_config(Path(checkpoint).expanduser())
-    export_model(load_config(name), Path(destination).expanduser())
+        name = register_checkpoint_config(Path(checkpoint).expanduser(), plays=False)
+    config = load_config(name)
+    check_digests(Path(config.actor_rollout_ref.model.path))
+    export_model(config, Path(destination).expanduser())
 
 
 def process(config_name: str = "eval", overrides: Sequence[str] = ()) -> "ProcessResult":

@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 
+from ragen.credentials import redact
 from ragen.errors import Interrupted, RagenError
 from ragen.patches.joined_ray import exiting_safely
 
@@ -33,7 +34,7 @@ def short_errors() -> Iterator[None]:
 
 
 def report_error(error: RagenError | str) -> None:
-    print(f"{ERROR_PREFIX}{error}", file=sys.stderr)
+    print(f"{ERROR_PREFIX}{redact(str(error))}", file=sys.stderr)
 
 
 def _hush_unfinished_work() -> None:

@@ -15,9 +15,11 @@ import pydantic
 from ragen.errors import ConfigError, RagenError, describe_fault, suggest
 from ragen.seeds import derive_seed
 
+_executed: dict[Path, tuple[bytes, ModuleType]] = {}
+
 
 def load_object(reference: str) -> Any:
-    """The class or function that `reference` names. A file is executed once per process."""
+    """The class or function that `reference` names. A file is executed once, until `forget_edited_files`."""
     source, _, name = reference.rpartition(":")
     if not source or not name:
         raise ConfigError(f"'{reference}' should look like path/to/file.py:Name or package.module:Name.")
@@ -110,21 +112,31 @@ def _checked_settings(source: Callable[..., Any], reference: str, settings: Mapp
 
 
 def _import(name: str) -> ModuleType:
-    _make_importable(Path.cwd())  # `python train.py` sees modules in the current folder, so `ragen train` does too
+    make_importable(Path.cwd())  # `python train.py` sees modules in the current folder, so `ragen train` does too
     return importlib.import_module(name)
 
 
-@functools.cache
+def forget_edited_files() -> None:
+    """So that a run which a notebook starts after an edit has the new code. No run changes its code midway."""
+    for path, (source, _) in list(_executed.items()):
+        if not path.is_file() or path.read_bytes() != source:
+            del _executed[path]
+
+
 def _run_file(path: Path) -> ModuleType:
-    _make_importable(path.parent)  # so that the file can import its neighbours
+    if path in _executed:
+        return _executed[path][1]
+    source = path.read_bytes()
+    make_importable(path.parent)  # so that the file can import its neighbours
     name = f"ragen_plugin_{path.stem}_{derive_seed(str(path)):x}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    _executed[path] = source, module
     return module
 
 
-def _make_importable(folder: Path) -> None:
+def make_importable(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))

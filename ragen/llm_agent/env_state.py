@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from ragen.credentials import redact
 from ragen.env.base import Mode
 from ragen.env.forms import Form
 from ragen.llm_agent import env_calls
@@ -152,7 +153,7 @@ class EnvState(Slot):
         episode = self.episode
         if episode.outcome == "error":  # a call that was given up on has returned after all
             return
-        episode.outcome, episode.error = outcome, error
+        episode.outcome, episode.error = outcome, error and redact(error)
         answers = [turn for turn in episode.turns if not turn.tool_calls]
         episode.metrics = mean_metrics([metrics_in(turn.info) for turn in answers])
         if outcome != "error":

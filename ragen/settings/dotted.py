@@ -1,7 +1,10 @@
 """A config as dotted keys."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+
+Key = tuple[str, ...]
+_OPEN_SECTIONS = ("env_config", "options", "engine_kwargs", "tools", "parsers")
 
 
 def dotted(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -15,3 +18,29 @@ def dotted(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from dotted(value, f"{prefix}{name}.")
         elif value is not None:
             yield f"{prefix}{name}", value
+
+
+def leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """Every single value, in lists too.
+
+    >>> list(leaves({"a": {"b": [7]}}))
+    [(('a', 'b', '0'), 7)]
+    """
+    if not isinstance(value, Mapping | list):
+        yield key, value
+        return
+    for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        yield from leaves(item, (*key, str(name)))
+
+
+def map_leaves(value: Any, change: Callable[[Key, Any], Any], key: Key = ()) -> Any:
+    if isinstance(value, Mapping):
+        return {name: map_leaves(item, change, (*key, str(name))) for name, item in value.items()}
+    if isinstance(value, list):
+        return [map_leaves(item, change, (*key, str(index))) for index, item in enumerate(value)]
+    return change(key, value)
+
+
+def own_part(key: Key) -> Key:
+    """The parts that a user has named, in a section that takes any key. It is empty for one of RAGEN's keys."""
+    return next((key[at + 1 :] for at, name in enumerate(key) if name in _OPEN_SECTIONS), ())

@@ -7,10 +7,11 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
-from ragen.errors import ConfigError, DataError
+from ragen.errors import ConfigError
 from ragen.settings.dotted import dotted
 from ragen.settings.paths import CONFIG_DIR
-from ragen.settings.stored import checkpoints_in, run_of
+from ragen.settings.secrets import escaped
+from ragen.settings.stored import checkpoints_in, read_stored, run_of, usable_config
 
 _NAME = "resumed_run"
 
@@ -18,16 +19,16 @@ _NAME = "resumed_run"
 def register_run_config(path: Path) -> str:
     """Make a config that resumes the run at `path`, wherever it now lies, and return its name."""
     run = _run_to_resume(path)
-    stored: Any = OmegaConf.load(run / "config.yaml") if (run / "config.yaml").is_file() else None
-    if not isinstance(stored, DictConfig) or not isinstance(stored.get("trainer"), DictConfig):
-        raise DataError(f"{run / 'config.yaml'} is missing or damaged. Restore it, or repeat the run's own command.")
+    stored = usable_config(run)
+    if OmegaConf.select(stored, "league.enable"):  # it knows its members by their paths, as they were written
+        stored.league = read_stored(run)["league"]
     _link_again(stored)
     # Trackers know the run by its name, so it keeps that unless its folder has been renamed.
     name = Path(str(stored.trainer.get("experiment_name")))
     name = name if name.parts and run.parts[-len(name.parts) :] == name.parts else Path(run.name)
     place = {"local_log_dir": run.parents[len(name.parts) - 1], "experiment_name": name}
-    trainer = {key: part.as_posix().replace("${", "\\${") for key, part in place.items()} | {"resume_mode": "auto"}
-    ConfigStore.instance().store(_NAME, OmegaConf.merge(stored, {"defaults": ["base", "_self_"], "trainer": trainer}))
+    trainer = {key: escaped(part.as_posix()) for key, part in place.items()} | {"resume_mode": "auto"}
+    ConfigStore.instance().store(_NAME, OmegaConf.merge(stored, {"trainer": trainer}))
     return _NAME
 
 

@@ -1,5 +1,6 @@
 """Whether two configs describe the same run, so that one can continue the other."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,12 +12,14 @@ from ragen.errors import ConfigError
 from ragen.settings.dotted import dotted
 from ragen.settings.loading import load_config
 from ragen.settings.schema import Config
+from ragen.settings.secrets import comparable
 
 MAY_DIFFER = (
     *("trainer.total_training_steps", "trainer.*_freq", "trainer.val_before_train", "trainer.max_actor_ckpt_to_keep"),
     *("trainer.logger", "trainer.*_name", "trainer.*_dir", "output.*", "collapse_detection.*"),
     "trainer.generations_to_log_to_wandb.*",
-    *("trainer.resume_*", "trainer.max_restarts", "*timeout_s", "*.rollout_filter_empty_stop_steps"),
+    *("trainer.resume_*", "trainer.accept_changes", "trainer.max_restarts"),
+    *("*timeout_s", "*.rollout_filter_empty_stop_steps"),
     *("trainer.n_gpus_per_node", "trainer.launcher", "trainer.device", "trainer.deterministic", "system.*"),
     *("*micro_batch_size_per_gpu", "micro_token_budget", "*.enable_gradient_checkpointing", "*.fsdp_config.*"),
     *("*.rollout.kv_cache_gb", "*.rollout.gpu_memory_utilization", "*.rollout.max_num_*", "trainer.memory_gb"),
@@ -31,11 +34,20 @@ MAY_DIFFER = (
 _MOST_SHOWN = 5
 _UNSET = "unset"
 _OVER_BASE = "stored_over_base"
+_NOT_IN_FORMAT_1 = re.compile(r"api_?key(?!_env$)|secret|password|(^|_)(auth|access|hf)_token$", re.IGNORECASE)
 
 
-def differences(stored: Mapping[str, Any], current: Mapping[str, Any], tags: Collection[str]) -> list[str]:
-    """Each change that would make `current` another run than `stored`. Of `custom_envs`, only `tags` count."""
+def differences(
+    stored: Mapping[str, Any], current: Mapping[str, Any], tags: Collection[str], version: int
+) -> list[str]:
+    """Each change that would make `current` another run than `stored`. Of `custom_envs`, only `tags` count.
+
+    `version` is the format that it was stored in.
+    """
+    stored, current = comparable(stored), comparable(current)
     before, now = dict(dotted(stored)), dict(dotted(current))
+    if version == 1:
+        before, now = (_as_in_format_1(values) for values in (before, now))
     if not (before.get("league.enable") and now.get("league.enable")):  # then its other keys had no effect
         before, now = _without_league(before), _without_league(now)
     changed = [key for key in now | before if before.get(key) != now.get(key) and _matters(key, tags)]
@@ -51,8 +63,22 @@ def differences(stored: Mapping[str, Any], current: Mapping[str, Any], tags: Col
 
 def other_settings(folder: Path, changes: Sequence[str]) -> str:
     """The start of the error for a folder whose run has these `differences`."""
+    return listed(f"{folder} holds a run with other settings:", changes)
+
+
+def listed(heading: str, changes: Sequence[str]) -> str:
     more = [f"and {len(changes) - _MOST_SHOWN} more"] if len(changes) > _MOST_SHOWN else []
-    return "\n  ".join([f"{folder} holds a run with other settings:", *changes[:_MOST_SHOWN], *more])
+    return "\n  ".join([heading, *changes[:_MOST_SHOWN], *more])
+
+
+def _as_in_format_1(value: Any) -> Any:
+    """It left out any text whose key looked like a secret's, so those settings cannot be compared."""
+    if isinstance(value, list):
+        return list(map(_as_in_format_1, value))
+    if not isinstance(value, dict):
+        return value
+    secret = [k for k, v in value.items() if isinstance(v, str) and _NOT_IN_FORMAT_1.search(str(k).rpartition(".")[2])]
+    return {key: _as_in_format_1(item) for key, item in value.items() if key not in secret}
 
 
 def _with_newer_keys(stored: Mapping[str, Any]) -> Mapping[str, Any]:

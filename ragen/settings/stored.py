@@ -1,20 +1,29 @@
 """Uses a run's stored config, so that a checkpoint is evaluated with the prompts and tasks it was trained with."""
 
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml
 from hydra.core.config_store import ConfigStore
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
-from ragen.errors import ConfigError
+from ragen.errors import ConfigError, DataError
+from ragen.plugins import make_importable
+from ragen.settings.secrets import SECRETS_FILE, comparable, escaped, revealed
+from ragen.settings.user_paths import anchored
 
 _NAME = "stored_run"
 
 
-def register_checkpoint_config(path: Path) -> str:
+def register_checkpoint_config(path: Path, plays: bool = True) -> str:
     """Make a config from a run folder (its last checkpoint), a `global_step_N`, its `actor` or a league's member.
 
-    Returns its name. It is laid over `base`, which supplies any key that is newer than the run.
+    Returns its name. It is laid over `base`, which supplies any key that is newer than the run. Unless it
+    `plays`, it needs none of the run's credentials and variables.
     """
     run = run_of(path)
     if run is None:
@@ -29,7 +38,7 @@ def register_checkpoint_config(path: Path) -> str:
     actor = path if path.resolve().name == "actor" or path.resolve().parent == run / "league" else path / "actor"
     if not actor.is_dir():
         raise ConfigError(f"There is no {actor}. The run has: {', '.join(p.name for p in checkpoints_in(run))}.")
-    stored: Any = OmegaConf.load(run / "config.yaml")
+    stored = usable_config(run, plays)
     # One worker on this machine evaluates, wherever the run was trained.
     rollout: dict[str, Any] = {
         "replicas": None,
@@ -45,13 +54,67 @@ def register_checkpoint_config(path: Path) -> str:
     if (actor / "tokenizer_config.json").is_file():  # the template was saved with it
         model["custom_chat_template"] = None
     changes = {
-        "defaults": ["base", "_self_"],
-        "model_path": str(actor).replace("${", "\\${"),
+        "model_path": escaped(str(actor)),
         "actor_rollout_ref": {"model": model, "rollout": rollout},
         "trainer": {**place, "resume_mode": "auto", "resume_from_path": None},
     }
     ConfigStore.instance().store(_NAME, OmegaConf.merge(stored, changes))
     return _NAME
+
+
+def usable_config(run: Path, plays: bool = True) -> DictConfig:
+    """The run's config over `base`, with its credentials, and with paths that lead where they did when it started."""
+    stored = read_stored(run)
+    stored = revealed(stored, read_secrets(run).get("values", {})) if plays else comparable(stored)
+    folders = start_folders(run, stored)
+    for folder in folders:
+        make_importable(Path(folder))
+    stored = anchored(stored, ["" if Path(folder) == Path.cwd() else folder for folder in folders])
+    stored["trainer"]["accept_changes"] = False  # it held for one start
+    return OmegaConf.create(stored | {"defaults": ["base", "_self_"]})
+
+
+def start_folders(run: Path, stored: Mapping[str, Any]) -> list[str]:
+    """Where the run's relative paths may start from: beside it, if its project has moved, or where it was started."""
+    place = Path(str(stored["trainer"].get("local_log_dir")), str(stored["trainer"].get("experiment_name")))
+    depth, run = len(place.parts), run.resolve()
+    folders = [str(run.parents[depth - 1])] if not place.is_absolute() and run.parts[-depth:] == place.parts else []
+    with contextlib.suppress(DataError, LookupError, TypeError):  # format 1 does not say
+        manifest = read_json(run / "run.json")
+        starts = [manifest, *manifest.get("resumes", ())]
+        folders += [str(start["working_folder"]) for start in reversed(starts) if "working_folder" in start]
+    return list(dict.fromkeys(folders))
+
+
+def read_stored(run: Path) -> dict[str, Any]:
+    with _reading(run / "config.yaml"):
+        content: Any = OmegaConf.to_container(OmegaConf.load(run / "config.yaml"))
+        if not isinstance(content, dict) or not isinstance(content.get("trainer"), dict):
+            raise ValueError("it has no trainer section")
+        return content
+
+
+def read_secrets(run: Path) -> dict[str, Any]:
+    """Nothing, for anyone but the run's owner."""
+    return read_json(run / SECRETS_FILE, "values", "digests") if os.access(run / SECRETS_FILE, os.R_OK) else {}
+
+
+def read_json(file: Path, *keys: str) -> dict[str, Any]:
+    """A JSON object that has `keys`."""
+    with _reading(file):
+        content = json.loads(file.read_bytes())
+        if not isinstance(content, dict) or not content.keys() >= set(keys):
+            raise ValueError(f"it should have {', '.join(keys)}")
+        return content
+
+
+@contextlib.contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        cause = str(error).splitlines()[0]
+        raise DataError(f"{file} is missing or damaged ({cause}). Restore it, or start a new run.") from None
 
 
 def run_of(path: Path) -> Path | None:

@@ -15,11 +15,13 @@ from omegaconf import DictConfig, OmegaConf
 from ragen.errors import ConfigError
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
+from ragen.settings.secrets import hidden_argument
 
 MAX_JOBS = 10_000
 MAX_LABEL = 100
 MAX_LABEL_BYTES = 230
 _TIMESTAMP = "${timestamp:}"
+_NOT_IN_NAME = ("trainer.total_training_steps", "trainer.accept_changes")
 
 
 def check_grid_size(overrides: Sequence[str]) -> None:
@@ -74,9 +76,15 @@ def in_own_folder(config: Config, label: str) -> Config:
 
 def label_of(swept: Mapping[str, str]) -> str:
     """Such as `adv_estimator-gae_seed-1`. It has to work as a name on any file system, and unquoted in an override."""
-    label = "_".join(f"{short_name(key, swept)}-{value}" for key, value in swept.items())
+    shown = {key: _without_credentials(key, value) for key, value in swept.items()}
+    label = "_".join(f"{short_name(key, swept)}-{value}" for key, value in shown.items())
     safe = re.sub(r"[^\w.-]+", "", label)[:MAX_LABEL].encode()[:MAX_LABEL_BYTES].decode(errors="ignore")
     return safe if safe == label else f"{safe}-{derive_seed(label) % 16**4:04x}"
+
+
+def _without_credentials(key: str, value: str) -> str:
+    is_plain = hidden_argument(f"{key}={value}") == f"{key}={value}"
+    return value if is_plain else f"{derive_seed(value) % 16**4:04x}"
 
 
 def with_lasting_name(composed: DictConfig, swept: Collection[str]) -> DictConfig:
@@ -89,7 +97,7 @@ def with_lasting_name(composed: DictConfig, swept: Collection[str]) -> DictConfi
     if isinstance(name, str) and _TIMESTAMP in name:
         hydra = HydraConfig.get()
         overrides = {typed.partition("=")[0].lstrip("+"): typed for typed in hydra.overrides.task}
-        fixed = {typed for key, typed in overrides.items() if key not in {*swept, "trainer.total_training_steps"}}
+        fixed = {typed for key, typed in overrides.items() if key not in {*swept, *_NOT_IN_NAME}}
         digest = derive_seed(Path(hydra.job.config_name or "").stem, *sorted(fixed), *swept) % 16**6
         composed.trainer.experiment_name = name.replace(_TIMESTAMP, f"sweep-{digest:06x}")
     return composed

@@ -1,5 +1,6 @@
 """Turns a composed config into the typed `Config`, or into a message that names the key and the fix."""
 
+import re
 import typing
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +17,7 @@ from ragen.settings.schema import Config
 from ragen.settings.schema.agent import StageConfig, TagConfig
 from ragen.settings.schema.api import MAY_HOLD_A_KEY, ServerConfig
 from ragen.settings.schema.kinds import Section
+from ragen.settings.secrets import SECRETS_FILE, variables_in
 
 MAX_PROBLEMS_SHOWN = 5
 _API = ("actor_rollout_ref", "rollout", "api")
@@ -28,12 +30,14 @@ def validate(composed: DictConfig | Config) -> Config:
     try:
         raw = typing.cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
     except OmegaConfBaseException as error:
-        raise ConfigError(f"{error.full_key} cannot be resolved: {str(error).splitlines()[0]}") from None
+        raise ConfigError(_unresolved(error.full_key, str(error).splitlines()[0])) from None
     legacy.translate(raw)
     try:
-        return Config.model_validate(raw)
+        config = Config.model_validate(raw)
     except ValidationError as error:
         raise ConfigError(_summarise(error.errors(), raw)) from None
+    config.variables.update(variables_in(composed))
+    return config
 
 
 def schema_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -43,6 +47,14 @@ def schema_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[t
             yield from schema_keys(field.annotation, f"{prefix}{name}.")
         else:
             yield prefix + name, field
+
+
+def _unresolved(key: object, cause: str) -> str:
+    if variable := re.search(r"Environment variable '(.+)' not found", cause):
+        return f"{key} comes from the environment variable {variable[1]}, which is not set. Export it, or set the key."
+    if cause.endswith(SECRETS_FILE):
+        return f"{key} is kept in the run's {SECRETS_FILE}, which is missing or is not yours to read. Add {key}=VALUE."
+    return f"{key} cannot be resolved: {cause}"
 
 
 def _summarise(problems: list[ErrorDetails], raw: dict[str, Any]) -> str:

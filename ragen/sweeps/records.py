@@ -19,7 +19,7 @@ INCIDENTAL = (
     *("trainer.seed", "trainer.*_name", "trainer.*_dir", "*.rollout.weights_dir", "output.*", "process.*", "serve.*"),
     *("trainer.logger*", "trainer.generations_*", "trainer.save_*", "trainer.max_actor_ckpt_to_keep"),
     *("trainer.launcher", "trainer.ray_address", "*.rollout.server_*", "system.*"),
-    *("trainer.resume_mode", "trainer.max_restarts", "trainer.*_timeout_s"),
+    *("trainer.resume_mode", "trainer.accept_changes", "trainer.max_restarts", "trainer.*_timeout_s"),
 )
 """The seed, and the keys that only say where a run happens and what it keeps."""
 

@@ -104,8 +104,8 @@ def _run(sweep: Sweep, jobs: Sequence[Job], parallel: int, result: SweepResult) 
     finally:
         for job in (job for job in jobs if job.name in pool.failures):
             failure = pool.failures[job.name]
-            if failure is None and sweep.trains and not _is_finished(job.config):
-                failure = "It exited with status 0 before its last step."
+            if failure is None and sweep.trains:
+                failure = _why_unfinished(job.config)
             if failure is None:
                 result.ran.append(job.name)
             else:
@@ -114,7 +114,7 @@ def _run(sweep: Sweep, jobs: Sequence[Job], parallel: int, result: SweepResult) 
 
 def _compare(sweep: Sweep) -> Comparison | None:
     """Of finished jobs alone: the folder of any other may hold a run from before the sweep was edited."""
-    runs = [RunFolder(job).path for job in sweep.jobs.values() if isinstance(job, Config) and _is_finished(job)]
+    runs = [RunFolder(job).path for job in sweep.jobs.values() if isinstance(job, Config) and not _why_unfinished(job)]
     if not runs:
         return None
     stem = sweep.folder / REPORT_STEM
@@ -132,11 +132,11 @@ def _compare(sweep: Sweep) -> Comparison | None:
     return comparison
 
 
-def _is_finished(config: Config) -> bool:
+def _why_unfinished(config: Config) -> str | None:
     try:
-        return progress_of(config).is_finished
-    except RagenError:
-        return False
+        return None if progress_of(config).is_finished else "It exited with status 0 before its last step."
+    except RagenError as error:
+        return str(error)
 
 
 def _report(failed: Mapping[str, str]) -> None:

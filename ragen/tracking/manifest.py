@@ -1,34 +1,37 @@
-"""What a run folder says about its run: `run.json` and `config.yaml`."""
+"""What a run folder says about its run: `run.json`, `config.yaml` and `secrets.json`."""
 
 import contextlib
 import importlib.metadata
 import json
 import platform
-import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import yaml
 from omegaconf import OmegaConf
 
 from ragen.errors import DataError
+from ragen.settings.resuming import differences
 from ragen.settings.schema import Config
+from ragen.settings.secrets import SECRETS_FILE, hidden, hidden_argument, private_part, public_part
+from ragen.settings.stored import read_json, read_secrets, read_stored, start_folders
+from ragen.settings.user_paths import anchored
+from ragen.tracking.inputs import Inputs
 from ragen.tracking.whole_files import write_whole
 
 FORMAT_VERSION = 2
-"""Format 1 is the special case in which each stored tensor has one part and no base is quantised."""
+"""Format 1 has no digests, no `secrets.json` and no quantised base, and each stored tensor has one part."""
 _PACKAGES = ("ragen", "torch", "transformers", "ray", "hydra-core", "gymnasium", "numpy", "peft")
-_SECRET = re.compile(r"api_?key(?!_env$)|secret|password|(^|_)(auth|access|hf)_token$", re.IGNORECASE)
 
 
-def write_manifest(run: Path, config: Config, resumed_at: int | None) -> None:
+def write_manifest(run: Path, config: Config, resumed_at: int | None, inputs: Inputs, accepted: Sequence[str]) -> None:
     """`run.json` goes last, because it is what makes a folder a run."""
     start = {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": [_hide_in_argument(argument) for argument in sys.argv],
+        "command": list(map(hidden_argument, sys.argv)),
+        "working_folder": str(Path.cwd()),
         "versions": {"python": platform.python_version(), **dict(_versions())},
     }
     manifest: dict[str, Any]
@@ -36,9 +39,19 @@ def write_manifest(run: Path, config: Config, resumed_at: int | None) -> None:
         manifest = {"format_version": FORMAT_VERSION, "project": config.trainer.project_name, **start}
     else:
         manifest = read_manifest(run) | {"format_version": FORMAT_VERSION}
-        manifest.setdefault("resumes", []).append({"step": resumed_at, **start})
-    write_whole(run / "config.yaml", OmegaConf.to_yaml(as_stored(config)).encode())
+        manifest.setdefault("resumes", []).append({"step": resumed_at, **start, "accepted": list(accepted)})
+    # A file that has appeared since the first start was written by the run's own code, and is no input.
+    manifest["inputs"] = {key: files for key, files in inputs.items() if key in manifest.get("inputs", inputs)}
+    if any((private := private_part(config)).values()):
+        write_whole(run / SECRETS_FILE, json.dumps(private, indent=2).encode(), mode=0o600)
+    write_whole(run / "config.yaml", OmegaConf.to_yaml(public_part(config)).encode())
     write_whole(run / "run.json", json.dumps(manifest, indent=2).encode())
+
+
+def copy_manifest(run: Path, folder: Path) -> None:
+    """Without credentials."""
+    write_whole(folder / "config.yaml", OmegaConf.to_yaml(read_config(run)).encode())
+    write_whole(folder / "run.json", json.dumps(read_manifest(run), indent=2).encode())
 
 
 def read_manifest(run: Path) -> dict[str, Any]:
@@ -47,56 +60,40 @@ def read_manifest(run: Path) -> dict[str, Any]:
         raise DataError(
             f"{run} has format {manifest['format_version']}, which is from a newer RAGEN. Upgrade to open it."
         )
+    with contextlib.suppress(LookupError, TypeError):  # format 1 hid fewer credentials
+        for start in (manifest, *manifest.get("resumes", ())):
+            start["command"] = [hidden_argument(str(word)) for word in start["command"]]
     return manifest
 
 
-def read_json(file: Path, *keys: str) -> dict[str, Any]:
-    """A JSON object that has `keys`."""
-    with _reading(file):
-        content = json.loads(file.read_bytes())
-        if not isinstance(content, dict) or not content.keys() >= set(keys):
-            raise ValueError(f"it should have {', '.join(keys)}")
-        return content
-
-
 def read_config(run: Path) -> dict[str, Any]:
-    """The run's config, in the form that `as_stored` gives."""
-    with _reading(run / "config.yaml"):
-        content: Any = OmegaConf.to_container(OmegaConf.load(run / "config.yaml"))
-        if "trainer" not in content:
-            raise ValueError("it has no trainer section")
-        return content
+    """The run's config, in the form that `public_part` gives."""
+    return hidden(read_stored(run))
 
 
-def as_stored(config: Config) -> dict[str, Any]:
-    return _for_storage(config.model_dump())
+def changed_settings(run: Path, config: Config) -> list[str]:
+    """The `differences` from the run's config. Paths that are spelt differently may still lead to the same files."""
+    stored, current, tags = read_config(run), public_part(config), config.es_manager.played_tags()
+    version = read_manifest(run)["format_version"]
+    if changes := differences(stored, current, tags, version):
+        here, there = anchored(current, [str(Path.cwd())]), anchored(stored, start_folders(run, stored))
+        return changes if differences(there, here, tags, version) else []
+    return []
 
 
-@contextlib.contextmanager
-def _reading(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-        cause = str(error).splitlines()[0]
-        raise DataError(f"{file} is missing or damaged ({cause}). Restore it, or start a new run.") from None
+def changed_secrets(run: Path, config: Config) -> list[str]:
+    """What `config.yaml` does not show may be a setting too. Only a credential in a variable may change freely."""
+    before, now = read_secrets(run), private_part(config)
+    names = {"values": "{} has another value", "digests": "the variable {} has another value"}
+    return [
+        sentence.format(name)
+        for part, sentence in names.items()
+        for name, value in now[part].items()
+        if before.get(part, {}).get(name, value) != value
+    ]
 
 
 def _versions() -> Iterator[tuple[str, str]]:
     for package in _PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             yield package, importlib.metadata.version(package)
-
-
-def _for_storage(value: Any) -> Any:
-    """Without secrets, and with text that looks like an interpolation escaped, so that it loads as it was."""
-    if isinstance(value, dict):
-        return {k: _for_storage(v) for k, v in value.items() if not (isinstance(v, str) and _SECRET.search(str(k)))}
-    if isinstance(value, list):
-        return [_for_storage(item) for item in value]
-    return value.replace("${", "\\${") if isinstance(value, str) else value
-
-
-def _hide_in_argument(argument: str) -> str:
-    key, _, value = argument.partition("=")
-    hidden = _SECRET.search(key.rpartition(".")[2]) or any(map(_SECRET.search, re.findall(r"(\w+)\s*:", value)))
-    return f"{key}=..." if hidden and value else argument

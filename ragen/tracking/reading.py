@@ -10,6 +10,8 @@ from typing import Any
 from pydantic_core import from_json
 
 MAX_DEPTH = 6
+ABANDONED = "abandoned"
+"""In a run's folder, the records of steps that were done again."""
 
 
 def is_run(folder: Path) -> bool:
@@ -50,6 +52,6 @@ def _runs_under(folder: Path, depth: int) -> Iterator[Path]:
     if found := is_run(folder):
         yield folder
     for entry in entries if depth else ():
-        is_its_own = found and entry.name.startswith(("episodes", "games", "global_step_"))
+        is_its_own = found and entry.name.startswith(("episodes", "games", "global_step_", ABANDONED))
         if entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".") and not is_its_own:
             yield from _runs_under(Path(entry.path), depth - 1)

@@ -1,10 +1,10 @@
 """The run folder: a versioned format with no pickles, described in docs/run-folder.md."""
 
 import contextlib
+import functools
 import json
 import logging
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,14 +13,18 @@ from filelock import FileLock, Timeout
 
 from ragen.env.base import Mode
 from ragen.errors import ConfigError, DataError
-from ragen.model.source import ADAPTER_FILE, check_weights
+from ragen.model.source import ADAPTER_FILE, START_MODEL, check_weights
 from ragen.rollout import Group
-from ragen.settings.resuming import differences, other_settings
+from ragen.settings.resuming import listed, other_settings
 from ragen.settings.schema import Config
+from ragen.settings.secrets import SECRETS_FILE
 from ragen.settings.stored import checkpoints_in, step_of
+from ragen.tracking.digests import check_digests, write_digests
 from ragen.tracking.episodes import to_json, write_episodes, write_games, write_tokens
-from ragen.tracking.manifest import as_stored, read_config, read_manifest, write_manifest
-from ragen.tracking.reading import read_metrics
+from ragen.tracking.history import rewind
+from ragen.tracking.inputs import Inputs, changed_files, inputs_of, refuse_changes
+from ragen.tracking.manifest import changed_secrets, changed_settings, read_config, read_manifest, write_manifest
+from ragen.tracking.reading import ABANDONED, read_metrics
 from ragen.tracking.whole_files import flush, remove_folder, remove_leftovers, whole_folder, write_whole
 
 if TYPE_CHECKING:
@@ -31,6 +35,10 @@ log = logging.getLogger(__name__)
 STATE_FILE = "state/trainer.json"
 """In a checkpoint, what the driver needs to go on."""
 _ANOTHER_NAME = "another trainer.experiment_name"
+_PARTS_OF_CHECKPOINT = ("actor", "state")
+# What a run writes before its `run.json`, and after it.
+_BEFORE_MANIFEST = ("config.yaml", SECRETS_FILE, START_MODEL, "league")
+_AFTER_MANIFEST = ("metrics.jsonl", "tokenizer.json", "global_step_*", "episodes", "games", "trackers")
 
 
 class RunFolder:
@@ -46,12 +54,15 @@ class RunFolder:
             raise ConfigError(
                 f"Cannot create {self.path}: {existing} is not a writable folder. Set trainer.local_log_dir."
             )
+        self._check_is_ours()
         with self._locked() if existing == self.path else contextlib.nullcontext():
             self._check_contents()
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Keep other runs out. The system frees the lock when this process ends, however it ends."""
+        self._check_is_ours()
+        _ = self._inputs  # now, and not once the model has loaded
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             with self._locked():
@@ -69,21 +80,24 @@ class RunFolder:
         return None if branch is None else Path(branch).expanduser().resolve()
 
     def begin(self) -> None:
-        """Record this start, and drop what was logged after the last checkpoint: those steps are done again."""
+        """Record this start, and set aside what was logged after the last checkpoint: those steps are done again."""
         own = checkpoints_in(self.path)
         step = step_of(own[-1]) if own else -1
-        for folder in (self.path, self.path / "episodes", self.path / "games"):
+        for folder in (self.path, *(self.path / name for name in ("episodes", "games", ABANDONED))):
             remove_leftovers(folder)
-        if self._metrics.exists():
-            kept = (to_json(line) + "\n" for line in self.read_metrics() if line["step"] <= step)
-            write_whole(self._metrics, "".join(kept).encode())
-        for file in (*self.path.glob("episodes/*"), *self.path.glob("games/*")):
-            if (match := re.fullmatch(r"(?:train|val)_step_(\d+)", file.stem)) and int(match[1]) > step:
-                file.unlink()
-        write_manifest(self.path, self.config, resumed_at=step if own else None)
-        if (keep := self.config.trainer.max_actor_ckpt_to_keep) and len(own) > keep:
+        rewind(self.path, step)
+        if accepted := self.changed_inputs() if own else []:
+            log.warning("%s", listed(f"From step {step + 1} on, this run has other code or data:", accepted))
+        config = self.config.with_changes({"trainer": {"max_actor_ckpt_to_keep": (keep := self._checkpoints_kept)}})
+        write_manifest(self.path, config, step if own else None, self._inputs, accepted)
+        if keep and len(own) > keep:
             advice = "To keep them, stop now and set trainer.max_actor_ckpt_to_keep=null."
             log.warning("The next save will remove %d of this run's checkpoints. %s", len(own) + 1 - keep, advice)
+
+    def changed_inputs(self) -> list[str]:
+        """Since the run's last start."""
+        before = read_manifest(self.path).get("inputs", {})
+        return changed_files(before, self._inputs) + changed_secrets(self.path, self.config)
 
     def keep_tokenizer(self, tokenizer: "PreTrainedTokenizerBase | None") -> None:
         """So that the stored tokens can be read without the model. One written in Python has no such file."""
@@ -119,11 +133,25 @@ class RunFolder:
         with whole_folder(self.checkpoint(step)) as folder:
             write_whole(folder / STATE_FILE, json.dumps(state).encode())
             yield folder
+            for part in _PARTS_OF_CHECKPOINT:
+                write_digests(folder / part)
             flush(self._metrics)
         self._remove_old_checkpoints()
 
+    @functools.cached_property
+    def _inputs(self) -> Inputs:
+        """As this process first found them, which is how it has loaded them."""
+        return inputs_of(self.config, self.config.es_manager.played_tags())
+
+    @functools.cached_property
+    def _checkpoints_kept(self) -> int | None:
+        keep = self.config.trainer.max_actor_ckpt_to_keep
+        if keep == "auto" and checkpoints_in(self.path):
+            keep = read_config(self.path)["trainer"].get("max_actor_ckpt_to_keep")
+        return 1 if keep == "auto" else keep
+
     def _remove_old_checkpoints(self) -> None:
-        if keep := self.config.trainer.max_actor_ckpt_to_keep:
+        if keep := self._checkpoints_kept:
             for old in checkpoints_in(self.path)[:-keep]:
                 remove_folder(old)
 
@@ -140,10 +168,23 @@ class RunFolder:
         try:
             yield
         finally:
-            if not (self.path / "run.json").exists():
+            if not (self.path / "run.json").exists() and not self._holds(_BEFORE_MANIFEST):
                 with contextlib.suppress(OSError):
                     (self.path / ".lock").unlink()
             lock.release()
+
+    def _holds(self, patterns: Sequence[str]) -> list[str]:
+        return [path.name for pattern in patterns for path in sorted(self.path.glob(pattern))]
+
+    def _check_is_ours(self) -> None:
+        """A run may share its folder with other files, but it writes over none. An early end leaves its `.lock`."""
+        if (self.path / "run.json").exists():
+            read_manifest(self.path)
+        elif theirs := self._holds(_AFTER_MANIFEST + _BEFORE_MANIFEST * (not (self.path / ".lock").exists())):
+            raise ConfigError(
+                f"{self.path} is not a run folder, as it has no run.json, and a run would write over its "
+                f"{', '.join(theirs[:5])}. Choose {_ANOTHER_NAME}, or move those away. If it is one, restore run.json."
+            )
 
     def _check_contents(self) -> None:
         """A run that failed in its first step has nothing to lose, so the corrected command may take its place."""
@@ -154,6 +195,8 @@ class RunFolder:
             self._check_same_run()
             if not own and logged[-1]["step"] >= trainer.total_training_steps:
                 raise ConfigError(f"{self.path} holds a finished run with no checkpoint. Choose {_ANOTHER_NAME}.")
+        if own:  # with none, the run starts afresh
+            refuse_changes(self.path, self.changed_inputs(), self.config, f"choose {_ANOTHER_NAME}")
         if trainer.resume_from_path is not None:
             branch = Path(trainer.resume_from_path).expanduser().resolve()
             if branch in [checkpoint.resolve() for checkpoint in own[:-1]]:
@@ -179,11 +222,11 @@ class RunFolder:
         if is_own and self.config.uses_critic and not (start / "state" / "critic").is_dir():
             raise DataError(f"{start} has lost state/critic. Restore it, or move the checkpoint away.")
         check_weights(start / "actor")
+        for part in _PARTS_OF_CHECKPOINT:
+            check_digests(start / part, self.config.trainer.accept_changes)
 
     def _check_same_run(self) -> None:
-        read_manifest(self.path)
-        tags = self.config.es_manager.played_tags()
-        if changes := differences(read_config(self.path), as_stored(self.config), tags):
+        if changes := changed_settings(self.path, self.config):
             branch = "".join(f", and to branch, trainer.resume_from_path={c}" for c in checkpoints_in(self.path)[-1:])
             raise ConfigError(
                 f"{other_settings(self.path, changes)}\n"

@@ -1,6 +1,5 @@
 """Keeps the model that a run starts from, if it is another run's checkpoint: that run removes it as it goes on."""
 
-import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from ragen.model.source import START_MODEL
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in, run_of
 from ragen.tracking.manifest import read_config
-from ragen.tracking.whole_files import remove_folder, whole_folder
+from ragen.tracking.whole_files import link_or_copy, remove_folder, whole_folder
 
 
 def keep_start_model(config: Config, run: Path) -> Config:
@@ -23,7 +22,7 @@ def keep_start_model(config: Config, run: Path) -> Config:
         if kept.exists():  # from a start that failed, perhaps with another model
             remove_folder(kept)
         with whole_folder(kept) as folder:
-            shutil.copytree(source, folder, copy_function=_link_or_copy, dirs_exist_ok=True)
+            shutil.copytree(source, folder, copy_function=link_or_copy, dirs_exist_ok=True)
     return _loading_from(kept, config)
 
 
@@ -65,10 +64,3 @@ def _loading_from(kept: Path, config: Config) -> Config:
         if role.model.path == config.actor_rollout_ref.model.path
     }
     return config.model_copy(update=moved)
-
-
-def _link_or_copy(source: str, destination: str) -> None:
-    try:
-        os.link(source, destination)
-    except OSError:
-        shutil.copyfile(source, destination)

@@ -9,10 +9,11 @@ from pathlib import Path
 from ragen.errors import RagenError, is_disk_full
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes, mode: int = 0o666) -> None:
     partial = _partial(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch(mode)
         partial.write_bytes(content)
         partial.replace(path)
     finally:
@@ -32,6 +33,14 @@ def whole_folder(path: Path) -> Iterator[Path]:
         flush(path.parent)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def link_or_copy(source: str | Path, destination: str | Path) -> None:
+    """For a file that is never written again. A hard link takes no space."""
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copyfile(source, destination)
 
 
 def remove_folder(path: Path) -> None:

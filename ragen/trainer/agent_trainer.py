@@ -9,9 +9,8 @@ from omegaconf import DictConfig
 
 from ragen.errors import ClusterError, WorkerDied
 from ragen.settings.schema import Config
-from ragen.settings.stored import checkpoints_in
+from ragen.settings.stored import checkpoints_in, read_json
 from ragen.settings.validation import validate
-from ragen.tracking.manifest import read_json
 from ragen.tracking.run_folder import STATE_FILE, RunFolder
 from ragen.tracking.start_model import keep_start_model
 from ragen.tracking.trackers.group import Trackers

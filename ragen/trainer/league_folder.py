@@ -10,10 +10,10 @@ from filelock import FileLock, Timeout
 
 from ragen.errors import ConfigError
 from ragen.league.registry import Registry, read_registry, registry_from
-from ragen.settings.stored import checkpoints_in
-from ragen.tracking.manifest import read_json
+from ragen.settings.stored import checkpoints_in, read_json
+from ragen.tracking.digests import write_digests
 from ragen.tracking.run_folder import STATE_FILE
-from ragen.tracking.whole_files import remove_folder, remove_leftovers, whole_folder, write_whole
+from ragen.tracking.whole_files import link_or_copy, remove_folder, remove_leftovers, whole_folder, write_whole
 
 STATE_KEY = "league"
 """Where a checkpoint's state has the registry as it was then."""
@@ -41,9 +41,10 @@ class LeagueFolder:
             remove_folder(self.path / name)
         with whole_folder(self.path / name) as folder:
             fill(folder)
+            write_digests(folder)
 
     def copy_weights(self, name: str, source: Path) -> None:
-        self.add_weights(name, lambda to: shutil.copytree(source, to, copy_function=_link_or_copy, dirs_exist_ok=True))
+        self.add_weights(name, lambda to: shutil.copytree(source, to, copy_function=link_or_copy, dirs_exist_ok=True))
 
     def remove_unneeded(self, in_use: Collection[str]) -> None:
         """Keep the weights `in_use`, and those that the run's checkpoints resume with. A tournament defers this."""
@@ -78,10 +79,3 @@ def _is_held(file: Path) -> bool:
             return False
     except Timeout:
         return True
-
-
-def _link_or_copy(source: str, destination: str) -> None:
-    try:
-        os.link(source, destination)
-    except OSError:
-        shutil.copyfile(source, destination)

@@ -14,6 +14,7 @@ from ragen.league.standings import rate_step, set_anchor
 from ragen.llm_agent.players import Fixture, Lineup, tags_lineup
 from ragen.rollout import LEARNER, Group
 from ragen.settings.schema import Config
+from ragen.tracking.digests import check_digests
 from ragen.tracking.run_folder import STATE_FILE, RunFolder
 from ragen.trainer.league_checks import league_tag
 from ragen.trainer.league_folder import STATE_KEY, LeagueFolder
@@ -124,7 +125,9 @@ class LeaguePlay:
             if not (weights := source.path / paths[path]).is_dir():
                 log.warning("%s is missing, so %s retires from the league.", weights, name)
                 self._registry.members[name].path = None
-            elif source.run.resolve() != self._folder.run.resolve():
+                continue
+            check_digests(weights, self._config.trainer.accept_changes)
+            if source.run.resolve() != self._folder.run.resolve():
                 self._folder.copy_weights(path, weights)
 
     def _match_opponents(self) -> list[str]:

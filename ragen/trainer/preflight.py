@@ -4,6 +4,7 @@ import contextlib
 import logging
 import numbers
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ragen.engine.api.checks import check_api
@@ -11,13 +12,19 @@ from ragen.env.multi_agent import is_game
 from ragen.errors import ConfigError, RagenError, describe_fault
 from ragen.llm_agent.custom_reward import load_reward_function
 from ragen.llm_agent.es_manager import build_factory
+from ragen.llm_agent.players import has_own_weights, players_of, weights_of
 from ragen.llm_agent.reply_format import ReplyFormat
 from ragen.llm_agent.tools.toolbox import Toolbox
 from ragen.model.source import fetch, quiet_libraries
-from ragen.plugins import load_credit_function, load_loss_function
+from ragen.plugins import forget_edited_files, load_credit_function, load_loss_function
 from ragen.settings.checks import check_evaluation, check_training
 from ragen.settings.schema import Config
+from ragen.settings.secrets import keep_out_of_messages
+from ragen.settings.stored import run_of
 from ragen.tracking.console import show_logs
+from ragen.tracking.digests import check_digests
+from ragen.tracking.inputs import edited_files, inputs_of
+from ragen.tracking.manifest import read_manifest
 from ragen.tracking.run_folder import RunFolder
 from ragen.tracking.start_model import with_kept_model
 from ragen.tracking.trackers.group import check_trackers
@@ -37,6 +44,7 @@ def preflight(config: Config, training: bool) -> Hardware:
     """Check the config, the environments, the hardware and its memory, then fetch the models."""
     quiet_libraries()
     show_logs(progress="console" in config.trainer.logger)
+    forget_edited_files()
     warnings = check_settings(config, training)
     train_tags = config.es_manager.train_tags() if training else []
     for tag in config.es_manager.played_tags(training):
@@ -47,6 +55,9 @@ def preflight(config: Config, training: bool) -> Hardware:
         run = RunFolder(config)
         run.check()
         config = with_kept_model(config, run.path)
+    else:
+        warnings += _changed_since_training(config)
+    _check_stored_weights(config, training)
     hardware = choose_hardware(config, training)
     if hardware.pending_at is None:  # so `auto` can be settled, and checked, already
         with_engine(config, hardware, training)
@@ -85,6 +96,7 @@ def plan_only(config: Config, training: bool, gpu_gb: float | None) -> "Plan":
 
 def check_settings(config: Config, training: bool) -> list[str]:
     """What needs no model, data, folder or hardware. Returns the warnings."""
+    keep_out_of_messages(config)
     check_api(config, training)
     check_engine(config, training)
     check_evaluation(config)
@@ -100,6 +112,27 @@ def check_settings(config: Config, training: bool) -> list[str]:
         if ":" in config.algorithm.policy_loss:
             load_loss_function(config.algorithm.policy_loss)
     return warnings
+
+
+def _check_stored_weights(config: Config, training: bool) -> None:
+    """Any model or player may be a checkpoint, which carries digests."""
+    players = players_of(config, config.es_manager.played_tags(training))
+    players += config.league.players * (training and config.league.enable)
+    paths = [weights_of(player) for player in players if has_own_weights(player)]
+    paths += [config.actor_rollout_ref.model.path] * config.loads_model(training)
+    paths += [config.critic.model.path] * (training and config.uses_critic)
+    for path in filter(None, paths):
+        check_digests(Path(path).expanduser(), config.trainer.accept_changes)
+
+
+def _changed_since_training(config: Config) -> list[str]:
+    """A checkpoint may well be scored by a corrected reward, but its score then differs from its run's."""
+    path = Path(config.actor_rollout_ref.model.path).expanduser()
+    if not path.is_dir() or (run := run_of(path)) is None:
+        return []
+    then, now = read_manifest(run).get("inputs", {}), inputs_of(config, config.es_manager.played_tags(training=False))
+    advice = f"has changed since {run.name} was trained. The scores are of it as it is now."
+    return [f"{file} {advice}" for file in edited_files(then, now)]
 
 
 def _try_agent(tag: str, config: Config, trained_on: bool) -> None:

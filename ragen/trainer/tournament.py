@@ -22,8 +22,9 @@ from ragen.model.source import quiet_libraries
 from ragen.rollout import LEARNER, Reply
 from ragen.settings.loading import load_config
 from ragen.settings.schema import Config
+from ragen.settings.stored import usable_config
 from ragen.tracking.console import show_logs
-from ragen.tracking.manifest import read_config
+from ragen.tracking.digests import check_digests
 from ragen.tracking.start_model import with_kept_model
 from ragen.trainer.league_checks import check_players, game_of
 from ragen.trainer.league_folder import LeagueFolder
@@ -75,6 +76,8 @@ def play_tournament(
     show_logs(progress="console" in config.trainer.logger)
     weights = weights or {}
     _check(config, tag, players, games, weights)
+    for folder in filter(None, weights.values()):
+        check_digests(folder, config.trainer.accept_changes)
     config = _only_playing(tag, config)
     with _open_proxy(config, players, weights) as proxy:
         log.info("Playing %d games of %s.", games * math.comb(len(players), 2), tag)
@@ -126,8 +129,7 @@ def _open_proxy(config: Config, players: Sequence[str], weights: Weights) -> Ite
 
 def _config_of(run: Path, overrides: Sequence[str]) -> Config:
     """Unlike a checkpoint's config, it keeps the model that the run started from: `base`, and every adapter's base."""
-    read_config(run)  # names a damaged file
-    stored: Any = OmegaConf.merge(OmegaConf.load(run / "config.yaml"), {"defaults": ["base", "_self_"]}, _ON_ONE_WORKER)
+    stored: Any = OmegaConf.merge(usable_config(run), _ON_ONE_WORKER)
     if stored.actor_rollout_ref.rollout.name == "vllm_server":
         stored.actor_rollout_ref.rollout.name = "auto"
     ConfigStore.instance().store("league_run", stored)

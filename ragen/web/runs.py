@@ -13,7 +13,8 @@ from ragen.env.base import Mode
 from ragen.errors import DataError, RagenError
 from ragen.league.registry import read_registry
 from ragen.league.standings import table_rows
-from ragen.settings.dotted import dotted
+from ragen.settings.dotted import dotted, map_leaves
+from ragen.settings.secrets import hidden_value
 from ragen.tracking.episodes import to_json
 from ragen.tracking.manifest import read_manifest
 from ragen.tracking.reading import metrics_in
@@ -118,7 +119,8 @@ def _stamp(file: Path) -> tuple[Path, int, float]:
 def _config(file: Path, size: int, changed: float) -> Mapping[str, Any]:
     try:
         config = dict(dotted(yaml.load(file.read_bytes(), _LOADER)))
-        return json.loads(to_json(config))  # YAML can hold what no page can, such as a list that contains itself
+        config = json.loads(to_json(config))  # YAML can hold what no page can, such as a list that contains itself
+        return {key: map_leaves(value, hidden_value, tuple(key.split("."))) for key, value in config.items()}
     except (yaml.YAMLError, ValueError, AttributeError, RecursionError):
         raise DataError("config.yaml is damaged. Restore it to see the run's settings and its boards.") from None
 

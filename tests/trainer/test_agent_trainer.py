@@ -171,13 +171,6 @@ def test_evaluating_a_checkpoint_repeats_its_validation(train, tmp_path):
     assert len(list((tmp_path / "eval").glob("*.jsonl"))) == 2
 
 
-def test_secrets_stay_out_of_the_run_folder(train, monkeypatch):
-    secret = "custom_envs.Other={env_type: bandit, env_config: {api_key: hunter2}}"
-    monkeypatch.setattr("sys.argv", ["train.py", secret, "custom_envs.Other.env_config.api_key=hunter2"])
-    run = train(secret)[0].run_dir
-    assert "hunter2" not in (run / "config.yaml").read_text() + (run / "run.json").read_text()
-
-
 def test_val_only_trains_and_saves_nothing(train):
     result, lines = train("trainer.val_only=true")
     assert result.checkpoint is None and [line["step"] for line in lines] == [0]

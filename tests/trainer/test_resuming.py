@@ -80,7 +80,7 @@ def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
     with (run / "metrics.jsonl").open("a") as metrics:
         metrics.write('{"step": 6, "actor/entr')
     assert results_of(train(tmp_path)) == results_of(unbroken)
-    assert {path.name for path in run.iterdir()} == {path.name for path in unbroken.iterdir()}
+    assert {path.name for path in run.iterdir()} == {"abandoned", *(path.name for path in unbroken.iterdir())}
     assert [start["step"] for start in json.loads((run / "run.json").read_text())["resumes"]] == [2, 2, 2, 4, 4]
 
 
@@ -189,10 +189,13 @@ def test_a_run_that_failed_in_its_first_step_gives_way_to_the_corrected_one(tmp_
     assert saved_steps(train(tmp_path, "trainer.total_training_steps=1")) == [1]
 
 
-def test_a_resume_warns_before_it_removes_checkpoints_that_were_kept(tmp_path, capsys):
-    train(tmp_path, "trainer={total_training_steps: 3, save_freq: 1, max_actor_ckpt_to_keep: null}")
-    assert saved_steps(train(tmp_path, "trainer.total_training_steps=4")) == [4]
+def test_only_a_number_that_is_asked_for_removes_checkpoints_that_were_kept(tmp_path, capsys):
+    train(tmp_path, "trainer={total_training_steps: 2, save_freq: 1, max_actor_ckpt_to_keep: null}")
+    assert saved_steps(train(tmp_path, "trainer.total_training_steps=3")) == [1, 2, 3]
+    assert saved_steps(train(tmp_path, "trainer.total_training_steps=4")) == [1, 2, 3, 4]
+    assert saved_steps(train(tmp_path, "trainer={total_training_steps: 5, max_actor_ckpt_to_keep: 2}")) == [4, 5]
     assert "The next save will remove 3 of" in capsys.readouterr().err
+    assert saved_steps(train(tmp_path)) == [5, 6]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """The type, range and meaning of every config key. The defaults are in `config/`, and only there."""
 
+from pydantic import PrivateAttr
+
+from ragen.settings.dotted import Key
 from ragen.settings.schema.agent import (
     AgentProxyConfig,
     CtxManagerConfig,
@@ -47,6 +50,12 @@ class Config(Section):
     output: OutputConfig
     process: ProcessConfig
     serve: ServeConfig
+    _variables: dict[Key, tuple[str, str]] = PrivateAttr(default_factory=dict)
+
+    @property
+    def variables(self) -> dict[Key, tuple[str, str]]:
+        """The settings that came from environment variables, as `secrets.variables_in` gives them."""
+        return self._variables
 
     def parsers_of(self, tag: str | None) -> list[ParserConfig]:
         own = None if tag is None else self.custom_envs[tag].parsers

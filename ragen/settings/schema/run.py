@@ -1,10 +1,16 @@
 """The keys that say where a run happens and what it keeps."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PlainValidator
 
 from ragen.settings.schema.kinds import Count, Episodes, Natural, NoneOrSeveral, Positive, Section, Several, Text
+
+
+def _how_many_to_keep(value: Any) -> Any:
+    if value not in ("auto", None) and not (type(value) is int and value >= 1):
+        raise ValueError("Write a number of at least 1, null to keep all, or auto.")
+    return value
 
 
 class SystemConfig(Section):
@@ -57,12 +63,14 @@ class TrainerConfig(Section):
     """The actor is first updated at this step."""
     save_freq: int
     """Save a checkpoint every so many steps and at the last; with 0 or less, only on SIGINT or SIGTERM."""
-    max_actor_ckpt_to_keep: Count | None
-    """Older checkpoints are removed. Null keeps all."""
+    max_actor_ckpt_to_keep: Annotated[int | Literal["auto"] | None, PlainValidator(_how_many_to_keep)]
+    """Older checkpoints are removed. Null keeps all. `auto` is what the run's last start chose, or else 1."""
     resume_mode: Literal["auto", "disable", "resume_path"]
     """`auto` continues the run in the folder, `disable` refuses to, and `resume_path` needs `resume_from_path`."""
     resume_from_path: Text | None
     """A `global_step_N` of another run to go on from, until this run has a checkpoint of its own."""
+    accept_changes: Literal[False, True, "all"]
+    """Go on though the run's [code or data](resuming.md#changed-files) has changed; with `all`, even its checkpoint."""
     max_restarts: Natural
     """How many times dead workers are started again from the last checkpoint."""
     worker_timeout_s: Positive | None

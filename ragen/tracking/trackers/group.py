@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 from ragen.errors import ConfigError
 from ragen.rollout import Group
 from ragen.settings.schema import Config
-from ragen.tracking.manifest import as_stored
+from ragen.settings.secrets import public_part
 from ragen.tracking.reading import read_metrics
 from ragen.tracking.trackers.client import Ending, TrackedRun
 from ragen.tracking.trackers.faults import cause_of
@@ -103,7 +103,7 @@ class Trackers:
         """The tracker first gets the steps that it lacks, as one does that joins at a resume."""
         trainer = self._config.trainer
         names = trainer.project_name, trainer.experiment_name
-        run = TrackedRun(progress.run_id, *names, as_stored(self._config), trainer.logger_timeout_s)
+        run = TrackedRun(progress.run_id, *names, public_part(self._config), trainer.logger_timeout_s)
         process = TrackerProcess(name, run, self._folder / name)
         for line in read_metrics(self._run):
             if line["step"] > progress.last_step:

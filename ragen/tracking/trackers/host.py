@@ -17,8 +17,9 @@ from typing import IO, Any
 import psutil
 from filelock import FileLock
 
+from ragen.credentials import redact
 from ragen.tracking.trackers.client import Client, NoLogin, TrackedRun
-from ragen.tracking.trackers.faults import cause_of, without_keys
+from ragen.tracking.trackers.faults import cause_of
 
 POLL_S = 0.1
 _SERVERLESS_MODES = ("offline", "local", "disabled")
@@ -54,7 +55,7 @@ class Host:
                 kind = pkgutil.resolve_name(f"ragen.tracking.trackers.{self._name}_client:{self._name.title()}Client")
                 self._drive(kind(run, self._folder, self._tell))
         except Exception as error:
-            print(without_keys(traceback.format_exc()), file=sys.stderr)
+            print(redact(traceback.format_exc()), file=sys.stderr)
             self._tell(f"stopped with {cause_of(error)}. Training goes on without it.", warning=True)
 
     def _drive(self, client: Client) -> None:
@@ -121,7 +122,7 @@ class Host:
         return os.getppid() != self._trainer_pid if os.name == "posix" else not psutil.pid_exists(self._trainer_pid)
 
     def _tell(self, text: str, warning: bool = False) -> None:
-        text = without_keys(text)
+        text = redact(text)
         print(text, file=sys.stderr)  # the console shows only the first warning
         with contextlib.suppress(OSError):
             self._notices.write(json.dumps([text, warning]).encode() + b"\n")

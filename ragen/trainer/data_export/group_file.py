@@ -10,15 +10,16 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ragen.errors import ConfigError, DataError
-from ragen.settings.resuming import differences
+from ragen.settings.resuming import differences, listed
 from ragen.settings.schema import Config
+from ragen.settings.secrets import public_part
 from ragen.tracking.episodes import to_json
-from ragen.tracking.manifest import as_stored
+from ragen.tracking.inputs import changed_files, inputs_of, refuse_changes
+from ragen.tracking.manifest import FORMAT_VERSION
 from ragen.tracking.whole_files import naming_a_full_disk, write_whole
 from ragen.trainer.data_export.batches import gives_tokens
 from ragen.trainer.data_export.records import OURS, Record
 
-MAX_DIFFERENCES_SHOWN = 5
 _SAMPLING = ("temperature", "top_p", "top_k", "response_length", "max_model_len", "ignore_eos")
 _ANOTHER = "choose another process.file"
 
@@ -32,6 +33,8 @@ class GroupFile:
         """In the stream of tasks, the first after those that the file has."""
         self._config = config
         self._settings_path = self.path.with_suffix(".settings.json")
+        self._inputs = inputs_of(config, config.es_manager.played_tags())
+        self._is_recorded = False
         self._whole_bytes = 0
         self._is_line_open = False
 
@@ -58,8 +61,10 @@ class GroupFile:
     def append(self, records: Sequence[Record]) -> None:
         lines = ("\n" * self._is_line_open + "".join(to_json(record) + "\n" for record in records)).encode()
         with naming_a_full_disk(self.path.parent, "Free some space, and run this again to go on."):
-            if not self.groups:
-                write_whole(self._settings_path, json.dumps(_settings(self._config), indent=2).encode())
+            if not self._is_recorded:
+                about = {"format_version": FORMAT_VERSION, **_settings(self._config), "inputs": self._inputs}
+                write_whole(self._settings_path, json.dumps(about, indent=2).encode())
+                self._is_recorded = True
             with self.path.open("ab") as file:
                 file.truncate(self._whole_bytes)  # a killed writer can leave half a line
                 file.write(lines)
@@ -107,18 +112,18 @@ class GroupFile:
 
     def _check_same(self, stored: dict[str, Any]) -> None:
         current = json.loads(json.dumps(_settings(self._config)))
-        if changes := differences(stored, current, current["custom_envs"]):
-            shown = "".join(f"\n  {change}" for change in changes[:MAX_DIFFERENCES_SHOWN])
-            more = f"\n  and {len(changes) - MAX_DIFFERENCES_SHOWN} more" * (len(changes) > MAX_DIFFERENCES_SHOWN)
+        version, inputs = stored.pop("format_version", 1), stored.pop("inputs", {})
+        if changes := differences(stored, current, current["custom_envs"], version):
             raise ConfigError(
-                f"{self.path} was made with other settings:{shown}{more}\n"
+                f"{listed(f'{self.path} was made with other settings:', changes)}\n"
                 f"To continue it, restore them. Otherwise {_ANOTHER}."
             )
+        refuse_changes(self.path, changed_files(inputs, self._inputs), self._config, _ANOTHER)
 
 
 def _settings(config: Config) -> dict[str, Any]:
     """What decides a file's lines. Validation counts, because its tasks are held out."""
-    stored, managers = as_stored(config), config.es_manager
+    stored, managers = public_part(config), config.es_manager
     model, rollout = stored["actor_rollout_ref"]["model"], stored["actor_rollout_ref"]["rollout"]
     if gives_tokens(config) and (folder := Path(model["path"]).expanduser()).is_dir():
         model["path"] = str(folder.resolve())

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
-from omegaconf import OmegaConf
 
 from ragen.env.multi_agent import BOT, bots_of, is_game
 from ragen.env.registry import class_of, shipped_tags
@@ -16,9 +15,8 @@ from ragen.llm_agent.players import API
 from ragen.settings.loading import explained, load_config
 from ragen.settings.presets import preset_of
 from ragen.settings.schema import Config
-from ragen.settings.stored import checkpoints_in
+from ragen.settings.stored import checkpoints_in, usable_config
 from ragen.settings.tags import find_tag
-from ragen.tracking.manifest import read_config
 from ragen.trainer.league_checks import game_of
 from ragen.web.library import Library, NotFound, Run
 
@@ -124,9 +122,8 @@ _preset = functools.cache(compose)
 @functools.lru_cache(16)
 def _stored(file: Path, modified: int) -> Config:
     """Unlike that of a checkpoint, this config outlasts the run's weights."""
-    stored = read_config(file.parent)
     with _hydra, explained():
-        ConfigStore.instance().store("played_run", OmegaConf.create(stored | {"defaults": ["base", "_self_"]}))
+        ConfigStore.instance().store("played_run", usable_config(file.parent))
         return load_config("played_run")
 
 

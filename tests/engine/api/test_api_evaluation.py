@@ -12,7 +12,7 @@ import ragen
 from ragen.errors import ConfigError
 from ragen.llm_agent.written import as_local
 from ragen.rollout import Reply, Written
-from ragen.tracking.manifest import as_stored
+from ragen.settings.secrets import public_part
 from ragen.trainer.preflight import preflight
 from ragen.trainer.session import open_session
 from tests.engine.api.mock_api import API, Answer, chat, error
@@ -192,7 +192,7 @@ def test_a_reply_is_marked_as_cut_off_where_a_local_one_would_be(serve, tmp_path
 
 
 def test_the_name_of_a_keys_variable_is_stored():
-    stored = as_stored(ragen.load_config("base", [f"{API}.api_key_env=MY_KEY"]))
+    stored = public_part(ragen.load_config("base", [f"{API}.api_key_env=MY_KEY"]))
     assert stored["actor_rollout_ref"]["rollout"]["api"]["api_key_env"] == "MY_KEY"
 
 
