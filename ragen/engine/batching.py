@@ -50,6 +50,9 @@ class BatchingEngine:
         finally:
             replica.unsent.pop(key, None)
             replica.unanswered.pop(key, None)
+            if reply.cancelled() and not replica.unanswered and replica.pump:  # nobody waits for what it decodes
+                replica.pump.cancel()
+                replica.pump = None
 
     def _dispatch(self) -> None:
         if self._deterministic and sum(len(replica.unsent) for replica in self._replicas) < self._live:

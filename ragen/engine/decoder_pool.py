@@ -1,6 +1,7 @@
 """A worker's decoders: the learner's, and one for each player that is resident."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from transformers import PreTrainedTokenizerBase
@@ -8,6 +9,7 @@ from transformers import PreTrainedTokenizerBase
 from ragen.engine.decoder import Decoder
 from ragen.engine.interface import Request
 from ragen.engine.roster import player_of
+from ragen.errors import RagenError
 from ragen.model.networks import Policy
 from ragen.model.players import Player
 from ragen.rollout import Reply
@@ -45,8 +47,10 @@ class DecoderPool:
             self._decoders[None] = self._new_decoder(learner)
         self.learner = self._decoders.get(None)
 
-    def generate(self, requests: Mapping[int, Request], drain: bool = True) -> dict[int, Reply]:
-        """As `Decoder.generate`, for any mix of players."""
+    def generate(
+        self, requests: Mapping[int, Request], drain: bool = True, is_cancelled: Callable[[], bool] | None = None
+    ) -> dict[int, Reply]:
+        """As `Decoder.generate`, for any mix of players. Once `is_cancelled`, it drops all its work and raises."""
         for key, request in requests.items():
             self._waiting.setdefault(player_of(request), {})[key] = request
         if drain:  # order is no matter of fairness here, so those go first that have a cache to lose
@@ -54,7 +58,7 @@ class DecoderPool:
         finished: dict[int, Reply] = {}
         try:
             while (self._waiting or self._is_busy()) and (drain or not finished):
-                finished |= self._advance(drain)
+                finished |= self._advance(drain, is_cancelled)
         except Exception:
             self.clear()  # the driver fails every request that it has sent
             raise
@@ -66,12 +70,15 @@ class DecoderPool:
         for decoder in self._decoders.values():
             decoder.reset(decoder.policy_version)
 
-    def _advance(self, drain: bool) -> dict[int, Reply]:
+    def _advance(self, drain: bool, is_cancelled: Callable[[], bool] | None) -> dict[int, Reply]:
         if not self._is_busy():
             self._begin_turn(next(iter(self._waiting)))
-        elif list(self._waiting) != [self._playing]:
-            return self._decoders[self._playing].generate({}, drain)
-        return self._decoders[self._playing].generate(self._waiting.pop(self._playing), drain)
+            requests = self._waiting.pop(self._playing)
+        else:
+            requests = self._waiting.pop(self._playing) if list(self._waiting) == [self._playing] else {}
+        decoder = self._decoders[self._playing]
+        with _stopping_when(is_cancelled, decoder.policy):
+            return decoder.generate(requests, drain)
 
     def _begin_turn(self, player: Player | None) -> None:
         if player is not None and player not in self._decoders:
@@ -99,3 +106,17 @@ class DecoderPool:
         for cache in caches[:-1]:
             if sum(cache.nbytes for cache in caches) > self._limits.cache_bytes:
                 cache.clear()
+
+
+@contextlib.contextmanager
+def _stopping_when(is_cancelled: Callable[[], bool] | None, policy: Policy) -> Iterator[None]:
+    """It looks before each layer, because on a CPU one pass over a batch's prompts can take minutes."""
+
+    def look(*_: object) -> None:
+        if is_cancelled and is_cancelled():
+            raise RagenError("The rollout was cancelled.")
+
+    with contextlib.ExitStack() as hooks:
+        for layer in (policy.layers() or [policy.model.base_model]) if is_cancelled else ():
+            hooks.enter_context(layer.register_forward_pre_hook(look))
+        yield

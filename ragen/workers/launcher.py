@@ -26,6 +26,9 @@ class Launcher(Protocol):
     def submit(self, rank: int, method: str, *arguments: Any) -> Future[Any]:
         """Call a method of one rank's `Host`. A rank runs its calls in order."""
 
+    def cancel(self, call: Future[Any]) -> None:
+        """Have a call of `generate` end as soon as it can. Its result is not to be used."""
+
     def close(self) -> None: ...
 
 
@@ -80,6 +83,9 @@ class InlineLauncher:
         future.set_result(self._host.call(method, *arguments))
         self._started = True
         return future
+
+    def cancel(self, call: Future[Any]) -> None:
+        """A call has ended by the time that `submit` returns, and a signal interrupts it directly."""
 
     def close(self) -> None:
         if self._started:

@@ -24,6 +24,7 @@ class RayLauncher:
         self._watchdog = Watchdog(config.trainer.worker_timeout_s)
         cluster.loss.add_done_callback(lambda loss: self._watchdog.give_up(loss.result()))
         self._cluster = cluster
+        self._unanswered: dict[Future[Any], Any] = {}
         self._is_remote = config.trainer.ray_address is not None
         # Ray would keep a record of every call for its dashboard, and so grow for as long as the run lasts.
         options: dict[str, Any] = {"enable_task_events": False}
@@ -41,8 +42,19 @@ class RayLauncher:
         call = self._actors[rank].call
         if method == "generate" and self._decodes_apart:
             call = call.options(concurrency_group="decoding")
-        sent = call.remote(pickle.dumps((method, *arguments))).future()
-        return self._watchdog.follow(sent, f"Worker {rank}", lambda e: _explain(e, rank, self._is_remote), pickle.loads)
+        sent = call.remote(pickle.dumps((method, *arguments)))
+        answer = self._watchdog.follow(
+            sent.future(), f"Worker {rank}", lambda error: _explain(error, rank, self._is_remote), pickle.loads
+        )
+        self._unanswered[answer] = sent
+        answer.add_done_callback(self._unanswered.pop)
+        return answer
+
+    def cancel(self, call: Future[Any]) -> None:
+        import ray
+
+        if self._actors and (sent := self._unanswered.get(call)) is not None:
+            ray.cancel(sent, recursive=False)
 
     def close(self) -> None:
         self._actors = []
@@ -58,7 +70,12 @@ class _PicklingHost:
         self._host = Host()
 
     def call(self, request: bytes) -> bytes:
-        return pickle.dumps(self._host.call(*pickle.loads(request)))
+        import ray
+
+        method, *arguments = pickle.loads(request)
+        if method == "generate":  # `ray.cancel` only sets a flag, which the call has to look at
+            arguments.append(ray.get_runtime_context().is_canceled)
+        return pickle.dumps(self._host.call(method, *arguments))
 
 
 def _explain(error: BaseException, rank: int, is_remote: bool = False) -> BaseException:

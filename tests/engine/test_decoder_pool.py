@@ -5,7 +5,7 @@ import pytest
 from ragen.engine.decoder_pool import DecoderPool, Limits
 from ragen.engine.interface import Request, Sampling
 from ragen.engine.roster import GuestRequest
-from ragen.errors import ConfigError
+from ragen.errors import ConfigError, RagenError
 from ragen.model.origin import Origin
 from ragen.model.players import Player
 from ragen.rollout import as_ids
@@ -43,6 +43,16 @@ def test_a_batch_may_name_more_players_than_fit(drain):
     for key, number in enumerate(numbers):
         assert_true_logprobs(policy_of(number), {key: asked[key]}, {key: replies[key]})
     assert loads == [1, 2, 3]
+
+
+def test_a_cancelled_call_stops_at_the_next_layer_and_leaves_nothing_behind():
+    (pool, _), looks = pool_of(), iter([False, True])
+    with pytest.raises(RagenError, match="cancelled"):
+        pool.generate({0: ask(LEARNER), 1: ask(1)}, is_cancelled=lambda: next(looks))
+    asked = {2: ask(LEARNER)}
+    replies = pool.generate(asked)
+    assert replies.keys() == {2}
+    assert_true_logprobs(policy_of(LEARNER), asked, replies)
 
 
 def test_the_least_recently_used_player_goes_and_those_with_a_cache_go_first():

@@ -46,6 +46,11 @@ class BuiltInSampler:
 
 def engine_in_workers(launcher: Launcher, ranks: int, deterministic: bool) -> BatchingEngine:
     async def decode(rank: int, requests: dict[int, Request], drain: bool) -> dict[int, Reply]:
-        return await asyncio.wrap_future(launcher.submit(rank, "generate", requests, drain))
+        call = launcher.submit(rank, "generate", requests, drain)
+        try:
+            return await asyncio.wrap_future(call)
+        except asyncio.CancelledError:  # or the checkpoint of a run that is stopping would wait for every reply
+            launcher.cancel(call)
+            raise
 
     return BatchingEngine([functools.partial(decode, rank) for rank in range(ranks)], deterministic)
