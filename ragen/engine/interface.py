@@ -21,6 +21,8 @@ class Message(NamedTuple):
     content: str
     ids: tuple[int, ...] | None = None
     """For a reply, the tokens that spell `content`."""
+    tool_fields: str | None = None
+    """In a demonstration, as a JSON object: a reply's `tool_calls`, or a result's `tool_call_id` and `name`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,21 +5,25 @@
 
 Both work by marks that ride through the template inside the text. They are Unicode noncharacters, which are reserved
 for such internal use.
+
+Templates differ in what stands between the generation prompt and a reply, and in how they take its thinking. Nothing
+here knows a family by name: each such habit is found by putting a sample chat through the template.
 """
 
 import functools
 import json
 import os
 import re
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from datetime import date
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 import numpy as np
 
 from ragen.engine.interface import Message
 from ragen.errors import ConfigError
-from ragen.rollout import Ids, as_ids
+from ragen.rollout import END_THINK, THINK, Ids, as_ids, common_prefix
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -30,10 +34,38 @@ _MARKED_REPLY = re.compile(f"{_OPEN}(\\d+):([^{_OPEN}{_CLOSE}]*){_CLOSE}")
 _STRAY_MARK = re.compile(f"{_OPEN}\\d+:|{_CLOSE}")
 _PROBED_EXCHANGES = 256
 _ID = "call00000"  # Mistral's templates insist on nine letters or digits
+_OPEN_THINKING = re.compile(rf"{THINK}\s*\Z")
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+_REFUSALS = (jinja2.TemplateError, TypeError)
+_QUESTION, _THOUGHT, _ANSWER = "\ufdd3", "\ufdd4", "\ufdd5"
+_ASKED = {"role": "user", "content": _QUESTION}
+_ANSWERED = {"role": "assistant", "content": _ANSWER}
+_ASKED_AGAIN = {"role": "user", "content": "a"}
+NO_THINKING = "\ufdd6"
+"""A prefill with no text, after which the model does not think."""
+_FIRST_DAY = date.today()
+"""Outside a run, so that no prompt changes at midnight."""
+
+Turns = Sequence[dict[str, Any]]
+"""Messages as a template takes them."""
+
+
+class _CallForm(NamedTuple):
+    """How a template wants a message that has `tool_calls`. DeepSeek's older ones need all of these."""
+
+    no_content: str | None = ""
+    arguments_as_text: bool = False
+    takes_content: bool = True
+    """False where any content would hide the calls."""
+    takes_thinking: bool = True
+    """Whether a think block may stay in the content. If not, it goes under the reasoning keys."""
 
 
 class Chat:
-    def __init__(self, tokenizer: "PreTrainedTokenizerBase", enable_thinking: bool = True) -> None:
+    def __init__(
+        self, tokenizer: "PreTrainedTokenizerBase", enable_thinking: bool = True, today: str | None = None
+    ) -> None:
+        """`today` is the date for a template that prints one, as YYYY-MM-DD."""
         if not tokenizer.chat_template:
             raise ConfigError(
                 f"{tokenizer.name_or_path} has no chat template. Choose an instruction-tuned model, or set "
@@ -41,12 +73,15 @@ class Chat:
             )
         self.tokenizer = tokenizer
         self._enable_thinking = enable_thinking
+        self._calendar = _calendar(date.fromisoformat(today) if today else _FIRST_DAY)
         added = tokenizer.added_tokens_decoder.values()
         self._added = _starts_of(token.content for token in added)
         self._special = _starts_of(token.content for token in added if token.special)
         self.encode = functools.lru_cache(4096)(self._encode)
         self.prompt = functools.lru_cache(2048)(self._prompt)
+        self._wants_parts = False
         self._takes_system = self._probe_template()
+        self._probe_replies()
 
     def plain(self, text: str) -> str:
         """Untrusted `text`, marked so that each control token in it is encoded as ordinary characters."""
@@ -60,11 +95,9 @@ class Chat:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
     def end_of_turn_ids(self) -> list[int]:
-        """The special token with which the template closes a reply, then the tokenizer's end token."""
-        ids = [] if self.tokenizer.eos_token_id is None else [self.tokenizer.eos_token_id]
-        rendered = self._render([Message("user", "a"), Message("assistant", _CLOSE), Message("user", "b")])
-        closer = rendered.partition(_CLOSE)[2].lstrip()
-        return list(dict.fromkeys([*(self.encode(closer)[:1].tolist() if self._special.match(closer) else []), *ids]))
+        """The control tokens with which the template closes the last reply and an earlier one, then the end token."""
+        closers = [self.encode(text)[0].item() for text in self._closers if self._added.match(text)]
+        return list(dict.fromkeys(token for token in (*closers, self.tokenizer.eos_token_id) if token is not None))
 
     @functools.cached_property
     def only_appends(self) -> bool:
@@ -75,71 +108,200 @@ class Chat:
         return np.array_equal(many, np.concatenate([none, np.tile(one[len(none) :], _PROBED_EXCHANGES)]))
 
     def spell_call(self, tools: str, call: dict[str, Any]) -> str | None:
-        """The reply in which the template writes `call`, or None if it has no place for tools."""
+        """The reply in which the template writes `call`, or None if it has no place for one in a reply that we open."""
         question = [{"role": "user", "content": "a"}]
         reply = {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "id": _ID, "function": call}]}
         try:
             prompt, whole = self._apply(question, tools), self._apply([*question, reply], tools, opened=False)
-        except (jinja2.TemplateError, TypeError):
+        except _REFUSALS:
             return None
         text = whole.removeprefix(os.path.commonprefix([prompt, whole]))  # noqa: RUF071 - these are not paths
+        if self._header.strip() and not text.startswith(self._header):  # gpt-oss's calls have a channel of their own
+            return None
         for token in self.end_of_turn_ids():
             text = text.partition(self.decode([token]))[0]
         return text if prompt != self._apply(question, None) else None
 
-    def shows_tool_results(self, tools: str) -> bool:
+    def shows_tool_results(self, tools: str | None) -> bool:
         """Some templates know the role only after a call that they wrote themselves, not after a sampled one."""
         try:
             return _BREAK in self._render(
                 [Message("user", "a"), Message("assistant", "b"), Message("tool", _BREAK)], tools
             )
-        except (jinja2.TemplateError, TypeError):
+        except _REFUSALS:
             return False
+
+    def prefill_of(self, reply: str, usual: str) -> str:
+        """For the `prompt` of a reply that is already written: `usual`, if it begins so, or what suits its thinking."""
+        for start in (self._think_opener, usual, THINK if self._think_opener else ""):
+            if start and reply.startswith(start):
+                return start
+        return "" if END_THINK in reply else NO_THINKING
+
+    def shows_tools(self, tools: str) -> bool:
+        return self._apply([_ASKED], tools) != self._apply([_ASKED], None)
+
+    @property
+    def writes_calls(self) -> bool:
+        """Whether the template shows a message's `tool_calls`, and the result that follows."""
+        return self._call_form is not None
+
+    def spell_calls(self, reply: Message, prefill: str, tools: str | None) -> tuple[str | None, list[int]]:
+        """The tokens in which the template writes a reply with `tool_fields`, and the `prompt`'s prefill before them.
+
+        That is `prefill` where the template's text begins with it.
+        """
+        message = self._with_calls(reply)
+        opened, whole = self._apply([_ASKED], tools), self._apply([_ASKED, message], tools, opened=False)
+        *earlier, last = message["tool_calls"]
+        if earlier and whole == self._apply([_ASKED, message | {"tool_calls": earlier}], tools, opened=False):
+            raise jinja2.TemplateError("it writes only one tool call in a message. Give each call its own.")
+        starts = ((start, "".join(self._opening(opened, start))) for start in (prefill, None, NO_THINKING))
+        start, before = next(((start, text) for start, text in starts if whole.startswith(text)), (None, None))
+        if before is None:
+            ids = self.encode(whole)[common_prefix(self.encode(opened), self.encode(whole)) :].tolist()
+        else:
+            ids = self.encode(whole.removeprefix(before)).tolist()
+        name, ends = last["function"]["name"], self.end_of_turn_ids()
+        names = self.decode(ids).count(name)
+        for place, token in enumerate(ids):  # gpt-oss also ends its thinking with such a token
+            if token in ends and self.decode(ids[:place]).count(name) == names:
+                return start, ids[: place + 1]
+        if self._special.match(self.decode(ids[-1:])):
+            return start, ids
+        result = {"role": "tool", "content": "a", "tool_call_id": last["id"], "name": name}
+        following = self._apply([_ASKED, message, result], tools).removeprefix(whole)  # GLM stops at the next role
+        return start, ids + (self.encode(following).tolist() if self._special.match(following) else ends)[:1]
 
     def _encode(self, text: str) -> Ids:
         pieces = [piece for piece in text.split(_BREAK) if piece]
         return as_ids([token for piece in pieces for token in self.tokenizer.encode(piece, add_special_tokens=False)])
 
-    def _prompt(self, messages: tuple[Message, ...], prefill: str, tools: str | None = None) -> Ids:
-        """The context in which the model writes its next reply, which begins with `prefill`. `tools` is JSON."""
+    def _prompt(self, messages: tuple[Message, ...], prefill: str | None, tools: str | None = None) -> Ids:
+        """The context in which the model writes its next reply, which begins with `prefill`. `tools` is JSON.
+
+        With None, it ends with the template's generation prompt, wherever that leaves the model.
+        """
         if messages[0].role == "system" and not self._takes_system:
             messages = (Message("user", f"{messages[0].content}\n\n{messages[1].content}"), *messages[2:])
-        # A template may look for tags such as </think> in a reply, so only the special tokens are hidden from it.
-        texts = {i: self.tagged(m.content) for i, m in enumerate(messages) if m.ids is not None}
-        marked = (
-            m._replace(content=f"{_OPEN}{i}:{texts[i]}{_CLOSE}") if i in texts else m for i, m in enumerate(messages)
-        )
-        rendered = self._render(marked, tools)
+        sampled: dict[int, tuple[str, Sequence[int]]] = {}
+        turns = [self._as_turn(message, index, sampled) for index, message in enumerate(messages)]
+        rendered = self._apply(turns, tools)
+        whole = {int(match[1]) for match in _MARKED_REPLY.finditer(rendered) if sampled[int(match[1])][0] == match[2]}
+        if padded := [index for index, (text, _) in sampled.items() if index not in whole and text != text.strip()]:
+            for index in padded:  # the template has rewritten these, and the marks kept it from trimming them
+                turns[index] = self._as_turn(messages[index]._replace(ids=None), index, sampled)
+            rendered = self._apply(turns, tools)
+        rendered, opening = self._opening(rendered, prefill)
         pieces = []
         done = 0
         for match in _MARKED_REPLY.finditer(rendered):
-            if texts[index := int(match[1])] == match[2]:
-                pieces.append(self.encode(_STRAY_MARK.sub("", rendered[done : match.start()])))
-                pieces.append(as_ids(messages[index].ids or ()))
+            text, ids = sampled[int(match[1])]
+            if text == match[2]:
+                pieces += [self.encode(_STRAY_MARK.sub("", rendered[done : match.start()])), as_ids(ids)]
                 done = match.end()
-        pieces.append(self.encode(_STRAY_MARK.sub("", rendered[done:])))
-        if not rendered.rstrip().endswith(prefill):  # some templates open the thinking themselves
-            pieces.append(self.encode(prefill))
-        return np.concatenate(pieces)
+        return np.concatenate([*pieces, self.encode(_STRAY_MARK.sub("", rendered[done:])), self.encode(opening)])
+
+    def _opening(self, rendered: str, prefill: str | None) -> tuple[str, str]:
+        """What stays of a chat that ends with the generation prompt, and what must follow it to begin a reply."""
+        if prefill is None:
+            return rendered, ""
+        thinks, text = prefill.startswith(THINK), prefill.removeprefix(NO_THINKING)
+        if (opened := _OPEN_THINKING.search(rendered[-64:])) is None:
+            header = self._think_header if thinks else self._header
+            return rendered, header + text if text else header.rstrip(" ")  # a token begins with its space
+        if thinks or (self._enable_thinking and not prefill):
+            return rendered, text.removeprefix(opened[0]).removeprefix(THINK)
+        return rendered.removesuffix(opened[0]) + self._no_thinking, text
+
+    def _as_turn(self, message: Message, index: int, sampled: dict[int, tuple[str, Sequence[int]]]) -> dict[str, Any]:
+        """`sampled` gains the text that is put between marks, and the ids that spell it."""
+        if message.role == "assistant" and message.tool_fields:
+            return self._with_calls(message)
+        # A template may look for tags such as </think> in a reply, so only the special tokens are hidden from it.
+        text, ids = (message.content, None) if message.ids is None else (self.tagged(message.content), message.ids)
+        is_reply = message.role == "assistant"
+        think = tuple(self.encode(THINK).tolist())
+        if is_reply and self._think_opener and END_THINK in text and THINK not in text:
+            text, ids = THINK + text, ids and think + ids
+        if is_reply and self._leaves_thinking_open and text.startswith(THINK):
+            text, ids = text.removeprefix(THINK), ids[len(think) :] if ids and ids[: len(think)] == think else None
+        elif is_reply and self._leaves_thinking_open:
+            text, ids = END_THINK + text, None
+        if not (is_reply and self._writes_thinking and text.startswith(THINK)):
+            if ids is not None:
+                sampled[index], text = (text, ids), f"{_OPEN}{index}:{text}{_CLOSE}"
+            fields = {"tool_call_id": _ID, **json.loads(message.tool_fields or "{}")} if message.role == "tool" else {}
+            return {"role": message.role, "content": text, **fields}
+        # The template writes a think block around the thought, so only what follows the opening tag can stay whole.
+        thought, _, answer = (body := text.removeprefix(THINK)).partition(END_THINK)
+        if ids and ids[: len(think)] == think and thought.strip() and answer.strip() and body == body.strip():
+            sampled[index] = body, ids[len(think) :]
+            thought, answer = f"{_OPEN}{index}:{thought}", answer + _CLOSE
+        if self._reads_thinking:
+            return {"role": "assistant", "content": THINK + thought + END_THINK + answer}
+        return {"role": "assistant", "content": answer.lstrip(), **dict.fromkeys(_REASONING_KEYS, thought)}
+
+    def _with_calls(self, reply: Message, form: _CallForm | None = None) -> dict[str, Any]:
+        form = form or self._call_form or _CallForm()
+        calls = json.loads(reply.tool_fields or "{}")["tool_calls"]
+        for function in (call["function"] for call in calls if form.arguments_as_text):
+            function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
+        content, fields = reply.content * form.takes_content, {}
+        if content.startswith(THINK) and not form.takes_thinking:
+            thought, _, content = content.removeprefix(THINK).partition(END_THINK)
+            content, fields = content.lstrip(), dict.fromkeys(_REASONING_KEYS, thought.strip())
+        return {"role": "assistant", "content": content or form.no_content, "tool_calls": calls, **fields}
+
+    @functools.cached_property
+    def _call_form(self) -> _CallForm | None:
+        function = {"name": "sample_tool", "arguments": {"sample_key": "sample_value"}}
+        fields = json.dumps({"tool_calls": [{"type": "function", "id": _ID, "function": function}]})
+        result = {"role": "tool", "content": _ANSWER, "tool_call_id": _ID, "name": "sample_tool"}
+
+        def shown(content: str, form: _CallForm) -> str:
+            return self._after_question([self._with_calls(Message("assistant", content, None, fields), form), result])
+
+        for form in (_CallForm(nothing, as_text) for as_text in (False, True) for nothing in ("", None)):
+            text = shown("", form)
+            if all(part in text for part in ("sample_tool", "sample_value", _ANSWER)) and "{'sample" not in text:
+                has_own_thinking = self._has_reasoning_key or END_THINK in text
+                return form._replace(
+                    takes_content="sample_value" in shown("a", form), takes_thinking=not has_own_thinking
+                )
+        return None
 
     def _render(self, messages: Iterable[Message], tools: str | None = None) -> str:
-        extra = {"tool": {"tool_call_id": _ID}}
-        return self._apply([{"role": m.role, "content": m.content, **extra.get(m.role, {})} for m in messages], tools)
+        return self._apply([self._as_turn(message, 0, {}) for message in messages], tools)
 
-    def _apply(self, messages: list[Any], tools: str | None, opened: bool = True) -> str:
+    def _apply(self, turns: Turns, tools: str | None, opened: bool = True) -> str:
+        if self._wants_parts:
+            turns = [turn | {"content": [{"type": "text", "text": turn["content"] or ""}]} for turn in turns]
+        schemas = None if tools is None else json.loads(tools)
+        template = self.tokenizer.get_chat_template(tools=schemas)
         return self.tokenizer.apply_chat_template(
-            messages,
-            tools=None if tools is None else json.loads(tools),
+            turns,
+            tools=schemas,
+            chat_template=self._calendar + template if "strftime_now" in template else template,
             tokenize=False,
             add_generation_prompt=opened,
             enable_thinking=self._enable_thinking,
+            thinking=self._enable_thinking,  # DeepSeek's name for it
         )
+
+    def _after_question(self, turns: Turns, opened: bool = False) -> str:
+        """What the template writes after a first user message, if `turns` follow it. Empty if it refuses them."""
+        try:
+            return self._apply([_ASKED, *turns], None, opened).rpartition(_QUESTION)[2]
+        except _REFUSALS:
+            return ""
 
     def _probe_template(self) -> bool:
         """Check that the template shows a user's message, and tell whether it shows a system message too."""
         try:
-            works = _BREAK in self._render([Message("user", _BREAK)])
-        except jinja2.TemplateError as error:
+            self._wants_parts = _QUESTION not in self._apply([_ASKED], None)  # as those of some vision models do
+            works = _QUESTION in self._apply([_ASKED], None)
+        except _REFUSALS as error:
             raise ConfigError(f"The chat template fails: {error}. Correct custom_chat_template.") from None
         if not works:
             raise ConfigError("The chat template leaves out the messages' content. Correct custom_chat_template.")
@@ -147,6 +309,36 @@ class Chat:
             return _BREAK in self._render([Message("system", _BREAK), Message("user", "a")])
         except jinja2.TemplateError:
             return False
+
+    def _probe_replies(self) -> None:
+        """Find what the template writes around a reply, and what it does with a reply's thinking."""
+        opened = self._after_question([], opened=True)
+        last, past = self._after_question([_ANSWERED]), self._after_question([_ANSWERED, _ASKED_AGAIN])
+        reasoned = self._after_question([_ANSWERED | dict.fromkeys(_REASONING_KEYS, _THOUGHT)])
+        tagged = _ANSWERED | {"content": THINK + _THOUGHT + END_THINK + _ANSWER}
+        self._closers = [text.partition(_ANSWER)[2].lstrip() for text in (last, past)]
+        self._has_reasoning_key = _THOUGHT in reasoned
+        self._writes_thinking = END_THINK in past
+        """Whether it gives each earlier reply a think block of its own making."""
+        self._leaves_thinking_open = THINK in past and not self._writes_thinking
+        """Whether it writes only that block's opening tag."""
+        self._reads_thinking = self._after_question([tagged, _ASKED_AGAIN]).count(END_THINK) < 2
+        """Whether it takes a think block in the content for that block."""
+
+        def between(start: str, text: str, end: str) -> str | None:
+            return text.partition(end)[0].removeprefix(start) if text.startswith(start) and end in text else None
+
+        header = between(opened, last, _ANSWER) or ""
+        self._header = "" if END_THINK in header else header
+        """What stands between the generation prompt and an answer, such as gpt-oss's `final` channel."""
+        before_tag = between(opened, reasoned, THINK)
+        self._think_header = self._header if before_tag is None else before_tag
+        thinking = _OPEN_THINKING.search(opened)
+        self._think_opener = thinking[0] if thinking else ""
+        """The end of the generation prompt, where that opens a think block."""
+        unthought = between(opened[: thinking.start()], last, _ANSWER) if thinking else None
+        self._no_thinking = THINK + END_THINK if unthought is None else unthought
+        """What it writes for a reply with no thought, in place of the think block that its generation prompt opens."""
 
 
 class TextChat(Chat):
@@ -165,6 +357,14 @@ class TextChat(Chat):
 def unmarked(text: str) -> str:
     """The result of `Chat.plain` as it was, for a reader that has no tokenizer of ours."""
     return text.replace(_BREAK, "")
+
+
+def _calendar(today: date) -> str:
+    """Jinja that makes `strftime_now` tell of `today`. It is a macro because a template can be given only data."""
+    values = {f"%{code}": today.strftime(f"%{code}") for code in "aAbBcdDeFGHIjmMpRSTuUVwWxXyYzZ"}
+    values |= {f"%-{code}": values[f"%{code}"].lstrip("0") or "0" for code in "dHIjmMS"}
+    filled = "".join(f"|replace({json.dumps(code)}, {json.dumps(value)})" for code, value in values.items())
+    return f"{{% macro strftime_now(format) %}}{{{{ format{filled} }}}}{{% endmacro %}}\n"
 
 
 def _starts_of(tokens: Iterable[str]) -> re.Pattern[str]:

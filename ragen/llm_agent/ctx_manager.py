@@ -32,8 +32,12 @@ class ContextManager:
     def __init__(self, config: Config, tokenizer: "PreTrainedTokenizerBase | None", mode: Mode = "train") -> None:
         """With no tokenizer, requests hold messages and replies hold text, as an API model's do."""
         self.config = config
-        self.chat = TextChat() if tokenizer is None else Chat(tokenizer, config.agent_proxy.enable_think)
         self.format_of = functools.cache(functools.partial(ReplyFormat, config))
+        today = config.actor_rollout_ref.model.template_date
+        self._chats = functools.cache(
+            lambda thinks: TextChat() if tokenizer is None else Chat(tokenizer, thinks, today)
+        )
+        self.chat: Chat = self._chats(config.agent_proxy.enable_think)
         self._mode = mode
         own_end_ids = () if tokenizer is None else generation_end_ids(tokenizer.name_or_path)
         self._end_ids = {*self.chat.end_of_turn_ids(), *own_end_ids}
@@ -50,11 +54,18 @@ class ContextManager:
         if isinstance(self.chat, TextChat):  # only the server can tell whether there is room
             return self._text_request(state, sampling, seed)
         if (context := self._grown(state)) is None:
-            context = self.chat.prompt(self.messages(state), form.prefill, tools.for_template if tools else None)
+            schemas = tools.for_template if tools else None
+            context = self.chat_of(episode.tag).prompt(self.messages(state), form.prefill, schemas)
         if len(context) + sampling.max_tokens > self.config.actor_rollout_ref.rollout.max_model_len:
             return None
         adapter = state.player if has_own_weights(state.player) else None
         return Request(context, sampling, seed, self._constraints.of(form, view), episode.id, episode.group, adapter)
+
+    def chat_of(self, tag: str | None, thinks: bool = False) -> Chat:
+        """The template is told to think where replies begin with a think block, or are free to."""
+        proxy = self.config.agent_proxy
+        answers_at_once = proxy.constrain_actions or self.config.sft.source == "solver"
+        return self._chats(thinks or self.format_of(tag).thinks or (proxy.enable_think and not answers_at_once))
 
     def messages(self, state: EnvState) -> tuple[Message, ...]:
         """The conversation that the model is shown. What is hidden from the model is never hidden from training."""
@@ -165,12 +176,12 @@ class ContextManager:
         proxy, tag, views = self.config.agent_proxy, state.episode.tag, state.views
         hides = proxy.without_history or proxy.max_context_window > 0 or proxy.drop_earlier_thinking
         is_plain = len(views) > 2 and len(state.replies[-2]) == 1 and not self._tool_syntax(tag)
-        if hides or not is_plain or not self.chat.only_appends:
+        if hides or not is_plain or not (chat := self.chat_of(tag)).only_appends:
             return None
         [last], prefill = state.replies[-2], self.format_of(tag).prefill
         start = (*self._system(tag, views[0]), Message("user", self._prompts.user(tag, views[0], True)))
         exchange = self._as_message(last, tag, True), Message("user", self._prompts.user(tag, views[-1], False))
-        first, second = self.chat.prompt(start, prefill), self.chat.prompt(start + exchange, prefill)
+        first, second = chat.prompt(start, prefill), chat.prompt(start + exchange, prefill)
         earlier = last.context.ids()
         if min(common_prefix(first, second), common_prefix(first, earlier)) < len(first):
             return None  # the template has rewritten this reply, or the last turn was no model's
@@ -205,7 +216,7 @@ class ContextManager:
 
     def _build_tool_syntax(self, tag: str) -> ToolSyntax | None:
         schemas = Toolbox(self.config, tag).schemas
-        return ToolSyntax(self.chat, schemas, self.config.ctx_manager.prompts.tools) if schemas else None
+        return ToolSyntax(self.chat_of(tag), schemas, self.config.ctx_manager.prompts.tools) if schemas else None
 
     def _sampling_for(self, state: EnvState) -> Sampling:
         own_form = state.views[-1].form

@@ -25,8 +25,7 @@ class ToolSyntax:
         native = self._native_reader(tools)
         self._read = native or (lambda text: _json_calls(text, OPEN_CALL))
         self.for_template = tools if native else None
-        listed = "\n".join(json.dumps(schema["function"], ensure_ascii=False) for schema in schemas)
-        self.for_system = "" if native else description.replace("{tools}", listed)
+        self.for_system = "" if native else tools_in_text(schemas, description)
         self.stop_strings = () if native else (CLOSE_CALL,)  # an untrained model would go on to invent the result
         self._has_tool_role = native is not None and chat.shows_tool_results(tools)
 
@@ -38,7 +37,7 @@ class ToolSyntax:
         """The messages that answer `calls`, with `note` after the last."""
         texts = [self._chat.plain(call.result or "") for call in calls]
         if not self._has_tool_role:
-            texts = ["\n".join(f"<tool_response>\n{text}\n</tool_response>" for text in texts)]
+            texts = [results_in_text(texts)]
         texts[-1] += f"\n\n{note}" if note else ""
         return [Message("tool" if self._has_tool_role else "user", text) for text in texts]
 
@@ -61,6 +60,17 @@ class ToolSyntax:
             return [_as_call(call) for call in message.get("tool_calls") or ()]
         except (ValueError, RecursionError) as error:
             return [_failed(f"the call cannot be read: {error!s:.200}")]
+
+
+def tools_in_text(schemas: list[dict[str, Any]], description: str) -> str:
+    """For the system message."""
+    listed = "\n".join(json.dumps(schema.get("function", schema), ensure_ascii=False) for schema in schemas)
+    return description.replace("{tools}", listed)
+
+
+def results_in_text(results: list[str]) -> str:
+    """For a user message."""
+    return "\n".join(f"<tool_response>\n{result}\n</tool_response>" for result in results)
 
 
 def read_api_call(call: ApiCall) -> ToolCall:

@@ -12,7 +12,7 @@ from ragen.rollout import Episode
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
 from ragen.trainer.demonstrations.chats import chat_episodes, read_chats
-from ragen.trainer.demonstrations.past_run import best_episodes, check_same_tokenizer
+from ragen.trainer.demonstrations.past_run import best_episodes, check_suit_the_model
 from ragen.trainer.demonstrations.scored_episodes import scored_episodes
 from ragen.trainer.demonstrations.scored_groups import best_scored, holds_groups
 
@@ -50,7 +50,7 @@ def open_demonstrations(config: Config, proxy: "LLMAgentProxy") -> Demonstration
     path, contexts = _path(config), proxy.train_ctx_manager
     if path.is_dir():
         episodes = best_episodes(path, config.sft)
-        check_same_tokenizer(episodes, contexts, path)
+        check_suit_the_model(episodes, contexts, path)
     elif holds_groups(path):
         episodes = scored_episodes(best_scored(path, config.sft), contexts, path)
     else:

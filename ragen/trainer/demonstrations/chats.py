@@ -1,5 +1,6 @@
 """Demonstrations from a file whose rows have `messages`: each assistant message is a turn."""
 
+import json
 import logging
 import re
 import unicodedata
@@ -14,8 +15,10 @@ from ragen.env.data.counting import quick_row_count
 from ragen.env.data.rows import Column, Row
 from ragen.env.data.tables import read_table
 from ragen.errors import DataError
-from ragen.llm_agent.chat import Message
-from ragen.rollout import Context, Episode, Reply, Turn
+from ragen.llm_agent.chat import NO_THINKING, Chat, Message
+from ragen.llm_agent.tools.syntax import tools_in_text
+from ragen.rollout import END_THINK, THINK, Context, Episode, Reply, Turn
+from ragen.trainer.demonstrations.tool_calls import CallReader, calls_in_text, without_nulls
 
 if TYPE_CHECKING:
     from ragen.llm_agent.ctx_manager import ContextManager
@@ -38,8 +41,10 @@ class Conversation(NamedTuple):
 def read_chats(path: Path) -> list[Conversation]:
     if quick_row_count(path) > limits.MAX_ROWS:
         raise limits.too_many_rows(path, "Give a part of it.")
-    rows = read_table(path, ["messages", Column("last_replies", optional=True)])
-    return [Conversation(row.where, _composed(read_messages(row)), _last_replies(row)) for row in rows]
+    rows = read_table(path, ["messages", Column("last_replies", optional=True), Column("tools", optional=True)])
+    if path.suffix.lower() == ".parquet":
+        rows = (Row(row.where, without_nulls(row.cells)) for row in rows)
+    return [Conversation(row.where, _composed(read_messages(row)), _last_replies(row), _tools(row)) for row in rows]
 
 
 def chat_episodes(chats: Sequence[Conversation], contexts: "ContextManager", path: Path) -> list[Episode]:
@@ -49,7 +54,7 @@ def chat_episodes(chats: Sequence[Conversation], contexts: "ContextManager", pat
 def chat_turns(chat: Conversation, contexts: "ContextManager") -> list[Turn]:
     try:
         return _turns(chat, contexts)
-    except jinja2.TemplateError as error:
+    except (jinja2.TemplateError, TypeError) as error:
         raise DataError(f"{chat.where}: the model's chat template refuses this chat: {error}") from None
 
 
@@ -80,12 +85,13 @@ def fitting_episodes(found: Iterable[tuple[str, list[Turn]]], contexts: "Context
 
 
 def read_messages(row: Row) -> list[Message]:
-    items = row.cells["messages"]
+    items = row.cells.get("messages")
     if isinstance(items, str) and items.startswith("["):
         items = row.structure("messages")
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise row.error("messages", _FORM)
-    messages = [_message(item, f"{row.where}, message {number}") for number, item in enumerate(items, 1)]
+    calls = CallReader()
+    messages = [_message(item, f"{row.where}, message {number}", calls) for number, item in enumerate(items, 1)]
     roles = [message.role for message in messages]
     if "assistant" not in roles or "user" not in roles[: roles.index("assistant")]:
         raise DataError(f"{row.where}: a chat needs a user message, and after it an assistant message. {_FORM}")
@@ -106,32 +112,83 @@ def _last_replies(row: Row) -> int | None:
     return int(whole[1]) if whole else None
 
 
-def _message(item: dict[str, Any], where: str) -> Message:
+def _tools(row: Row) -> str | None:
+    """As JSON, in OpenAI's form."""
+    tools = row.structure("tools")
+    if not tools or tools != tools:  # a table library stores a gap as NaN
+        return None
+    if not isinstance(tools, list) or not all(isinstance(tool, dict) for tool in tools):
+        raise row.error("tools", 'Write a list such as [{"type": "function", "function": {"name": "...", ...}}].')
+    schemas = [tool if "function" in tool else {"type": "function", "function": tool} for tool in tools]
+    return json.dumps(schemas, ensure_ascii=False, default=str)
+
+
+def _message(item: dict[str, Any], where: str, calls: CallReader) -> Message:
     role, content = item.get("role"), item.get("content")
     role = role.strip().lower() if isinstance(role, str) else role
     if role not in _ROLES:
         raise DataError(f"{where}: role is {role!r:.40}, but it should be one of {', '.join(_ROLES)}.")
-    if not isinstance(content, str) or item.get("tool_calls"):
-        raise DataError(f"{where}: only text can be imitated. Write all of the message, tool calls too, in content.")
-    return Message(role, content)
+    fields = calls.fields_of(role, item, where)
+    if content is None and fields:
+        content = ""
+    elif isinstance(content, list) and content and all(map(_is_text_part, content)):
+        content = "".join(part["text"] for part in content)
+    elif role == "tool" and isinstance(content, dict | list | int | float):
+        content = json.dumps(content, ensure_ascii=False, default=str)
+    if not isinstance(content, str):
+        raise DataError(f"{where}: only text and tool_calls can be imitated, and content is {content!r:.40}.")
+    thought = item.get("reasoning_content") or item.get("reasoning") or item.get("thinking")
+    if role == "assistant" and isinstance(thought, str) and not content.startswith(THINK):
+        content = THINK + thought + END_THINK + content
+    return Message(role, content, tool_fields=fields)
+
+
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)
 
 
 def _turns(conversation: Conversation, contexts: "ContextManager") -> list[Turn]:
-    chat, opening, turns = contexts.chat, contexts.format_of(None).prefill, list[Turn]()
-    messages, history = conversation.messages, list[Message]()
+    thinks = any(message.role == "assistant" and message.content.startswith(THINK) for message in conversation.messages)
+    chat, opening, turns = contexts.chat_of(None, thinks), contexts.format_of(None).prefill, list[Turn]()
+    messages, tools = _for_template(conversation, chat, contexts.config.ctx_manager.prompts.tools)
+    history = list[Message]()
     imitated = [n for n, m in enumerate(messages) if m.role == "assistant"][-(conversation.replies or 0) :]
-    for number, (role, content, _) in enumerate(messages):
+    for number, (role, content, _, fields) in enumerate(messages):
+        message = Message(role, chat.tagged(content), None, fields and chat.tagged(fields))
         if role != "assistant":
-            history.append(Message(role, chat.tagged(content)))
+            history.append(message)
             continue
         # In a rollout, the opening tag is written for the model. Splitting there gives the tokens that it will meet.
-        prefill = opening if content.startswith(opening) else ""
-        ids = chat.encode(chat.tagged(content.removeprefix(prefill))).tolist()
+        prefill: str | None
+        if fields:
+            prefill, ids = chat.spell_calls(message, opening, tools)
+            content = (opening if prefill == opening else "") + chat.decode(ids[:-1])
+        else:
+            prefill = chat.prefill_of(content, opening)
+            given = prefill.removeprefix(NO_THINKING)
+            ids = chat.encode(chat.tagged(content.removeprefix(given))).tolist()
+            message = Message(role, content, (*chat.encode(given).tolist(), *ids))
+            ids += chat.end_of_turn_ids()[:1]
         if number in imitated:
             reply = Reply(finish_reason="stop")
-            for token in (*ids, *chat.end_of_turn_ids()[:1]):
+            for token in ids:
                 reply.append(token)
-            context = Context(chat.prompt(tuple(history), prefill, conversation.tools))
+            context = Context(chat.prompt(tuple(history), prefill, tools))
             turns.append(Turn(context, reply, messages[number - 1].content, content))
-        history.append(Message(role, content, (*chat.encode(prefill).tolist(), *ids)))
+        history.append(message)
     return turns
+
+
+def _for_template(conversation: Conversation, chat: Chat, description: str) -> tuple[list[Message], str | None]:
+    """The messages and the tools. What the template would drop of the tools, calls and results is written as text."""
+    messages, tools = conversation.messages, conversation.tools
+    if any(message.tool_fields for message in messages):
+        in_text = not chat.writes_calls
+    else:
+        in_text = any(message.role == "tool" for message in messages) and not chat.shows_tool_results(tools)
+    messages = calls_in_text(messages) if in_text else messages
+    if tools is None or chat.shows_tools(tools):
+        return messages, tools
+    system = [message.content for message in messages[:1] if message.role == "system"]
+    described = "\n\n".join([*system, tools_in_text(json.loads(tools), description)])
+    return [Message("system", described), *messages[len(system) :]], None

@@ -29,11 +29,17 @@ def best_episodes(run: Path, config: SftConfig) -> list[Episode]:
     return best_of(tasks, lambda episode: episode.num_sampled, config, run)
 
 
-def check_same_tokenizer(episodes: Sequence[Episode], contexts: "ContextManager", run: Path) -> None:
+def check_suit_the_model(episodes: Sequence[Episode], contexts: "ContextManager", run: Path) -> None:
     for turn in (turn for episode in episodes[:100] for turn in episode.turns):
         text = contexts.chat.decode(contexts.body(turn.reply))
         if turn.text not in (text, THINK + text, ANSWER + text):
             raise DataError(f"The tokens of {run} are another tokenizer's. Set model_path to a model of its family.")
+    limit = contexts.config.actor_rollout_ref.rollout.max_model_len
+    if (longest := max(len(t.context) + len(t.reply.tokens) for e in episodes for t in e.turns)) > limit:
+        raise DataError(
+            f"A turn of {run} takes {longest} tokens, and this run's contexts end at {limit}. Raise "
+            "actor_rollout_ref.rollout.max_model_len, if the model has that many positions."
+        )
     log.info("Imitating %d episodes from %s.", len(episodes), run)
 
 

@@ -48,7 +48,7 @@ def _spells_its_messages(piece: Piece, contexts: "ContextManager") -> bool:
         return False
     replies = [number for number, message in enumerate(piece.messages) if message.role == "assistant"]
     try:
-        prompt = contexts.chat.prompt(tuple(piece.messages[: replies[0]]), "")
+        prompt = contexts.chat.prompt(tuple(piece.messages[: replies[0]]), None)
     except jinja2.TemplateError:
         return False
     if not np.array_equal(piece.tokens[: len(prompt)], prompt) or piece.tokens.max() >= len(contexts.chat.tokenizer):

@@ -37,7 +37,7 @@ class Piece(NamedTuple):
         """Of what is imitated."""
         if self.trained is not None:
             return int(self.trained.sum())
-        texts = [message.content for message in self.messages or () if message.role == "assistant"]
+        texts = [m.content + (m.tool_fields or "") for m in self.messages or () if m.role == "assistant"]
         return sum(map(len, texts[-(self.replies or 0) :]))
 
 
