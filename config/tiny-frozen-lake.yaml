@@ -7,7 +7,7 @@ ppo_mini_batch_size: 64
 
 actor_rollout_ref:
   model:
-    override_config:
+    random_shape:
       num_hidden_layers: 2
       # With the usual 0.02, attention starts out even, and learning starts later.
       initializer_range: 0.1

@@ -10,7 +10,7 @@ micro_token_budget: 8192
 actor_rollout_ref:
   model:
     enable_gradient_checkpointing: false
-    override_config:
+    random_shape:
       num_hidden_layers: 3
       hidden_size: 64
       intermediate_size: 128
@@ -27,6 +27,8 @@ actor_rollout_ref:
     rollout_filter_ratio: 1.0
 
 critic:
+  model:
+    random_shape: ${actor_rollout_ref.model.random_shape}
   optim:
     lr: 1e-3
 

@@ -36,7 +36,7 @@ class GuestLoader:
         if player.adapter is None:
             return self._base(player.origin) if player.origin == self._start else self._whole(player.origin)
         if player.lora_rank is None:
-            base = load_model(player.origin.model, player.origin.seed, complete=player.origin != self._start)
+            base = load_model(player.origin.model, player.origin.seed)
             return as_policy(merge_adapter(base, player.adapter), self._max_length)
         policy = sharing_weights(self._base(player.origin))
         load_adapter(policy.model, player.adapter)
@@ -55,4 +55,4 @@ class GuestLoader:
         return self._bases[key]
 
     def _whole(self, origin: Origin) -> Policy:
-        return open_base(origin, self._max_length, self._placement[0], complete=origin != self._start)
+        return open_base(origin, self._max_length, self._placement[0])

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -17,23 +18,23 @@ from ragen.model.networks import Critic, Policy
 from ragen.model.origin import Origin
 from ragen.model.seeding import seeded_torch
 from ragen.model.sharing import sharing_weights
-from ragen.model.source import RANDOM, base_of_adapter, fetch, fetch_config, is_random
+from ragen.model.source import base_of_adapter, fetch, fetch_config, is_random
 from ragen.model.support import choose_attention
 from ragen.model.tokenizer import byte_tokenizer
 from ragen.patches import cpu_linear
-from ragen.settings.schema.models import ModelConfig
+from ragen.settings.schema.models import RANDOM, ModelConfig
 
 CPU = torch.device("cpu")
 _HALF_PRECISION = {"BF16": torch.bfloat16, "F16": torch.float16}
 
 
-def open_base(origin: Origin, max_length: int, device: torch.device = CPU, complete: bool = False) -> Policy:
+def open_base(origin: Origin, max_length: int, device: torch.device = CPU, needs_head: bool = True) -> Policy:
     """A policy with no adapter, for contexts of up to `max_length`, which is yet to be cast and placed.
 
     Its matrices are views of the model's files, so that a rank pays only for the parts that it goes on to copy. With
     NF4 they are quantised on `device`.
     """
-    policy = as_policy(_load(origin, complete, as_stored=True), max_length)
+    policy = as_policy(_load(origin, needs_head, as_stored=True), max_length)
     if origin.model.base_dtype == "nf4":
         nf4.quantize(policy.model, device)
     return policy
@@ -65,12 +66,9 @@ def as_policy(model: PreTrainedModel, max_length: int) -> Policy:
     return policy
 
 
-def load_model(model: ModelConfig, seed: int = 0, complete: bool = False) -> PreTrainedModel:
-    """A plain fp32 Hugging Face model. An adapter's folder gives its base with the adapter merged in.
-
-    Transformers draws the weights that a folder lacks. `complete` refuses such a folder.
-    """
-    loaded = _load(Origin(model, seed), complete, as_stored=False)
+def load_model(model: ModelConfig, seed: int = 0) -> PreTrainedModel:
+    """A plain fp32 Hugging Face model. An adapter's folder gives its base with the adapter merged in."""
+    loaded = _load(Origin(model, seed), needs_head=True, as_stored=False)
     if model.base_dtype == "nf4":
         nf4.round_weights(loaded)
     return loaded
@@ -83,23 +81,44 @@ def empty_model(model: ModelConfig) -> PreTrainedModel:
         return AutoModelForCausalLM.from_config(_model_config(model), trust_remote_code=model.trust_remote_code)
 
 
-def _load(origin: Origin, complete: bool, as_stored: bool) -> PreTrainedModel:
+def model_settings(model: ModelConfig) -> PreTrainedConfig:
+    """The Hugging Face config of the language model, or of an adapter's base. It needs only `config.json`."""
+    model = Origin(model).lineage()[-1].model
+    with _explained(model.path, Exception):
+        return _model_config(model).get_text_config()
+
+
+def _load(origin: Origin, needs_head: bool, as_stored: bool) -> PreTrainedModel:
     transformers_logging.disable_progress_bar()
     model = origin.model
     options = {"dtype": torch.float32, "trust_remote_code": model.trust_remote_code}
     with _explained(model.path, OSError, ValueError, SafetensorError), seeded_torch(origin.seed):
         if base := origin.base():
-            return merge_adapter(load_model(base.model, base.seed), fetch(model.path))
+            adapter = fetch(model.source)
+            base.check_is_base_of(Path(adapter))
+            return merge_adapter(load_model(base.model, base.seed), adapter)
         options["config"] = _model_config(model)
         if is_random(model.path):
             return AutoModelForCausalLM.from_config(**options)
-        folder = fetch(model.path)
+        folder = fetch(model.source)
         with _matrices_in(_stored_dtype(Path(folder)) if as_stored else torch.float32):
-            loaded, report = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True, **options)
-        if complete and report["missing_keys"]:
-            raise ValueError(f"it has no weights for {min(report['missing_keys'])}.")
+            loaded, report = AutoModelForCausalLM.from_pretrained(
+                folder, output_loading_info=True, ignore_mismatched_sizes=True, **options
+            )
+        _check_report(report, model, needs_head)
     # Missing weights are always drawn in fp32, so that one seed gives one model.
-    return _load(origin, complete, as_stored=False) if as_stored and report["missing_keys"] else loaded
+    return _load(origin, needs_head, as_stored=False) if as_stored and report["missing_keys"] else loaded
+
+
+def _check_report(report: dict[str, Any], model: ModelConfig, needs_head: bool) -> None:
+    """Transformers draws at random whatever it cannot load. That is right only for what `override_config` adds."""
+    if report["mismatched_keys"]:
+        name, stored, wanted = min(report["mismatched_keys"])
+        cause = "override_config" if model.override_config else "config.json"
+        raise ValueError(f"its {name} has the shape {list(stored)}, and its {cause} asks for {list(wanted)}.")
+    missing = [name for name in report["missing_keys"] if needs_head or not name.startswith("lm_head.")]
+    if missing and not model.override_config:
+        raise ValueError(f"it has no weights for {min(missing)}.")
 
 
 def is_mapped(path: str) -> bool:
@@ -155,7 +174,7 @@ def _explained(path: str, *kinds: type[Exception]) -> Iterator[None]:
 def _model_config(model: ModelConfig) -> PreTrainedConfig:
     model = model.model_copy(deep=True)  # a config fills in the dicts that it is given
     if not is_random(model.path):
-        config = AutoConfig.from_pretrained(fetch_config(model.path), trust_remote_code=model.trust_remote_code)
+        config = AutoConfig.from_pretrained(fetch_config(model.source), trust_remote_code=model.trust_remote_code)
         _check_fields(model, config)
         for name, value in model.override_config.items():
             setattr(config, name, value)
@@ -164,7 +183,7 @@ def _model_config(model: ModelConfig) -> PreTrainedConfig:
     if kind not in CONFIG_MAPPING:
         raise ConfigError(f"'{kind}' in {model.path} is not a model type. {suggest(kind, CONFIG_MAPPING)[:80]}")
     if not model.override_config:
-        raise ConfigError(f"{model.path} needs a shape. Set actor_rollout_ref.model.override_config, as tiny does.")
+        raise ConfigError(f"{model.path} needs a shape. Set actor_rollout_ref.model.random_shape, as tiny does.")
     _check_fields(model, CONFIG_MAPPING[kind]())
     tokenizer = byte_tokenizer()
     ids = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id, "bos_token_id": None}

@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from ragen.errors import ConfigError
 from ragen.model.origin import Identity, Origin, read_object, stored_identity
 from ragen.model.source import ADAPTER_FILE, ADAPTER_WEIGHTS, OWN_BASE, fetch, is_random
+from ragen.settings.schema.models import at_revision
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "added_tokens.json", "tokenizer_config.json")
 _PLAIN_WEIGHTS = (".lora_A.weight", ".lora_B.weight")
@@ -33,8 +34,9 @@ class Player:
 class PlayerFinder:
     """Makes players of sources, for the run that began with `start`."""
 
-    def __init__(self, start: Origin) -> None:
+    def __init__(self, start: Origin, max_length: int = 0) -> None:
         self._start = start
+        self._max_length = max_length
         self._numbers = itertools.count(1)
         self._good_vocabularies: set[bytes] = set()
 
@@ -45,14 +47,26 @@ class PlayerFinder:
             return Player(next(self._numbers), source)
         if is_random(source):
             raise ConfigError(f"{source} has no weights to load. The run's own start model is the source None.")
-        folder = Path(fetch(source, weights=False))
+        pinned = at_revision(source, self._start.model.revisions)
+        folder = Path(fetch(pinned, weights=False))
         if (folder / ADAPTER_FILE).is_file():
-            return self._adapter(folder)
+            return self._adapter(Path(fetch(pinned)))
         is_local = Path(source).expanduser().is_dir()  # the hub's weights are fetched when they are needed
         if is_local:
             _check_model_files(folder)
         self._check_vocabulary(folder, source)
-        return Player(next(self._numbers), self._start.at(str(folder) if is_local else source, override_config={}))
+        origin = self._start.at(str(folder) if is_local else source, override_config={})
+        self._check_positions(origin)
+        return Player(next(self._numbers), origin)
+
+    def _check_positions(self, origin: Origin) -> None:
+        from ragen.model.limits import positions_of  # slow to import
+
+        if (positions := positions_of(origin.model)) and positions < self._max_length:
+            raise ConfigError(
+                f"{origin.model.path} has {positions} positions, and a context here may take {self._max_length}. "
+                f"Lower actor_rollout_ref.rollout.max_model_len to {positions}, or choose another player."
+            )
 
     def _adapter(self, folder: Path) -> Player:
         settings, names = read_object(folder / ADAPTER_FILE), _tensor_names(folder / ADAPTER_WEIGHTS)
@@ -110,7 +124,7 @@ def _vocabulary_of(origin: Origin) -> dict[str, int]:
 
 def _is_on_hub_as(name: str, path: str) -> bool:
     """Whether `path` is the hub's model `name`, or its place in the hub's cache."""
-    return not is_random(path) and (path == name or f"models--{name.replace('/', '--')}" in Path(path).parts)
+    return path.partition("@")[0] == name or f"models--{name.replace('/', '--')}" in Path(path).parts
 
 
 def _is_plain(settings: dict[str, Any], tensor_names: list[str]) -> bool:

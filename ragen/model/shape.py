@@ -68,7 +68,7 @@ def shape_of(model: ModelConfig) -> Shape:
         keys_and_values=2 * key_heads * head_size * config.num_hidden_layers,
         queries_per_key=heads // key_heads,
         has_experts=bool(experts),
-        is_mapped=is_mapped(model.path) and not experts,
+        is_mapped=is_mapped(model.source) and not experts,
     )
 
 

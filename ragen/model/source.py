@@ -10,20 +10,26 @@ from pathlib import Path
 from typing import Any
 
 from ragen.errors import ConfigError
+from ragen.settings.schema.models import RANDOM
 
-RANDOM = "random:"
 OWN_BASE = "base"
 """Inside an adapter's folder, the base model where it has no other home."""
 START_MODEL = "start_model"
 """Inside a run folder, the model that the run started from, where that was another run's checkpoint."""
 ADAPTER_FILE = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
-_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@\w[\w./-]*)?")
+_SETTINGS = ("config.json", ADAPTER_FILE)
 _FILES = ["*.safetensors", "*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
 
 
 def is_random(path: str) -> bool:
     return path.startswith(RANDOM)
+
+
+def is_on_hub(path: str) -> bool:
+    """Whether `path` is a name on the hub, with or without `@revision`. A folder of that name comes first."""
+    return bool(_HUB_NAME.fullmatch(path)) and not Path(path).expanduser().exists()
 
 
 def quiet_libraries() -> None:
@@ -53,34 +59,55 @@ def fetch(path: str, weights: bool = True) -> str:
 
 
 def fetch_config(path: str) -> str:
-    """A folder with the model's `config.json`. From the hub, only that file and the model's own code are asked for."""
-    if is_random(path) or Path(path).expanduser().exists() or not _HUB_NAME.fullmatch(path):
+    """A folder with a model's or an adapter's settings. From the hub, only those and the model's code are asked for."""
+    if not is_on_hub(path):
         return fetch(path)
     from huggingface_hub import try_to_load_from_cache
 
-    if isinstance(cached := try_to_load_from_cache(path, "config.json"), str):
-        return str(Path(cached).parent)
-    return _from_hub(path, allow_patterns=["config.json", "*.py"], ignore_patterns=["*/*"])
+    for file in _SETTINGS:
+        if isinstance(cached := try_to_load_from_cache(filename=file, **_repository(path)), str):
+            return str(Path(cached).parent)
+    folder = Path(_from_hub(path, allow_patterns=[*_SETTINGS, "*.py"], ignore_patterns=["*/*"]))
+    if not any((folder / file).is_file() for file in _SETTINGS):
+        raise ConfigError(f"{path} on the hub is not a model: it has no config.json. Check the name.")
+    return str(folder)
+
+
+def commit_of(name: str) -> str:
+    """The commit that `fetch` gives for a name on the hub. The hub's cache keeps each in a folder of that name."""
+    return Path(fetch_config(name)).name
 
 
 def portable(path: str) -> str:
-    """A model's path as it holds in any working directory. A hub's name stays a name."""
+    """A model's path as it holds in any working directory, and after the hub's branch has moved on."""
+    if is_on_hub(path):
+        return f"{path.partition('@')[0]}@{commit_of(path)}"
     return fetch(path) if Path(path).expanduser().is_dir() else path
 
 
 def base_of_adapter(path: str) -> str | None:
-    """If `path` is a LoRA adapter's folder, the model that it belongs on."""
-    folder = Path(path).expanduser()
+    """If `path` is a LoRA adapter, the model that it belongs on: a folder, or a name that is yet to be fetched."""
+    folder = Path(fetch_config(path) if is_on_hub(path) else path).expanduser()
     if is_random(path) or not (folder / ADAPTER_FILE).is_file():
         return None
     if (folder / OWN_BASE).is_dir():
         return str(folder / OWN_BASE)
     try:
-        base = json.loads((folder / ADAPTER_FILE).read_text(encoding="utf-8-sig"))["base_model_name_or_path"]
+        settings = json.loads((folder / ADAPTER_FILE).read_text(encoding="utf-8-sig"))
+        base = settings["base_model_name_or_path"]
         beside = folder.resolve().parent.parent / START_MODEL  # the run may have been moved
-        return fetch(str(beside) if Path(base).name == START_MODEL and beside.is_dir() else base)
+        if Path(base).name == START_MODEL and beside.is_dir():
+            return fetch(str(beside))
+        if not is_on_hub(base):
+            return fetch(base)
+        return f"{base}@{settings['revision']}" if settings.get("revision") else base
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ConfigError(f"Correct base_model_name_or_path in {folder / ADAPTER_FILE}: {error}") from None
+
+
+def _repository(name: str) -> dict[str, Any]:
+    repository, _, revision = name.partition("@")
+    return {"repo_id": repository, "revision": revision or None}
 
 
 def _download(name: str, weights: bool) -> str:
@@ -91,10 +118,10 @@ def _download(name: str, weights: bool) -> str:
         "ignore_patterns": ["*/*"] + ["*.safetensors"] * (not weights),
     }
     try:
-        cached = Path(snapshot_download(name, local_files_only=True, **patterns))
+        cached = Path(snapshot_download(**_repository(name), local_files_only=True, **patterns))
         if _is_complete(cached, weights):
             return str(cached)
-    except OSError:
+    except (OSError, ValueError):
         pass
     logging.getLogger("ragen").info(
         "Downloading %s%s from the Hugging Face hub.", "" if weights else "the tokenizer of ", name
@@ -113,15 +140,17 @@ def _from_hub(name: str, **patterns: Any) -> str:
     from huggingface_hub.utils import httpx  # httpx or httpx2, whichever this release of the hub's client uses
 
     try:
-        return str(snapshot_download(name, **patterns))
+        return str(snapshot_download(**_repository(name), **patterns))
     except (OSError, ValueError, httpx.HTTPError) as error:
         raise ConfigError(
             f"'{name}' is not a folder, and the Hugging Face hub did not give it ({str(error).splitlines()[0]}). "
-            "Check the name, your connection and, for a gated model, HF_TOKEN."
+            "Check the name and any revision, your connection and, for a gated model, HF_TOKEN."
         ) from None
 
 
 def _is_complete(folder: Path, weights: bool) -> bool:
+    if (folder / ADAPTER_FILE).is_file():  # it may leave the tokenizer to its base
+        return not weights or (folder / ADAPTER_WEIGHTS).is_file()
     index = folder / "model.safetensors.index.json"
     shards = set(json.loads(index.read_text())["weight_map"].values()) if index.is_file() else {"model.safetensors"}
     has_tokenizer = any((folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model", "vocab.json"))
@@ -131,7 +160,7 @@ def _is_complete(folder: Path, weights: bool) -> bool:
 def billions_of_parameters(path: str) -> float | None:
     """A model's size as far as it shows without loading or downloading it: from its files, or else from its name."""
     folder = Path(path).expanduser()
-    if base := base_of_adapter(path):
+    if folder.is_dir() and (base := base_of_adapter(path)):
         return billions_of_parameters(base)
     if folder.is_dir():
         return sum(_count_parameters(file) for file in folder.glob("*.safetensors")) / 1e9

@@ -18,9 +18,10 @@ _BYTE_TEMPLATE = (
 
 def load_tokenizer(model: ModelConfig, chat_template: str | None = None) -> PreTrainedTokenizerBase:
     """The tokenizer of `model`, with `chat_template` (Jinja, or the path of a .jinja file) in place of its own."""
-    source = fetch(model.path, weights=False)
-    if not (Path(source) / "tokenizer_config.json").is_file():  # other tools save an adapter without one
-        source = base_of_adapter(source) or source
+    source = fetch(model.source, weights=False)
+    has_own = (Path(source) / "tokenizer_config.json").is_file()
+    if not has_own and (base := base_of_adapter(source)):  # other tools save an adapter without one
+        return load_tokenizer(model.with_changes({"path": base}), chat_template)
     try:
         tokenizer = (
             byte_tokenizer()
@@ -30,6 +31,8 @@ def load_tokenizer(model: ModelConfig, chat_template: str | None = None) -> PreT
     except Exception as error:  # the tokenizers library raises no narrower type for a damaged file
         said = str(error).partition("\n")[0]
         raise ConfigError(f"Cannot load the tokenizer of {model.path}: {said}") from None
+    if not tokenizer.encode("a", add_special_tokens=False):  # Transformers makes an empty one from `config.json`
+        raise ConfigError(f"{model.path} has no tokenizer. Save the model's own there, with save_pretrained.")
     if chat_template is not None:
         tokenizer.chat_template = chat_template if "{" in chat_template else _read_template(chat_template)
     return tokenizer

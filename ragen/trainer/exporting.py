@@ -13,7 +13,7 @@ def export_model(config: Config, destination: Path) -> None:
         raise ConfigError(f"{destination} exists already. Export to a new folder.")
     quiet_libraries()
     model = config.actor_rollout_ref.model
-    fetch(model.path)
+    fetch(model.source)
     from ragen.model.loading import load_model  # after the checks, so that an error needs no torch
     from ragen.model.tokenizer import load_tokenizer
 

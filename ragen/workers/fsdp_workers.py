@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -12,10 +13,11 @@ from ragen.engine.decoder import Decoder
 from ragen.engine.decoder_pool import DecoderPool, Limits
 from ragen.engine.interface import Request
 from ragen.model.guests import GuestLoader
+from ragen.model.limits import check_embeddings
 from ragen.model.loading import load_model
 from ragen.model.lora import adapter_off
 from ragen.model.networks import Network, Policy
-from ragen.model.origin import start_of
+from ragen.model.origin import models_of, start_of
 from ragen.model.packing import Pack
 from ragen.model.source import OWN_BASE, is_random, portable
 from ragen.model.tokenizer import load_tokenizer
@@ -41,6 +43,8 @@ class Worker:
         model = config.actor_rollout_ref.model
         self.tokenizer = load_tokenizer(model, model.custom_chat_template)
         self._start = start_of(config)
+        for reader in models_of(config, training):
+            check_embeddings(reader, self.tokenizer)
         roles = build_roles(config, self.rank, training)
         self.networks = roles.networks
         self.learners: dict[Role, Learner] = {}
@@ -65,9 +69,11 @@ class Worker:
             role: network.flat_reason for role, network in (networks | self.networks).items() if network.flat_reason
         }
 
-    def generate(self, requests: dict[int, Request], drain: bool) -> dict[int, Reply]:
+    def generate(
+        self, requests: dict[int, Request], drain: bool, is_cancelled: Callable[[], bool] | None = None
+    ) -> dict[int, Reply]:
         self.rank.use_device()  # with lag, this is a thread of its own
-        return self._decoders.generate(requests, drain)
+        return self._decoders.generate(requests, drain, is_cancelled)
 
     def free_cache(self) -> None:
         self._decoders.clear()
@@ -123,6 +129,8 @@ class Worker:
 
     def restore(self, checkpoint: Path) -> None:
         """Copy a checkpoint into the models as they were built, so that even their memory is laid out as before."""
+        if self._start.model.lora_rank:
+            self._start.check_is_base_of(checkpoint / "actor")
         saved = self.config.actor_rollout_ref.model.model_copy(update={"path": str(checkpoint / "actor")})
         for role, learner in self.learners.items():
             if role == "critic" and not (checkpoint / "state" / role).exists():
@@ -141,7 +149,7 @@ class Worker:
     def _save_actor(self, folder: Path, final_name: Path) -> None:
         """Write the actor, or its adapter, with its tokenizer in Hugging Face's format."""
         model, source = self.networks["actor"].model, self.config.actor_rollout_ref.model
-        base = str(final_name / OWN_BASE) if is_random(source.path) else portable(source.path)
+        base = str(final_name / OWN_BASE) if is_random(source.path) else portable(source.source)
         if source.lora_rank:
             write_adapter(model, self.rank, folder, self._start, base)
         else:

@@ -82,7 +82,7 @@ class WorkerGroup:
         """In all the passes that scored or trained."""
         self.sampler = self._build_sampler(training, cluster)
         self.engine = Roster(self.sampler.engine)
-        self._finder = PlayerFinder(start_of(config))
+        self._finder = PlayerFinder(start_of(config), config.actor_rollout_ref.rollout.max_model_len)
 
     def wait_until_loaded(self) -> None:
         self._flat = _gather(self._loading)[0]

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 
 from ragen.engine.vllm.arguments import loads_as_it_is
 from ragen.errors import ClusterError, ConfigError, RagenError, WorkerDied
-from ragen.model.source import base_of_adapter, fetch, is_random
+from ragen.model.origin import Origin, models_of
+from ragen.model.source import fetch, is_random
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in
 from ragen.workers.hardware import has_cpu_torch
@@ -127,13 +128,8 @@ def _own_files(config: Config, training: bool) -> Iterator[tuple[str, Path]]:
 
 
 def _models(config: Config, training: bool) -> Iterator[str]:
-    paths = [config.actor_rollout_ref.model.path] * config.loads_model(training)
-    paths += [config.critic.model.path] * (training and config.uses_critic)
-    for path in dict.fromkeys(paths):
-        if not is_random(path):
-            yield path
-            if base := base_of_adapter(path):
-                yield base
+    sources = (origin.model.source for model in models_of(config, training) for origin in Origin(model).lineage())
+    return (source for source in dict.fromkeys(sources) if not is_random(source))
 
 
 def _file_of_module(name: str) -> Path:

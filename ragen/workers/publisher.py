@@ -44,7 +44,7 @@ class Publisher:
         """Where vLLM finds the model that the run starts from. One that it cannot load as it is goes into `folder`."""
         source = self._start.model
         if loads_as_it_is(source):
-            return portable(source.path)
+            return portable(source.source)
         if self._rank.index == 0:
             load_model(source, self._start.seed).save_pretrained(folder)
             self._tokenizer.save_pretrained(folder)
@@ -54,7 +54,7 @@ class Publisher:
         """Write what has changed since the start, as precisely as it is sampled from."""
         model, source = self._networks["actor"].model, self._start.model
         if source.lora_rank:
-            write_adapter(model, self._rank, folder, self._start, portable(source.path))
+            write_adapter(model, self._rank, folder, self._start, portable(source.source))
         else:
             write_model(model, self._rank, folder, self._rank.dtype)
 
@@ -79,7 +79,7 @@ class Publisher:
     def find_layout(self, served: str | None) -> None:
         """Comes before the methods below. `served` is the model that vLLM loads; None is the one under the start's."""
         source = self._start.model
-        path = fetch(served or self._start.lineage()[-1].model.path)
+        path = fetch(served or self._start.lineage()[-1].model.source)
         if "actor" in self._networks:
             config = self._networks["actor"].model.config
         else:

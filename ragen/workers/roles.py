@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ragen.errors import ConfigError
 from ragen.model.loading import critic_on, open_base, policy_on
 from ragen.model.networks import Network, Policy
-from ragen.model.origin import Origin, start_of
+from ragen.model.origin import Origin, models_of, start_of
 from ragen.model.sharing import sharing_weights
 from ragen.model.tokenizer import load_tokenizer
 from ragen.seeds import derive_seed
@@ -29,10 +29,9 @@ class Roles:
 def build_roles(config: Config, rank: Rank, training: bool) -> Roles:
     if not training and config.actor_rollout_ref.rollout.name != "torch":
         return Roles()
-    models = [config.actor_rollout_ref.model, *[config.critic.model] * (training and config.uses_critic)]
     if training and rank.count > 1:
         rank.mesh()  # now, because a rank that waited for the others during its turn to load would wait for ever
-    with rank.loading(models):
+    with rank.loading(models_of(config, training)):
         return _build(config, rank, training)
 
 
@@ -63,13 +62,13 @@ def _build(config: Config, rank: Rank, training: bool) -> Roles:
         model, seed = config.critic.model, derive_seed("critic", config.trainer.seed)
         if not critic_shares_base(config):
             _check_vocabulary(model, roles.model)
-            base = open_base(Origin(model, seed), roles.rollout.max_model_len, rank.device)
+            base = open_base(Origin(model, seed), roles.rollout.max_model_len, rank.device, needs_head=False)
         add("critic", critic_on(base, model, seed), model.fsdp_config, model.enable_gradient_checkpointing)
     return built
 
 
 def _check_vocabulary(critic: ModelConfig, actor: ModelConfig) -> None:
-    if critic.path != actor.path and load_tokenizer(critic).get_vocab() != load_tokenizer(actor).get_vocab():
+    if critic.source != actor.source and load_tokenizer(critic).get_vocab() != load_tokenizer(actor).get_vocab():
         raise ConfigError(
             f"The critic reads the actor's tokens, but {critic.path} and {actor.path} have different "
             "tokenizers. Set model_path, which feeds both, or set critic.model.path to match."

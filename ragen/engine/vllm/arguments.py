@@ -77,7 +77,7 @@ def largest_rank(arguments: dict[str, Any]) -> int:
 def loads_as_it_is(model: ModelConfig) -> bool:
     """Otherwise the model is first built, and written out for vLLM."""
     return not (
-        is_random(model.path) or model.override_config or base_of_adapter(model.path) or model.base_dtype == "nf4"
+        is_random(model.path) or model.override_config or base_of_adapter(model.source) or model.base_dtype == "nf4"
     )
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from ragen.engine.vllm.server import Server
 from ragen.errors import ConfigError
+from ragen.model.source import ADAPTER_FILE
 from ragen.settings.schema import Config
+from ragen.settings.stored import run_of
 
 log = logging.getLogger(__name__)
 
@@ -19,9 +21,16 @@ def check_server(server: Server, config: Config, training: bool) -> None:
     if training:
         return
     path, served = config.actor_rollout_ref.model.path, str(server.model.get("root"))
-    spellings = path, str(Path(path).expanduser().resolve())
+    spellings = path, path.partition("@")[0], str(Path(path).expanduser().resolve())
     server.sampled_adapter = next((card["id"] for card in server.adapters if card.get("root") in spellings), None)
     if served not in spellings and server.sampled_adapter is None:
+        folder = Path(path).expanduser()
+        if not server.is_atropos and folder.is_dir() and (run_of(folder) or (folder / ADAPTER_FILE).is_file()):
+            raise ConfigError(
+                f"{server.url} serves {served}, so its replies would be taken for those of {path}. Serve that folder "
+                "under this path, or set actor_rollout_ref.rollout.name=auto. To use what it serves, set model_path "
+                "to that model."
+            )
         log.warning(
             "Replies come from %s, which %s serves. Of %s, only the tokenizer is used.", served, server.url, path
         )

@@ -1,8 +1,10 @@
 """The keys of `actor_rollout_ref` and `critic`."""
 
-from typing import Annotated, Any, Literal
+from datetime import date
+from typing import Annotated, Any, Literal, cast
 
-from pydantic import Field
+from omegaconf import OmegaConf
+from pydantic import AfterValidator, Field, model_validator
 
 from ragen.settings.schema.api import ApiConfig
 from ragen.settings.schema.kinds import (
@@ -21,6 +23,7 @@ from ragen.settings.schema.kinds import (
 )
 
 CPU_CACHE_GB = 4.0
+RANDOM = "random:"
 
 
 class FsdpConfig(Section):
@@ -52,9 +55,13 @@ class LoraConfig(Section):
 
 class ModelConfig(Section):
     path: Text
-    """A Hugging Face model name, a model or adapter folder, or `random:TYPE` for random weights."""
+    """A model or an adapter, as a folder, a hub name or `name@revision`; or `random:TYPE` for random weights."""
     override_config: dict[str, Any]
-    """Fields of the Hugging Face config to change. They give a `random:` model its shape."""
+    """Fields of the Hugging Face config to change, in any model."""
+    random_shape: dict[str, Any] | None = Field(default=None, exclude=True)
+    """Fields of the Hugging Face config for a `random:` model alone. `override_config` is laid over them."""
+    revisions: dict[str, Text] = Field(default={})
+    """The commit to load for each hub name, players' included. A run keeps those that it began with."""
     trust_remote_code: bool
     """Run the Python code that comes with the model."""
     enable_gradient_checkpointing: Literal[True, False, "selective"] | None
@@ -68,10 +75,36 @@ class ModelConfig(Section):
     base_dtype: Literal["auto", "nf4"]
     """How the weights under an adapter are kept: `auto` is `rollout.dtype`, and `nf4` is QLoRA's 4 bits."""
 
+    @property
+    def source(self) -> str:
+        """`path`, with the commit that `revisions` gives it. This is what to fetch."""
+        return at_revision(self.path, self.revisions)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shape_a_random_model(cls, raw: Any) -> Any:
+        """From here on, and in a stored config, `override_config` holds all that is changed in the model."""
+        if not isinstance(raw, dict) or not str(raw.get("path")).startswith(RANDOM):
+            return raw
+        shape, changes = raw.get("random_shape"), raw.get("override_config")
+        if not (shape and isinstance(shape, dict) and isinstance(changes, dict)):
+            return raw
+        return raw | {"override_config": laid_over(shape, changes)}
+
+
+def at_revision(path: str, revisions: dict[str, str]) -> str:
+    return f"{path.partition('@')[0]}@{revisions[path]}" if path in revisions else path
+
+
+def laid_over(shape: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.merge(shape, changes)))
+
 
 class PolicyModelConfig(ModelConfig):
     custom_chat_template: Text | None
     """A Jinja chat template, or the path of a `.jinja` file, used in place of the model's own."""
+    template_date: Annotated[Text, AfterValidator(lambda text: date.fromisoformat(text).isoformat())] | None = None
+    """The day, as YYYY-MM-DD, that a chat template prints as today's. Null is the day on which the run began."""
 
 
 class CriticModelConfig(ModelConfig):

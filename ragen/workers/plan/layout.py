@@ -14,7 +14,7 @@ def samples_from_actor(config: Config, hardware: Hardware) -> bool:
 def critic_shares_base(config: Config) -> bool:
     """Whether the critic starts from the actor's very weights. A random one is drawn with a seed of its own."""
     actor, critic = config.actor_rollout_ref.model, config.critic.model
-    same = all(getattr(actor, key) == getattr(critic, key) for key in ("path", "override_config", "base_dtype"))
+    same = all(getattr(actor, key) == getattr(critic, key) for key in ("source", "override_config", "base_dtype"))
     return same and not is_random(actor.path)
 
 

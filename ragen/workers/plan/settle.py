@@ -31,8 +31,10 @@ def fitting_plan(config: Config, hardware: Hardware, memory: Memory, training: b
 
 
 def _plan(config: Config, hardware: Hardware, memory: Memory, training: bool, vllm: bool) -> "Plan":
+    from ragen.model.limits import within_positions
     from ragen.workers.plan.search import make_plan
 
+    config = within_positions(config, training)
     if (gigabytes := config.trainer.memory_gb) is not None:
         on_gpu = hardware.device == "cuda"
         memory = replace(memory, device=gigabytes * 1e9) if on_gpu else replace(memory, host=gigabytes * 1e9)
