@@ -2,6 +2,9 @@
 actor_rollout_ref:
   model:
     override_config: {}
+    random_shape: null
+    revisions: {}
+    template_date: null
     custom_chat_template: null
     trust_remote_code: false
     enable_gradient_checkpointing: null
@@ -60,6 +63,8 @@ critic:
     weight_decay: 0.01
   model:
     override_config: ${actor_rollout_ref.model.override_config}
+    random_shape: ${actor_rollout_ref.model.random_shape}
+    revisions: ${actor_rollout_ref.model.revisions}
     trust_remote_code: ${actor_rollout_ref.model.trust_remote_code}
     enable_gradient_checkpointing: ${actor_rollout_ref.model.enable_gradient_checkpointing}
     fsdp_config:

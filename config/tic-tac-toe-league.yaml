@@ -7,7 +7,7 @@ ppo_mini_batch_size: 128
 
 actor_rollout_ref:
   model:
-    override_config:
+    random_shape:
       initializer_range: 0.1
   actor:
     optim:

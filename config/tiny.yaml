@@ -27,8 +27,6 @@ actor_rollout_ref:
     rollout_filter_ratio: 1.0
 
 critic:
-  model:
-    random_shape: ${actor_rollout_ref.model.random_shape}
   optim:
     lr: 1e-3
 

@@ -174,7 +174,7 @@ def _ruler(subject: Subject) -> _Ruler:
 
     model = subject.config.actor_rollout_ref.model
     try:
-        source = fetch(model.path, weights=False)
+        source = fetch(model.source, weights=False)
     except ConfigError:
         return _Ruler(byte_tokenizer(), is_exact=False)
     return _Ruler(load_tokenizer(model.with_changes({"path": source}), model.custom_chat_template), is_exact=True)

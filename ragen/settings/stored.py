@@ -13,6 +13,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from ragen.errors import ConfigError, DataError
 from ragen.plugins import make_importable
+from ragen.settings.pins import pins_of
+from ragen.settings.schema.models import RANDOM
 from ragen.settings.secrets import SECRETS_FILE, comparable, escaped, revealed
 from ragen.settings.user_paths import anchored
 
@@ -53,12 +55,16 @@ def register_checkpoint_config(path: Path, plays: bool = True) -> str:
     model: dict[str, Any] = {"path": "${model_path}", "lora_rank": 0, "base_dtype": "auto"}
     if (actor / "tokenizer_config.json").is_file():  # the template was saved with it
         model["custom_chat_template"] = None
+    if str(OmegaConf.select(stored, "actor_rollout_ref.model.path")).startswith(RANDOM):
+        # A checkpoint has its shape saved with it, and a model that is given in its place keeps its own.
+        model["random_shape"] = stored.actor_rollout_ref.model.pop("override_config", None)
+    pins = pins_of(run).as_settings(OmegaConf.select(stored, "agent_proxy.memory.encoder"))
     changes = {
         "model_path": escaped(str(actor)),
         "actor_rollout_ref": {"model": model, "rollout": rollout},
         "trainer": {**place, "resume_mode": "auto", "resume_from_path": None},
     }
-    ConfigStore.instance().store(_NAME, OmegaConf.merge(stored, changes))
+    ConfigStore.instance().store(_NAME, OmegaConf.merge(stored, changes, pins))
     return _NAME
 
 

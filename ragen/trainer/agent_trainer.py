@@ -8,6 +8,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from ragen.errors import ClusterError, WorkerDied
+from ragen.model.limits import within_positions
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in, read_json
 from ragen.settings.validation import validate
@@ -17,6 +18,7 @@ from ragen.tracking.trackers.group import Trackers
 from ragen.tracking.whole_files import naming_a_full_disk
 from ragen.trainer.league_checks import check_league
 from ragen.trainer.loop import TrainingLoop
+from ragen.trainer.pinning import pinned, record_pins, with_stored_shape
 from ragen.trainer.preflight import preflight
 from ragen.trainer.session import open_session
 from ragen.workers.hardware import Hardware
@@ -43,7 +45,7 @@ class RayAgentTrainer:
 
     def __init__(self, config: Config | DictConfig, hardware: Hardware | None = None) -> None:
         """`hardware` is the result of `preflight`, where the caller has run it already."""
-        self.config = validate(config)
+        self.config = with_stored_shape(validate(config))
         self.hardware = hardware or preflight(self.config, training=True)
         check_league(self.config)
         self.run = RunFolder(self.config)
@@ -78,13 +80,14 @@ class RayAgentTrainer:
         if state["step"] >= trainer.total_training_steps and not trainer.val_only:
             log.info("%s is at step %d. To go on, raise trainer.total_training_steps.", checkpoint, state["step"])
             return
-        config = keep_start_model(self.config, self.run.path)
+        config = within_positions(pinned(keep_start_model(self.config, self.run.path), self.run), training=True)
         with open_session(config, self.hardware, training=bool(checkpoint) or not trainer.val_only) as session:
             loop = TrainingLoop(config, session, self.run, trackers)
             if checkpoint:
                 log.info("Resuming from %s", checkpoint)
                 loop.restore(checkpoint, state)
             self.run.begin()
+            record_pins(config, self.run.path)
             self.run.keep_tokenizer(session.proxy.tokenizer)
             log.info("Writing to %s", self.run.path)
             trackers.begin(state["step"])

@@ -30,6 +30,7 @@ from ragen.tracking.start_model import with_kept_model
 from ragen.tracking.trackers.group import check_trackers
 from ragen.trainer.demonstrations import SOLVER, check_demonstrations
 from ragen.trainer.game_checks import check_forks, check_memory, check_seating
+from ragen.trainer.pinning import pinned, with_stored_shape
 from ragen.workers.hardware import Hardware, choose_hardware, memory_here
 from ragen.workers.plan.settle import fitting_plan, plan_run
 from ragen.workers.samplers.choice import check_engine, with_engine
@@ -52,6 +53,7 @@ def preflight(config: Config, training: bool) -> Hardware:
         _try_agent(tag, config, trained_on=tag in train_tags)
     check_memory(config)
     if training:
+        config = with_stored_shape(config)
         run = RunFolder(config)
         run.check()
         config = with_kept_model(config, run.path)
@@ -63,12 +65,13 @@ def preflight(config: Config, training: bool) -> Hardware:
         with_engine(config, hardware, training)
     if training:
         check_demonstrations(config)
+        config = pinned(config, run, with_players=False)  # the league's are yet to be checked
     if hardware.pending_at is None and config.loads_model(training):
         fitting_plan(config, hardware, memory_here(hardware), training)
     if config.actor_rollout_ref.rollout.name != "api":
-        fetch(config.actor_rollout_ref.model.path, weights=config.loads_model(training))
+        fetch(config.actor_rollout_ref.model.source, weights=config.loads_model(training))
     if training and config.uses_critic:
-        fetch(config.critic.model.path)
+        fetch(config.critic.model.source)
     for warning in warnings:
         log.warning(warning)
     return hardware

@@ -82,8 +82,10 @@ def open_session(config: Config, hardware: Hardware, training: bool) -> Iterator
 
 @contextlib.contextmanager
 def _with_workers(config: Config, hardware: Hardware, training: bool) -> Iterator[Session]:
+    from ragen.model.limits import within_positions
     from ragen.workers.group import start_workers  # an API model needs no torch
 
+    config = within_positions(config, training)
     model = config.actor_rollout_ref.model
     if config.loads_model(training):
         log.info("Loading %s on %s (%s).", model.path, hardware, config.trainer.launcher)

@@ -41,6 +41,10 @@ class Models:
     async def tokenizer(self, folder: Path) -> "PreTrainedTokenizerBase":
         return await asyncio.wrap_future(self._thread.submit(_tokenizer, _version(folder)))
 
+    async def suited(self, folder: Path, config: Config) -> Config:
+        """A game's config, with the checkpoint's own date and within its positions."""
+        return await asyncio.wrap_future(self._thread.submit(_suited, _version(folder), config))
+
     async def replies(self, folder: Path, requests: Sequence[Request]) -> list[Reply]:
         return await asyncio.wrap_future(self._thread.submit(self._generate, _version(folder), requests))
 
@@ -86,6 +90,16 @@ def _tokenizer(version: Version) -> "PreTrainedTokenizerBase":
     from ragen.model.tokenizer import load_tokenizer
 
     return load_tokenizer(model, model.custom_chat_template)
+
+
+def _suited(version: Version, config: Config) -> Config:
+    from ragen.model.limits import positions_of
+
+    model, length = _config(version).actor_rollout_ref.model, config.actor_rollout_ref.rollout.max_model_len
+    rollout = {"max_model_len": min(length, positions_of(model) or length)}
+    return config.with_changes(
+        {"actor_rollout_ref": {"model": {"template_date": model.template_date}, "rollout": rollout}}
+    )
 
 
 def _load(version: Version) -> "Decoder":

@@ -11,6 +11,7 @@ from ragen.errors import ConfigError, RagenError
 from ragen.llm_agent.ctx_manager import ContextManager
 from ragen.llm_agent.players import API
 from ragen.rollout import Reply
+from ragen.settings.schema import Config
 from ragen.web.play.catalogue import CHECKPOINT, Catalogue, usual_bot
 from ragen.web.play.match import Match, Refused
 from ragen.web.play.models import Models
@@ -71,7 +72,8 @@ class Players:
         if player.startswith(CHECKPOINT):
             folder = self._catalogue.checkpoint(player)
             tokenizer = await self.models.tokenizer(folder)
-            questions = await room.do(lambda match: _questions(match, seats, tokenizer))
+            suited = await self.models.suited(folder, await room.do(lambda match: match.config))
+            questions = await room.do(lambda match: _questions(match, seats, tokenizer, suited))
             replies = await self.models.replies(folder, [question.request for question in questions])
         else:
             config, questions = await room.do(lambda match: (match.config, _questions(match, seats, None)))
@@ -106,8 +108,10 @@ def _seats_to_ask(match: Match, revision: int | None) -> dict[str, list[str]]:
     return seats
 
 
-def _questions(match: Match, seats: list[str], tokenizer: "PreTrainedTokenizerBase | None") -> list[_Question]:
-    contexts, questions = ContextManager(match.config, tokenizer, "val"), []
+def _questions(
+    match: Match, seats: list[str], tokenizer: "PreTrainedTokenizerBase | None", config: Config | None = None
+) -> list[_Question]:
+    contexts, questions = ContextManager(config or match.config, tokenizer, "val"), []
     for seat in (seat for seat in seats if seat in match.due()):
         if (request := match.request(seat, contexts)) is not None:
             questions.append(_Question(seat, len(match.agents[seat].episode.turns), contexts, request))
@@ -115,7 +119,7 @@ def _questions(match: Match, seats: list[str], tokenizer: "PreTrainedTokenizerBa
             match.overflow()
             return []
         else:
-            limit = match.config.actor_rollout_ref.rollout.max_model_len
+            limit = contexts.config.actor_rollout_ref.rollout.max_model_len
             raise RagenError(f"The context of {seat} has outgrown these settings' {limit} tokens. Let a bot take over.")
     return questions
 
