@@ -26,8 +26,8 @@ from ragen.workers.hardware import Hardware
 log = logging.getLogger(__name__)
 
 _TO_SAVE_SPACE = (
-    "The last checkpoint is unharmed. Free some space and resume; to need less, lower "
-    "trainer.max_actor_ckpt_to_keep or raise trainer.save_episodes_freq."
+    "The last checkpoint is unharmed. Free some space, such as the run's abandoned/ folder, and resume. "
+    "To need less, lower trainer.max_actor_ckpt_to_keep or raise trainer.save_episodes_freq."
 )
 
 

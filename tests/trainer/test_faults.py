@@ -1,6 +1,7 @@
 """Each fault that a run must outlive, or end on with its cause."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -133,6 +134,22 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_stays_good(train, tmp_path
     assert [path.name for path in (tmp_path / "run").glob("*global_step*")] == ["global_step_1"]
     resumed, unbroken = (train(THREE_STEPS, f"trainer.experiment_name={name}")[0] for name in ("run", "unbroken"))
     assert results_of(resumed.run_dir) == results_of(unbroken.run_dir)
+
+
+@pytest.mark.large
+def test_wherever_the_disk_fills_the_run_says_so_and_goes_on_to_the_same_bits(tmp_path):
+    command = [sys.executable, "-m", "tests.trainer.filling_disk", "tic-tac-toe-league", "32"]
+    result = subprocess.run(
+        ["unshare", "--map-root-user", "--mount", *command],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert result.returncode == 0, result.stderr
+    found = json.loads(result.stdout.splitlines()[-1])
+    assert found["same"] and set(found["met"]) >= {"write_manifest", "log_episodes", "add_weights", "save"}
 
 
 @pytest.mark.parametrize(("steps", "named"), [(20, "1, 2, 3"), (2, "1, 2")])
