@@ -18,6 +18,6 @@ es_manager:
     env_configs:
       tags: [Bandit]
   val:
-    env_groups: 512
+    env_groups: 48  # room for all 24 and 16 tasks
     env_configs:
       tags: [Bandit, BanditTest]

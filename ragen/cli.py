@@ -42,8 +42,9 @@ usage: ragen COMMAND ...
   ragen plan [--config-name NAME] [key=value ...]     show a run's memory, here or with --gpu-gb N
   ragen sweep FILE [--parallel N] [--dry-run]         run an ablation's unfinished jobs, and compare
   ragen compare FOLDER ...                            the mean and interval over seeds, as a table and a plot
+  ragen compare A B [key=value ...]                   the paired difference of two checkpoints or evaluations
   ragen eval CHECKPOINT [key=value ...]               evaluate a run's checkpoint, as the run validated it
-  ragen eval RUN --all-checkpoints [key=value ...]    the same for each checkpoint of a run
+  ragen eval RUN --all-checkpoints [key=value ...]    the same for each checkpoint, paired with the first
   ragen eval [--config-name NAME] [key=value ...]     evaluate any model
   ragen export CHECKPOINT FOLDER                      write a whole model, with a LoRA adapter merged in
   ragen process [CHECKPOINT] [key=value ...]          write scored groups to a file, for fine-tuning or Atropos

@@ -28,17 +28,32 @@ def sweep_main(arguments: list[str]) -> None:
 
 def compare_main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(
-        prog="ragen compare", description="Group runs that differ only in their seed, and give each group's mean."
+        prog="ragen compare",
+        description="Group runs that differ only in their seed, and give each group's mean. Given checkpoints or the "
+        "files of `ragen eval`, give the difference of each from the first, on the same tasks.",
+        epilog="Checkpoints are evaluated first, with any key=value overrides.",
     )
     add = parser.add_argument
-    add("runs", nargs="+", metavar="FOLDER", help="a run, or a folder that holds runs")
+    add("runs", nargs="+", metavar="FOLDER", help="a run or a folder of runs; or a checkpoint or an evaluation")
     add("--metric", action="append", default=[], help="by default, each tag's success in validation; may be repeated")
     add("--step", type=int, help="compare at this step, unfinished runs too; by default, finished runs at their end")
     add("--plot", type=Path, metavar="FILE", help="a .png, .svg or .pdf; by default in the one FOLDER, or else here")
     add("--csv", type=Path, metavar="FILE", help="also write the table here")
     options = parser.parse_intermixed_args(arguments)
+    overrides = [word for word in options.runs if _is_override(word)]
     if options.csv and options.csv.suffix.lower() != ".csv":
         raise ConfigError(f"--csv is {options.csv}. Give a name that ends in .csv.")
+    from ragen.sweeps import evaluations  # after the arguments, so that --help is quick
+
+    paths = [Path(word).expanduser() for word in options.runs if word not in overrides]
+    if any(map(evaluations.is_evaluation, paths)):
+        if options.metric or options.step is not None or options.plot:
+            raise ConfigError("--metric, --step and --plot are for runs. Evaluations are compared by their success.")
+        print(paired := evaluations.compare_evaluations(paths, overrides))
+        if options.csv:
+            evaluations.write_csv(paired, options.csv)
+            print(f"\nWrote {options.csv}")
+        return
     comparison = compare(options.runs, metrics=options.metric, step=options.step)
     print(f"{comparison}\n")
     if options.csv:

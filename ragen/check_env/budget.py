@@ -20,7 +20,7 @@ from ragen.llm_agent.table import Seat
 from ragen.model.source import fetch
 from ragen.rollout import LEARNER, Episode, Reply
 from ragen.settings.schema import Config
-from ragen.settings.schema.agent import EnvMixConfig, SplitConfig, TagConfig
+from ragen.settings.schema.agent import TagConfig
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -150,9 +150,8 @@ def check_context(subject: Subject) -> Finding:
 
 
 def check_random_policy(subject: Subject) -> Finding:
-    tasks = 8 * subject.tasks
-    with contextlib.closing(EnvStateManager(_for_tag(subject, tasks), "val")) as envs:
-        success = random_success(envs).get(subject.tag)
+    with contextlib.closing(EnvStateManager(_for_tag(subject, 8 * subject.tasks), "val")) as envs:
+        success, tasks = random_success(envs).get(subject.tag), len(envs.draw())
     if success is None:
         return Finding("note", "there is no random policy, as it has neither legal_actions() nor sample_action()")
     return Finding("ok", f"random legal actions win {success:.1%} of games, on {tasks} validation tasks")
@@ -190,7 +189,7 @@ def _only_bots(entry: TagConfig) -> dict[str, object]:
 def _for_tag(subject: Subject, tasks: int) -> Config:
     """The config with this tag alone, and no limit on the context, so that what it would need can be measured."""
     config, tag = subject.config, subject.tag
-    split = SplitConfig(env_groups=tasks, group_size=1, env_configs=EnvMixConfig(tags=[tag], n_groups=None))
+    split = {"env_groups": tasks, "group_size": 1, "env_configs": {"tags": [tag], "n_groups": None}}
     can_write = ReplyFormat(config, tag).can_write
     changes = {
         "es_manager": {"train": split, "val": split, "curriculum": {"stages": []}},

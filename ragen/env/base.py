@@ -4,6 +4,7 @@ An environment needs `reset`, `step` and `render`. These optional methods are us
 
     reset(seed, mode)     `mode` is "train" or "val", whose tasks never overlap; None draws from all tasks
     task_key()            text that identifies the current task by content, for holding it out
+    task_name()           the same where training and validation share their tasks, so that none is scored twice
     legal_actions()       the actions allowed now, as text, for constrained decoding and the random baseline
     sample_action(rng)    a random legal action, where there are too many to list
     solve()               actions that win from the current state, or None where it knows none

@@ -50,17 +50,18 @@ class LLMAgentProxy:
             return self._rollout(self.val_es_manager, stream="val")
         self.step += 1
         if self._pipeline:
-            return self._gather(self._pipeline.take())
+            envs = self._pipeline.take()
+            return self._gather(envs, envs.get_rollout_states())
         self.train_es_manager.avoid.update(self.val_es_manager.task_keys.values())
         return self._rollout(self.train_es_manager, stream=self.step)
 
     def play_games(self, tag: str, count: int, matchmaker: Matchmaker, first_seed: int) -> list[list[Episode]]:
         """The episodes of each of `count` games, sampled as in validation. Game g is group g, on task seed + g."""
         mix = {"env_groups": count, "group_size": 1, "env_configs": {"tags": [tag], "n_groups": None}}
-        changes = {"es_manager": {"val": mix}, "trainer": {"validation_steps": 1}, "seed": {"val": first_seed}}
+        changes = {"es_manager": {"val": mix}, "trainer": {"validation_steps": 1}}
         with contextlib.closing(EnvStateManager(self.config.with_changes(changes), "val", self.actors)) as envs:
             envs.matchmaker = matchmaker
-            self.run(self._reset_and_play(envs, envs.draw(), f"games from {first_seed}"))
+            self.run(self._reset_and_play(envs, envs.draw(first_seed), f"games from {first_seed}"))
             return [slot.episodes() for slot in envs.slots]
 
     def play_ahead(self, through: int) -> None:
@@ -91,24 +92,30 @@ class LLMAgentProxy:
             self.val_es_manager.close()
 
     def _rollout(self, envs: EnvStateManager, stream: int | str) -> list[Group]:
-        if self._pipeline is not None:  # only the loop may call environments now, or two calls could meet
-            self.run(self._reset_and_play(envs, envs.draw(), stream))
-            return self._gather(envs)
-        with seeded_globals(derive_seed(self.config.trainer.seed, stream)):
-            envs.reset()
-            self.run(self._play_all(envs, stream))
-            return self._gather(envs)
+        in_background, episodes = self._pipeline is not None, []
+        with (
+            contextlib.nullcontext() if in_background else seeded_globals(derive_seed(self.config.trainer.seed, stream))
+        ):
+            for part in envs.parts(draw := envs.draw()):
+                if in_background:  # only the loop may call environments now, or two calls could meet
+                    self.run(self._reset_and_play(envs, draw, stream, part))
+                else:
+                    envs.reset_to(draw, part)
+                    self.run(self._play_all(envs, stream))
+                episodes += envs.get_rollout_states()
+        return self._gather(envs, episodes)
 
-    def _gather(self, envs: EnvStateManager) -> list[Group]:
-        episodes = envs.get_rollout_states()
+    def _gather(self, envs: EnvStateManager, episodes: list[Episode]) -> list[Group]:
         check_usable([episode for episode in episodes if not episode.is_opponent], self.config)
         return self._contexts_of(envs).formulate_rollouts(episodes)
 
     def _contexts_of(self, envs: EnvStateManager) -> ContextManager:
         return self.train_ctx_manager if envs.mode == "train" else self.val_ctx_manager
 
-    async def _reset_and_play(self, envs: EnvStateManager, draw: Draw, stream: int | str) -> None:
-        await envs.reset_async(draw)
+    async def _reset_and_play(
+        self, envs: EnvStateManager, draw: Draw, stream: int | str, part: range | None = None
+    ) -> None:
+        await envs.reset_async(draw, part)
         await self._play_all(envs, stream)
 
     async def _play_all(self, envs: EnvStateManager, stream: int | str) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from ragen.env.base import Action, BaseDiscreteActionEnv, BaseEnv, Mode, find_action
 from ragen.env.forms import Form
+from ragen.env.multi_agent import is_game
 from ragen.rollout import Turn
 
 
@@ -62,12 +63,18 @@ def seed_episode(env: Any, chance_seed: int) -> None:
         env.seed_episode(chance_seed)
 
 
-def name_task(env: Any, seed: int, mode: Mode) -> tuple[str, bool] | None:
+def name_task(env: Any, seed: int, mode: Mode | None) -> tuple[str, bool] | None:
     """The key of the seed's task, and whether the environment splits its tasks itself. None if it has no keys."""
     if not hasattr(env, "task_key"):
         return None
     reset_env(env, seed, mode)
     return str(env.task_key()), takes_mode(env)
+
+
+def task_name(env: Any, seed: int, mode: Mode | None) -> str:
+    """What tells the seed's task from others, where there is no `task_key()`."""
+    reset_env(env, seed, mode)
+    return str(env.task_name()) if hasattr(env, "task_name") else "" if is_game(env) else render(env)
 
 
 def act(env: Any, texts: list[str], budget: int) -> Acted:
@@ -133,7 +140,7 @@ def takes_mode(env: Any) -> bool:
     return _has_mode_parameter(env.__class__)
 
 
-def reset_env(env: Any, seed: int, mode: Mode) -> None:
+def reset_env(env: Any, seed: int, mode: Mode | None) -> None:
     if takes_mode(env):
         env.reset(seed=seed, mode=mode)
     else:

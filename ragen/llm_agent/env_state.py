@@ -64,7 +64,7 @@ class Slot(ABC):
         self.reach_start(mode)
         self.begin(chance_seed)
 
-    def reach_start(self, mode: Mode) -> None:
+    def reach_start(self, mode: Mode | None) -> None:
         """Bring the environment to the state that the whole group starts from."""
         self.ask(reach_start, self.episode.seed, mode, self.tag.warm_up if mode == "train" else ())
 

@@ -4,13 +4,16 @@ import asyncio
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from ragen.env.base import Mode
+from ragen.env.data.pool import Hashes
 from ragen.env.holdout import candidate_seeds, split_of
-from ragen.env.registry import env_factory
+from ragen.env.registry import class_of, env_factory
 from ragen.errors import ConfigError
 from ragen.llm_agent import env_calls, game_calls
 from ragen.llm_agent.actors.pool import ActorPool, check_launcher
@@ -22,16 +25,37 @@ from ragen.llm_agent.env_state import EnvState, Slot
 from ragen.llm_agent.memory import load_encoder
 from ragen.llm_agent.players import Fixture, Lineup, Matchmaker, game_tags, tags_lineup
 from ragen.llm_agent.table import Seat, Table
+from ragen.llm_agent.task_lists import HeldOut, TaskLists, describe
 from ragen.llm_agent.time_limit import Result
 from ragen.llm_agent.tools.toolbox import Toolbox
 from ragen.rollout import Episode, Outcome, Turn
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
+from ragen.settings.schema.kinds import MAX_EPISODES
 
 REPLICATE_STRIDE = 1_000_000
 """How far apart the task seeds of consecutive `trainer.seed` values start. Small values stay within 32 bits."""
-Draw = list[tuple[str, int]]
-"""The tag and the task seed of each group of a batch."""
+MAX_AT_ONCE = 4096
+"""A validation of more episodes is played in parts, so that it needs no more environments than this."""
+MAX_UNLISTED = 500
+"""With `env_groups=all`, an environment that has no list of its tasks must run out of new ones before this many."""
+
+
+class Task(NamedTuple):
+    """What a group plays."""
+
+    tag: str
+    seed: int
+    mode: Mode | None
+    number: int = 0
+    """Counts the tasks of this tag alone."""
+    key: str | None = None
+    """Its `task_key()`, where that is known before the batch starts."""
+    name: str = ""
+    """In validation, a hash that is the same for this task in any evaluation."""
+
+
+Draw = list[Task]
 
 
 class EnvStateManager:
@@ -55,6 +79,12 @@ class EnvStateManager:
         """A task that is played again under another number meets other luck."""
         self.matchmaker: Matchmaker = functools.partial(tags_lineup, config)
         self.slots: list[Slot] = []
+        self._lists = TaskLists(config)
+        self.trained: Callable[[], Hashes | None] = self._lists.trained_hashes
+        """The rows that the model is trained on, which validation leaves out. An evaluation has those of a run."""
+        self.coverage: dict[str, str] = {}
+        """By tag, which tasks validation has, where it is not plain from their number."""
+        self._validation: Draw = []
         self._draw: Draw = []
         self._lineups: dict[int, Lineup] = {}  # by group
         self._at_start: set[int] = set()  # the groups whose environments are forks of one start
@@ -76,7 +106,7 @@ class EnvStateManager:
 
     @property
     def group_tags(self) -> list[str]:
-        """The tag of each group of the next batch."""
+        """The tag of each group of the next batch. Validation has fewer groups where a tag runs out of tasks."""
         if self.mode == "train":
             return self.curriculum.group_tags()
         return self.config.es_manager.val.group_tags() * self.config.trainer.validation_steps
@@ -91,19 +121,33 @@ class EnvStateManager:
         """The next batch's tasks. One that is drawn ahead of its time names its `step`, for the curriculum."""
         self._actors.start(self._factories)
         self.stage = self.curriculum.stage_at(step)
+        if self.mode == "val" and seed is None:
+            self._validation = self._validation or self._choose_validation()
+            return self._validation
         tags = self.curriculum.group_tags(self.stage) if self.mode == "train" else self.group_tags
-        return list(zip(tags, self._next_seeds(seed), strict=True))
+        drawn, seeds = self.tasks_drawn, self._next_seeds(seed)
+        draw = [Task(*task) for task in zip(tags, seeds, itertools.repeat(self.mode), _numbers(tags, seeds[0]))]
+        if seed is not None:
+            return draw
+        shuffled = map(self._lists.training_seed, tags, _numbers(tags, drawn), itertools.repeat(self._first_seed))
+        return [task if own is None else task._replace(seed=own) for task, own in zip(draw, shuffled, strict=True)]
+
+    def parts(self, draw: Draw) -> list[range]:
+        """The groups that are played at the same time."""
+        size = len(draw) if self.mode == "train" else max(1, MAX_AT_ONCE // self.group_size)
+        return [range(first, min(first + size, len(draw))) for first in range(0, len(draw), size)]
 
     def reset(self, seed: int | None = None) -> list[EnvState]:
         """Start a batch. Group g plays task `seed + g`; by default training moves on and validation repeats."""
-        for work in self._resetting(self.draw(seed)):
-            if work:
-                work.result()
+        return self.reset_to(self.draw(seed))
+
+    def reset_to(self, draw: Draw, part: range | None = None) -> list[EnvState]:
+        _finish(self._resetting(draw, part or range(len(draw))))
         return self.states
 
-    async def reset_async(self, draw: Draw) -> None:
-        """`reset`, while other batches go on."""
-        for work in self._resetting(draw):
+    async def reset_async(self, draw: Draw, part: range | None = None) -> None:
+        """`reset_to`, while other batches go on."""
+        for work in self._resetting(draw, part or range(len(draw))):
             await (asyncio.wrap_future(work) if work else asyncio.sleep(0))
 
     def step(self, state: EnvState, turn: Turn) -> None:
@@ -161,12 +205,13 @@ class EnvStateManager:
         assert self._reward_function is not None
         state.episode.custom_score = self._reward_function(state.episode)
 
+    @property
+    def _first_seed(self) -> int:
+        config = self.config
+        return config.seed.val if self.mode == "val" else config.seed.train + config.trainer.seed * REPLICATE_STRIDE
+
     def _next_seeds(self, seed: int | None) -> list[int]:
-        count, config = len(self.group_tags), self.config
-        if self.mode == "val":
-            first = config.seed.val if seed is None else seed
-            return list(range(first, first + count))
-        start = config.seed.train + config.trainer.seed * REPLICATE_STRIDE
+        count, start = len(self.group_tags), self._first_seed
         if seed is not None:
             self.tasks_drawn = seed + 1 - start
             return list(range(seed, seed + count))
@@ -179,18 +224,110 @@ class EnvStateManager:
         """Where the environment is called from, unless that is the caller's thread."""
         return state.env.actor.queue if state.tag.actors else self._threads.get(state.episode.tag)
 
-    def _resetting(self, draw: Draw) -> Iterator[Future[None] | None]:
+    def _choose_validation(self) -> Draw:
+        """Different tasks for each tag: as many as it has groups, or fewer if it has no more."""
+        val, tags, first = self.config.es_manager.val, self.group_tags, self._first_seed
+        held_out = {tag: self._lists.held_out(tag, self.trained) for tag in dict.fromkeys(tags)}
+        places: dict[str, list[int]] = {tag: [] for tag in held_out}
+        for place, tag in enumerate(tags):
+            places[tag].append(place)
+        wanted: dict[str, int | None] = {tag: len(own) for tag, own in places.items()}
+        if val.env_groups == "all":
+            listed = {tag: len(own.tasks.seeds) for tag, own in held_out.items() if own.tasks is not None}
+            wanted = (wanted if val.env_configs.n_groups else dict.fromkeys(wanted)) | listed
+            if (episodes := sum(filter(None, wanted.values())) * self.group_size) > MAX_EPISODES:
+                raise ConfigError(
+                    f"es_manager.val.env_groups=all makes {episodes:,} episodes, and the limit is {MAX_EPISODES:,}. "
+                    "Lower es_manager.val.group_size, or give env_groups a number."
+                )
+        chosen: list[tuple[int, Task]] = []
+        for tag, own in places.items():
+            seeds = itertools.chain((first + place for place in own), itertools.count(first + len(tags)))
+            tasks = self._different_tasks(tag, held_out[tag], seeds, wanted[tag])
+            chosen += zip(itertools.chain(own, itertools.repeat(own[-1])), tasks, strict=False)
+        draw = [task for _, task in sorted(chosen, key=lambda item: item[0])]
+        numbers = _numbers([task.tag for task in draw], first)
+        return [task._replace(number=number) for task, number in zip(draw, numbers, strict=True)]
+
+    def _different_tasks(self, tag: str, held_out: HeldOut, seeds: Iterator[int], wanted: int | None) -> Draw:
+        """With `wanted` None, all that there are. `seeds` are tried in turn, unless the tag has a list."""
+        is_listed, most = held_out.tasks is not None, wanted or MAX_UNLISTED + 1
+        rows = held_out.candidates(self._first_seed) if is_listed else ((seed, None) for seed in seeds)
+        found: dict[str, tuple[int, Task]] = {}
+        trained, seen_in_training, repeats, in_a_row = set(held_out.trained.tolist()), 0, 0, 0
+        with contextlib.closing(self._named(tag, held_out, rows, most)) as candidates:
+            for turn, (task, row) in enumerate(candidates):
+                if task.name in found:
+                    repeats, in_a_row = repeats + 1, in_a_row + 1
+                else:
+                    found[task.name], in_a_row, seen_in_training = (turn, task), 0, seen_in_training + (row in trained)
+                # Of n equally likely tasks, the last is missed 10 n times in a row once in 22,000 searches.
+                is_spent = in_a_row > max(200, 10 * len(found)) or repeats > 1000 + 20 * most
+                if len(found) == most or (is_spent and not is_listed):
+                    break
+        if wanted is None and len(found) == most:
+            raise ConfigError(
+                f"es_manager.val.env_groups=all needs a list of tasks, but {tag} keeps making new ones. Give "
+                "env_groups a number. Beside datasets, give this tag one in es_manager.val.env_configs.n_groups."
+            )
+        is_all = len(found) + repeats == len(held_out.tasks.seeds) if held_out.tasks else len(found) < most
+        if is_all or is_listed or (held_out.source and any(task.key for _, task in found.values())):
+            self.coverage[tag] = describe(held_out, len(found), repeats, seen_in_training, is_all)
+        # A task takes the place of a repeat, so that the others keep their groups, and with them their luck.
+        by_turn = dict(found.values())
+        later = deque(task for turn, task in by_turn.items() if turn >= len(found))
+        return [by_turn.get(turn) or later.popleft() for turn in range(len(found))]
+
+    def _named(
+        self, tag: str, held_out: HeldOut, rows: Iterable[tuple[int, int | None]], most: int
+    ) -> Generator[tuple[Task, int | None], None, None]:
+        """The task of each seed with its name. A row comes with the hash of its key in the pool."""
+        entry, rows = self.config.custom_envs[tag], iter(rows)
+        settings = repr((entry.env_type, entry.env_config, entry.seats, entry.opponents))
+        has_names = any(hasattr(class_of(entry.env_type), method) for method in ("task_key", "task_name"))
+        width = min(most, entry.actors or (entry.max_workers if entry.parallel_friendly else 1))
+        scouts: list[Slot] = []
+
+        def scout(slot: Slot) -> None:
+            number = slot.episode.id
+            if found := self._find_task(slot, held_out.mode):
+                tasks[number] = Task(tag, found[0], held_out.mode, key=found[1], name=_hashed(found[1]))
+            else:
+                name = slot.ask(env_calls.task_name, slot.episode.seed, held_out.mode)
+                tasks[number] = tasks[number]._replace(name=_hashed(str(batch[number][1]), name))
+
+        try:
+            while batch := list(itertools.islice(rows, width)):
+                # A task with no name is known by its row or its seed. So is one that fails here, and it still counts.
+                tasks = [
+                    Task(tag, seed, held_out.mode, name=_hashed(settings, seed) if row is None else _hashed(row, seed))
+                    for seed, row in batch
+                ]
+                if has_names or held_out.tasks is not None:
+                    envs = itertools.chain([slot.env for slot in scouts], itertools.repeat(None))
+                    episodes = (Episode(number, tag, seed, number) for number, (seed, _) in enumerate(batch))
+                    scouts[: len(batch)] = [EnvState(next(envs), episode, self.config) for episode in episodes]
+                    _finish(self._for_each(scouts[: len(batch)], scout))
+                yield from zip(list(tasks), (row for _, row in batch), strict=True)
+        finally:
+            for slot in scouts:
+                discard_env(slot)
+
+    def _resetting(self, draw: Draw, part: range) -> Iterator[Future[None] | None]:
         """Yields after each piece of work that it has done itself, and the work of threads to be waited for."""
-        if any(slot.episode.tag != draw[slot.episode.group][0] for slot in self.slots):
+        numbers = range(part.start * self.group_size, part.stop * self.group_size)
+        tags = [draw[number // self.group_size].tag for number in numbers]
+        if any(slot.episode.tag != tag for slot, tag in zip(self.slots, tags, strict=False)):
             self.close_envs()
-        idle = {slot.episode.id: slot.env for slot in self.slots}
-        self.slots, self.task_keys, self._lineups, self._at_start = [], {}, {}, set()
-        self._draw, is_trained = draw, self.mode == "train"
-        for group, (tag, task_seed) in enumerate(draw):
-            kind = Table if tag in self._games else EnvState
-            for number in range(group * self.group_size, (group + 1) * self.group_size):
-                episode = Episode(number, tag, task_seed, group)
-                self.slots.append(kind(idle.get(number), episode, self.config, is_trained=is_trained))
+        for slot in self.slots[len(numbers) :]:
+            discard_env(slot)
+        idle = itertools.chain([slot.env for slot in self.slots], itertools.repeat(None))
+        self.slots, self._lineups, self._at_start, self._draw = [], {}, set(), draw
+        self.task_keys = self.task_keys if part.start else {}
+        for number, tag in zip(numbers, tags, strict=True):
+            group, kind = number // self.group_size, Table if tag in self._games else EnvState
+            episode = Episode(number, tag, draw[group].seed, group)
+            self.slots.append(kind(next(idle), episode, self.config, is_trained=self.mode == "train"))
         leaders = self.slots[:: self.group_size]
         yield from self._for_each(leaders, self._choose_task)
         yield from self._for_each([slot for slot in leaders if self._forks(slot)], self._fork_start)
@@ -215,16 +352,22 @@ class EnvStateManager:
         yield from threaded
 
     def _choose_task(self, leader: Slot) -> None:
-        """Give the leader's group the first seed whose task is on this manager's side of the split.
+        task = self._draw[leader.episode.group]
+        if chosen := self._find_task(leader, task.mode) if task.key is None else (task.seed, task.key):
+            for slot in self._group_of(leader):
+                slot.episode.seed, self.task_keys[leader.episode.group] = chosen
+
+    def _find_task(self, slot: Slot, mode: Mode | None) -> tuple[int, str] | None:
+        """The slot's seed or its first stand-in whose task is on `mode`'s side, with its key. None without keys.
 
         A retired task is taken only when every candidate is retired.
         """
-        episode, chosen = leader.episode, None
+        episode, chosen = slot.episode, None
         for seed in candidate_seeds(episode.seed):
-            if (named := leader.ask(env_calls.name_task, seed, self.mode)) is None:
-                return
+            if (named := slot.ask(env_calls.name_task, seed, mode)) is None:
+                return None
             key, splits_itself = named
-            if key not in self.avoid and (splits_itself or split_of(key) == self.mode):
+            if key not in self.avoid and (mode is None or splits_itself or split_of(key) == mode):
                 chosen = seed, key
                 if not self.curriculum.is_retired(episode.tag, key):
                     break
@@ -233,16 +376,19 @@ class EnvStateManager:
                 f"{episode.tag} has no task left for '{self.mode}' once validation is held out. "
                 "Give it more distinct tasks, or remove its task_key() to share them between the two."
             )
-        for slot in self.slots[episode.id : episode.id + self.group_size]:
-            slot.episode.seed, self.task_keys[episode.group] = chosen
+        return chosen
+
+    def _group_of(self, leader: Slot) -> list[Slot]:
+        first = leader.episode.id - self.slots[0].episode.id
+        return self.slots[first : first + self.group_size]
 
     def _forks(self, leader: Slot) -> bool:
         """Elsewhere each environment makes its own way to the group's start, which comes to the same."""
         return hasattr(leader.env, "fork") and (isinstance(leader, Table) or any(leader.tag.warm_up))
 
     def _fork_start(self, leader: Slot) -> None:
-        leader.reach_start(self.mode)
-        for slot in self.slots[leader.episode.id + 1 : leader.episode.id + self.group_size]:
+        leader.reach_start(self._draw[leader.episode.group].mode)
+        for slot in self._group_of(leader)[1:]:
             discard_env(slot)
             slot.env = leader.env.fork()
         self._at_start.add(leader.episode.group)
@@ -250,9 +396,9 @@ class EnvStateManager:
     def _start(self, slot: Slot) -> None:
         episode = slot.episode
         if episode.group not in self._at_start:
-            slot.reach_start(self.mode)
+            slot.reach_start(self._draw[episode.group].mode)
         if isinstance(slot, Table):
-            slot.seat_players(self._lineup(slot), len(self.slots), len(self.slots) // self.group_size)
+            slot.seat_players(self._lineup(slot), len(self._draw) * self.group_size, len(self._draw))
         place = episode.id % self.group_size + self.attempt * self.group_size
         slot.begin(derive_seed("chance", episode.seed, place) % 2**32)
 
@@ -260,8 +406,7 @@ class EnvStateManager:
         """The same for a whole group, even if the league changes while its games start."""
         game, seats = table.episode, table.ask(game_calls.seats)
         if game.group not in self._lineups:
-            tags, first_seed = [tag for tag, _ in self._draw], self._draw[0][1]
-            number = first_seed * tags.count(game.tag) // len(tags) + tags[: game.group].count(game.tag)
+            number = self._draw[game.group].number
             chosen = self.matchmaker(Fixture(game.tag, seats, game.group, game.seed, number))
             self._lineups.setdefault(game.group, {seat: chosen[seat] for seat in seats})
         return self._lineups[game.group]
@@ -281,6 +426,23 @@ def build_factory(tag: str, config: Config) -> Callable[[], Any]:
 
     with named():
         return named()(env_factory(entry.env_type, entry.env_config))
+
+
+def _numbers(tags: Sequence[str], first: int) -> Iterator[int]:
+    """Each group's place among its own tag's, in a stream of such batches that has had `first` groups of any tag."""
+    counts, before = Counter(tags), Counter[str]()
+    for tag in tags:
+        yield first * counts[tag] // len(tags) + before[tag]
+        before[tag] += 1
+
+
+def _hashed(*parts: int | str) -> str:
+    return f"{derive_seed('task', *parts):016x}"
+
+
+def _finish(pieces: Iterator[Future[None] | None]) -> None:
+    for work in filter(None, pieces):
+        work.result()
 
 
 async def _call_in(executor: Executor | None, function: Callable[..., Result], *arguments: Any) -> Result:

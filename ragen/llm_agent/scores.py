@@ -73,6 +73,15 @@ def by_tag(groups: Sequence[Group]) -> dict[str, list[Group]]:
     return tagged
 
 
+def by_task(groups: Sequence[Group], tasks: int) -> list[Group]:
+    """One group for each of a batch's tasks, numbered as the task is. A game in self-play has a group for each seat."""
+    merged: dict[int, Group] = {}
+    for group in groups:
+        number = group.id % tasks
+        merged.setdefault(number, Group(number, group.tag, group.seed, [])).episodes.extend(group.episodes)
+    return list(merged.values())
+
+
 def pass_at_k(episodes: int, wins: int, k: int) -> float:
     """The chance that k of a task's episodes, drawn without replacement, include a win."""
     k = min(k, episodes)
@@ -102,24 +111,28 @@ def random_success(envs: EnvStateManager) -> dict[str, float]:
 
     A tag is left out if its environment can neither list nor sample its actions, or if it seats other models.
     """
-    rounds = min(MAX_RANDOM_ROUNDS, math.ceil(RANDOM_EPISODES / (len(envs.group_tags) * envs.group_size)))
+    draw = envs.draw()
+    rounds = min(MAX_RANDOM_ROUNDS, math.ceil(RANDOM_EPISODES / (len(draw) * envs.group_size)))
     wins: dict[str, list[bool]] = {}
-    actions_taken = 0
+    needs_model: set[str] = set()
+    actions_taken, has_failed = 0, False
     for number in range(rounds):
         rng = random.Random(derive_seed("random policy", number))
-        envs.reset()
-        needs_model = {slot.episode.tag for slot in envs.slots if not all(map(_can_play_at_random, slot.waiting()))}
-        needs_model |= {state.episode.tag for state in envs.states if not _is_learner_or_bot(state)}
-        for slot in (slot for slot in envs.slots if slot.episode.tag not in needs_model):
-            _play_at_random(slot, envs, rng)
-            for episode in slot.episodes():
-                if not episode.is_opponent:
-                    wins.setdefault(episode.tag, []).append(episode.outcome == "success")
-        if not wins or any(slot.episode.outcome == "error" for slot in envs.slots):
-            break  # each further round would wait for the same hung environment
-        if (actions_taken := actions_taken + sum(state.actions_taken for state in envs.states)) > MAX_RANDOM_ACTIONS:
+        for part in envs.parts(draw):
+            envs.reset_to(draw, part)
+            needs_model |= {s.episode.tag for s in envs.slots if not all(map(_can_play_at_random, s.waiting()))}
+            needs_model |= {state.episode.tag for state in envs.states if not _is_learner_or_bot(state)}
+            for slot in (slot for slot in envs.slots if slot.episode.tag not in needs_model):
+                _play_at_random(slot, envs, rng)
+                for episode in slot.episodes():
+                    if not episode.is_opponent:
+                        wins.setdefault(episode.tag, []).append(episode.outcome == "success")
+            has_failed |= any(slot.episode.outcome == "error" for slot in envs.slots)
+            actions_taken += sum(state.actions_taken for state in envs.states)
+        # After a failure, each further round would wait for the same hung environment.
+        if not wins or has_failed or actions_taken > MAX_RANDOM_ACTIONS:
             break
-    return {tag: fmean(results) for tag, results in wins.items()}
+    return {tag: fmean(results) for tag, results in wins.items() if tag not in needs_model}
 
 
 def random_action(state: EnvState, rng: random.Random) -> str:

@@ -10,7 +10,7 @@ from ragen.llm_agent import env_calls, game_calls
 from ragen.seeds import derive_seed
 
 
-def reach_start(env: Any, seed: int, mode: Mode, warm_up: Sequence[int]) -> None:
+def reach_start(env: Any, seed: int, mode: Mode | None, warm_up: Sequence[int]) -> None:
     """Reset, and take from `warm_up[0]` to `warm_up[1]` random steps. It stops short of one that ends an episode."""
     env_calls.reset_env(env, seed, mode)
     if not any(warm_up):

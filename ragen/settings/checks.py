@@ -3,6 +3,7 @@
 import os
 import string
 from pathlib import Path, PurePath
+from typing import Any
 
 from ragen.errors import ConfigError, suggest
 from ragen.settings.addresses import JOB_VARIABLE, split_address
@@ -70,7 +71,8 @@ def _check_batch_sizes(config: Config) -> None:
         ("val", "trainer.validation_steps", config.trainer.validation_steps),
     ):
         batch = getattr(config.es_manager, split)
-        if (episodes := batch.env_groups * batch.group_size * times) > MAX_EPISODES:
+        groups = sum(batch.env_configs.n_groups or [0]) if batch.env_groups == "all" else batch.env_groups
+        if (episodes := groups * batch.group_size * times) > MAX_EPISODES:
             raise ConfigError(
                 f"es_manager.{split}.env_groups x group_size{f' x {key}' * (times > 1)} makes a batch of {episodes:,} "
                 f"episodes, and the limit is {MAX_EPISODES:,}. Lower one of them."
@@ -109,18 +111,20 @@ def _check_lasting_folder(config: Config) -> None:
 
 
 def _check_mix(key: str, mix: EnvMixConfig, split: str, config: Config) -> None:
-    groups = (config.es_manager.val if split.endswith("val") else config.es_manager.train).env_groups
+    groups: Any = (config.es_manager.val if split.endswith("val") else config.es_manager.train).env_groups  # or "all"
     tags, counts = mix.tags, mix.n_groups
     for tag in tags:
         find_tag(tag, config.custom_envs)
-    if counts is None and len(tags) > groups:
+    if counts is None and groups != "all" and len(tags) > groups:
         raise ConfigError(f"{key} has {len(tags)} tags for {groups} env_groups. Raise {split}.env_groups.")
     if counts is not None and len(counts) != len(tags):
         raise ConfigError(
             f"{key}.n_groups is {counts}, but the tags are {tags}. "
             "Give one number for each tag, or null for an even split."
         )
-    if counts is not None and sum(counts) != groups:
+    if counts is not None and groups == "all" and not any(counts):
+        raise ConfigError(f"{key}.n_groups leaves out every tag. Set it to null.")
+    if counts is not None and groups not in ("all", sum(counts)):
         raise ConfigError(
             f"{key}.n_groups adds up to {sum(counts)}, but {split}.env_groups is {groups}. "
             f"Set {split}.env_groups={sum(counts)}, or n_groups=null for an even split."

@@ -61,14 +61,14 @@ class Comparison:
             seeds = " ".join(f"{seed}={value}" for seed, value in row.seeds.items())
             texts = {"metric": row.metric, "group": row.group, "seeds": seeds}
             writer.writerow(asdict(row) | {column: spreadsheet_text(text) for column, text in texts.items()})
-        _write(Path(file), text.getvalue().encode())
+        write_file(Path(file), text.getvalue().encode())
 
     def write_plot(self, file: str | Path) -> None:
         """In the format that the name ends in, such as `.png`, `.svg` or `.pdf`."""
         from ragen.sweeps.plot import draw  # matplotlib is slow to import
 
         baselines = {metric: [row.random for row in self.rows if row.metric == metric] for metric in self.metrics}
-        _write(Path(file), draw(self.groups, baselines, Path(file).suffix.lstrip(".").lower()))
+        write_file(Path(file), draw(self.groups, baselines, Path(file).suffix.lstrip(".").lower()))
 
     def _cells(self, metric: str) -> Iterator[list[str]]:
         yield ["group", "step", "n", "mean", "95% interval", "random policy", "each seed"]
@@ -188,7 +188,7 @@ def _number(value: float | None) -> str:
     return f"{value:.3f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.2e}"
 
 
-def _write(file: Path, content: bytes) -> None:
+def write_file(file: Path, content: bytes) -> None:
     try:
         write_whole(file.expanduser(), content)
     except OSError as error:

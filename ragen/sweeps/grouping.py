@@ -16,7 +16,7 @@ Group = list[Record]
 def group_runs(runs: Sequence[Record]) -> dict[str, Group]:
     """Groups by their labels, in the order of their first runs."""
     groups = []
-    for alike in _split(runs, lambda run: json.dumps(run.settings, sort_keys=True)):
+    for alike in _split(runs, _experiment_of):
         repeats_a_seed = len({run.seed for run in alike}) < len(alike)
         groups += _split(alike, _without_seed) if repeats_a_seed else [alike]
     keys = differing_keys(groups)
@@ -42,6 +42,11 @@ def differing_keys(groups: Sequence[Group]) -> list[str]:
         if any(value != values[0] for value in values) and not follows_tag:
             found.setdefault(key if any(isinstance(value, bool) for value in values) else repr(values), key)
     return list(found.values())
+
+
+def _experiment_of(run: Record) -> str:
+    """A key that is null counts as absent, as it is in a run from before the key existed."""
+    return json.dumps({key: value for key, value in run.settings.items() if value is not None}, sort_keys=True)
 
 
 def _has_tag(settings: dict[str, Any], key: str) -> bool:

@@ -1,7 +1,7 @@
 """Warnings about rollouts whose scores mean less than they seem to."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from ragen.league.games import by_game, scores_of, why_unfinished
 from ragen.llm_agent.scores import by_tag, truncated_share
@@ -9,8 +9,6 @@ from ragen.rollout import Group
 
 log = logging.getLogger(__name__)
 
-MIN_DRAWS = 16
-"""Among fewer tasks, half may be repeats by chance."""
 MANY_TRUNCATED = 0.05
 
 
@@ -20,7 +18,6 @@ class Cautions:
     def __init__(self) -> None:
         self._has_told_of_cut_games = False
         self._checked_for_success: set[str] = set()
-        self._told_of_repeats: set[str] = set()
         self._told_of_truncation: set[str] = set()
 
     def about_rollout(self, groups: Sequence[Group]) -> None:
@@ -40,21 +37,6 @@ class Cautions:
                     "To give them room, raise actor_rollout_ref.rollout.response_length.",
                     100 * share,
                     tag,
-                )
-
-    def about_validation(self, groups: Sequence[Group], task_keys: Mapping[int, str]) -> None:
-        """`task_keys` is by group, where the environment names its tasks."""
-        for tag, tagged in by_tag(groups).items():
-            keys = [task_keys[group.id] for group in tagged if group.id in task_keys]
-            distinct = len(set(keys))
-            if tag not in self._told_of_repeats and len(keys) >= max(MIN_DRAWS, 2 * distinct):
-                self._told_of_repeats.add(tag)
-                log.warning(
-                    "The %d validation tasks of %s are only %d different ones. The score and its interval are about "
-                    "those, and say less about new tasks. For more, give the environment a wider range of tasks.",
-                    len(keys),
-                    tag,
-                    distinct,
                 )
 
     def _about_cut_games(self, groups: Sequence[Group]) -> None:

@@ -2,15 +2,17 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ragen.engine.api.endpoints import api_of
 from ragen.engine.api.engine import ApiEngine
+from ragen.env.data.once import forget_edited_datasets
+from ragen.env.data.pool import Hashes
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from ragen.llm_agent.players import has_own_weights, players_of, weights_of
-from ragen.llm_agent.scores import by_tag, random_success, rollout_metrics, success_interval
+from ragen.llm_agent.scores import by_tag, by_task, random_success, rollout_metrics, success_interval
 from ragen.rollout import Group
 from ragen.seeds import seeded_globals
 from ragen.settings.schema import Config
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
     from ragen.workers.group import WorkerGroup
 
 log = logging.getLogger(__name__)
+
+Trained = Callable[[], Hashes | None]
+"""Gives the rows that validation must leave out. By default, they are those of the config's own training tags."""
 
 
 @dataclass
@@ -60,9 +65,9 @@ class Session:
 
     def validate(self) -> tuple[list[Group], dict[str, float]]:
         groups = self.rollout(val=True)
-        self._cautions.about_validation(groups, self.proxy.val_es_manager.task_keys)
         metrics = rollout_metrics(groups)
-        for tag, tagged in by_tag(groups).items():
+        for tag, tagged in by_tag(by_task(groups, len(self.proxy.val_es_manager.draw()))).items():
+            metrics[f"{tag}/tasks"] = len(tagged)
             metrics[f"{tag}/success_low"], metrics[f"{tag}/success_high"] = success_interval(tagged)
             if tag in self.random_baseline:
                 metrics[f"{tag}/random_success"] = self.random_baseline[tag]
@@ -72,16 +77,26 @@ class Session:
 
 
 @contextlib.contextmanager
-def open_session(config: Config, hardware: Hardware, training: bool) -> Iterator[Session]:
+def open_session(
+    config: Config, hardware: Hardware, training: bool, trained: Trained | None = None
+) -> Iterator[Session]:
+    forget_edited_datasets()
     if training:
         check_latro(config)
     is_api = config.actor_rollout_ref.rollout.name == "api"
-    with _with_api(config, hardware) if is_api else _with_workers(config, hardware, training) as session:
+    with (
+        _with_api(config, hardware, trained)
+        if is_api
+        else _with_workers(config, hardware, training, trained) as session
+    ):
+        if trained is None:  # an evaluation says it under its table
+            for tag, coverage in session.proxy.val_es_manager.coverage.items():
+                log.info("%s is validated on %s", tag, coverage)
         yield session
 
 
 @contextlib.contextmanager
-def _with_workers(config: Config, hardware: Hardware, training: bool) -> Iterator[Session]:
+def _with_workers(config: Config, hardware: Hardware, training: bool, trained: Trained | None) -> Iterator[Session]:
     from ragen.model.limits import within_positions
     from ragen.workers.group import start_workers  # an API model needs no torch
 
@@ -96,7 +111,7 @@ def _with_workers(config: Config, hardware: Hardware, training: bool) -> Iterato
 
         tokenizer = load_tokenizer(model, model.custom_chat_template)
         with contextlib.closing(LLMAgentProxy(config, workers.engine, tokenizer)) as proxy:
-            baseline = _random_baseline(proxy)
+            baseline = _random_baseline(proxy, trained)
             workers.wait_until_loaded()
             session = Session(workers, proxy, baseline, RewardMix(config, training), training)
             session.add_players(players_of(config, config.es_manager.played_tags(training)))
@@ -104,7 +119,7 @@ def _with_workers(config: Config, hardware: Hardware, training: bool) -> Iterato
 
 
 @contextlib.contextmanager
-def _with_api(config: Config, hardware: Hardware) -> Iterator[Session]:
+def _with_api(config: Config, hardware: Hardware, trained: Trained | None) -> Iterator[Session]:
     engine = ApiEngine(api_of(config))
     log.info("Using %s.", engine)
     tags = config.es_manager.played_tags()
@@ -113,9 +128,10 @@ def _with_api(config: Config, hardware: Hardware) -> Iterator[Session]:
             stack.enter_context(contextlib.closing(Cluster(config, hardware)))
         proxy = stack.enter_context(contextlib.closing(LLMAgentProxy(config, engine, None)))
         stack.callback(lambda: proxy.run(engine.close()))
-        yield Session(None, proxy, _random_baseline(proxy), RewardMix(config, training=False), False, engine)
+        yield Session(None, proxy, _random_baseline(proxy, trained), RewardMix(config, training=False), False, engine)
 
 
-def _random_baseline(proxy: LLMAgentProxy) -> dict[str, float]:
+def _random_baseline(proxy: LLMAgentProxy, trained: Trained | None) -> dict[str, float]:
+    proxy.val_es_manager.trained = trained or proxy.val_es_manager.trained
     with seeded_globals(0):
         return random_success(proxy.val_es_manager)  # also tells training which tasks are validation's

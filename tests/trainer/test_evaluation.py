@@ -13,7 +13,7 @@ def test_all_checkpoints_in_one_call_score_as_each_does_alone(tmp_path, capsys, 
     capsys.readouterr()
     together = ragen.evaluate_checkpoints(run, [f"output.dir={tmp_path}/all"])
     printed = capsys.readouterr().out
-    assert printed.count("Loading") == 1 and printed.count("FrozenLake") == 2 and list(together) == [1, 2]
+    assert printed.count("Loading") == 1 and printed.count("FrozenLake") == 3 and list(together) == [1, 2]
 
     tokens = []
     for step, checkpoint in enumerate(checkpoints_in(run), 1):

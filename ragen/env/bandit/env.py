@@ -58,6 +58,9 @@ class BanditEnv(BaseDiscreteActionEnv):
     def action_names(self) -> dict[int, str]:
         return dict(enumerate(self._arms, start=self.config.action_space_start))
 
+    def task_name(self) -> str:
+        return " or ".join(self._arms)
+
     def solve(self) -> list[str] | None:
         if self._pulled is None:
             return [self._risky]

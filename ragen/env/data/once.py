@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import glob
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from ragen.env.data.dataset import Dataset
@@ -11,6 +13,9 @@ from ragen.errors import ConfigError
 
 Arguments = ParamSpec("Arguments")
 Loaded = TypeVar("Loaded")
+
+_loaded: list[tuple[str, object, Any]] = []
+"""For each dataset that was read: where it is, the state of its files then, and the cache that holds it."""
 
 
 def once_per_process(load: Callable[Arguments, Loaded]) -> Callable[Arguments, Loaded]:
@@ -21,10 +26,10 @@ def once_per_process(load: Callable[Arguments, Loaded]) -> Callable[Arguments, L
     """
     lock = threading.RLock()
 
-    @functools.cache
-    def cached(*arguments: Any, **keywords: Any) -> Any:
-        both = next((a for a in (*arguments, *keywords.values()) if isinstance(a, Dataset) and a.validation), None)
-        if both is None:
+    def load_both(*arguments: Any, **keywords: Any) -> Any:
+        datasets = [argument for argument in (*arguments, *keywords.values()) if isinstance(argument, Dataset)]
+        if (both := next((dataset for dataset in datasets if dataset.validation), None)) is None:
+            _loaded.extend((dataset.location, _stamp(dataset.location), cached) for dataset in datasets)
             return load(*arguments, **keywords)
         training, validation = (
             cached(
@@ -37,9 +42,26 @@ def once_per_process(load: Callable[Arguments, Loaded]) -> Callable[Arguments, L
             raise ConfigError(f"env_config.val_data_path needs {load.__name__}() to return a TaskPool. Change either.")
         return training.validated_on(validation)
 
+    cached: Callable[..., Any] = functools.cache(load_both)
+
     @functools.wraps(load)
     def locked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Loaded:
         with lock:
             return cached(*arguments, **keywords)
 
     return locked
+
+
+def forget_edited_datasets() -> None:
+    """A notebook may start several runs in one process, and change a file between them."""
+    stale = {cache for location, stamp, cache in _loaded if _stamp(location) != stamp}
+    for cache in stale:
+        cache.cache_clear()
+    _loaded[:] = [entry for entry in _loaded if entry[2] not in stale]
+
+
+def _stamp(location: str) -> list[tuple[Path, int, int]]:
+    path = Path(location)
+    matches = [path] if path.exists() else map(Path, glob.iglob(location, recursive=True))  # noqa: PTH207 - absolute
+    found = path.rglob("*") if path.is_dir() else matches
+    return sorted((file, file.stat().st_size, file.stat().st_mtime_ns) for file in found if file.is_file())

@@ -87,11 +87,10 @@ _picks: ContextVar[list[Pick] | None] = ContextVar("picks", default=None)
 
 
 @contextlib.contextmanager
-def recording_picks() -> Iterator[list[Pick]]:
+def recording_picks(picks: list[Pick]) -> Iterator[None]:
     """This is how a run learns that an environment has a list of tasks, wherever the environment keeps its pool."""
-    picks: list[Pick] = []
     token = _picks.set(picks)
     try:
-        yield picks
+        yield
     finally:
         _picks.reset(token)

@@ -8,15 +8,13 @@
 Levels stay text until one is played, which keeps a collection of a million small.
 """
 
-import functools
 import re
-import threading
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from ragen.env.data import TaskPool, once_per_process
+from ragen.env.data import Dataset, TaskPool, once_per_process
 from ragen.env.data.files import read_text
 from ragen.env.sokoban.board import NOTATION
 from ragen.errors import DataError
@@ -30,8 +28,6 @@ _NOTE = re.compile(r"\s*+(?:;|```|(?=[^#]*+$).*?[^\W_]|(?:#\s*+)?[^\W\d_]{3}.*[^
 MAX_SIDE = 256
 _TOO_LARGE = f"this level has more than {MAX_SIDE} rows or columns, which is the limit. Part levels with blank lines."
 
-_loading = threading.Lock()
-
 
 class _Line(NamedTuple):
     number: int
@@ -40,26 +36,27 @@ class _Line(NamedTuple):
 
 def load_levels(data_path: str | Path) -> tuple[str, ...]:
     """The levels of a file, or of a folder's .txt files by name, for `Board.from_text`. A path is read once."""
-    with _loading:  # or each thread that starts an environment would parse the files for itself
-        return _load(Path(data_path).expanduser().resolve())
+    return _load(_dataset(data_path))
 
 
 def level_pool(data_path: str | Path | None, val_data_path: str | Path | None) -> TaskPool[str] | None:
     """The levels of either path or of both. None where there is neither."""
-    training, validation = (Path(path).expanduser().resolve() if path else None for path in (data_path, val_data_path))
-    first = training or validation
-    return _pool(first, validation) if first else None
+    first = data_path or val_data_path
+    return _pool(_dataset(first, _dataset(val_data_path) if val_data_path else None)) if first else None
+
+
+def _dataset(path: str | Path, validation: Dataset | None = None) -> Dataset:
+    return Dataset(str(Path(path).expanduser().resolve()), validation=validation)
 
 
 @once_per_process
-def _pool(path: Path, val_path: Path | None) -> TaskPool[str]:
-    if val_path:
-        return _pool(path, None).validated_on(_pool(val_path, None))
-    return TaskPool(load_levels(path), str, str(path))
+def _pool(dataset: Dataset) -> TaskPool[str]:
+    return TaskPool(_load(dataset), str, str(dataset))
 
 
-@functools.cache
-def _load(path: Path) -> tuple[str, ...]:
+@once_per_process
+def _load(dataset: Dataset) -> tuple[str, ...]:
+    path = Path(dataset.location)
     files = [path]
     if path.is_dir():
         # By name, as paths sort differently on Windows. A hidden "._x.txt" is macOS's metadata.

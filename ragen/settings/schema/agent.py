@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from ragen.settings.schema.api import ServerConfig
 from ragen.settings.schema.kinds import (
+    MAX_EPISODES,
     Count,
     Episodes,
     Fraction,
@@ -134,8 +135,31 @@ class SplitConfig(Section):
     """Episodes on each task."""
     env_configs: EnvMixConfig
 
+    @property
+    def most_episodes(self) -> int:
+        return self.env_groups * self.group_size
+
     def group_tags(self) -> list[str]:
         return self.env_configs.group_tags(self.env_groups)
+
+
+def _number_or_all(value: Any) -> Any:
+    if value != "all" and not (type(value) is int and 1 <= value <= MAX_EPISODES):
+        raise ValueError(f"Give a number from 1 to {MAX_EPISODES:,}, or all.")
+    return value
+
+
+class ValidationConfig(SplitConfig):
+    env_groups: Annotated[int | Literal["all"], BeforeValidator(_number_or_all)]  # type: ignore[assignment]
+    """The most [different tasks](running.md#which-tasks-are-scored) to play, up to 1,000,000. `all` plays every one."""
+
+    @property
+    def most_episodes(self) -> int:
+        return MAX_EPISODES if self.env_groups == "all" else self.env_groups * self.group_size
+
+    def group_tags(self) -> list[str]:
+        """With `all`, only the data says how many groups a tag has. Then it is here once, or `n_groups` times."""
+        return self.env_configs.group_tags(len(self.env_configs.tags) if self.env_groups == "all" else self.env_groups)
 
 
 class StageConfig(EnvMixConfig):
@@ -159,8 +183,10 @@ class EsManagerConfig(Section):
     format_penalty: float
     """Added to a turn that has no action, or an unknown one."""
     train: SplitConfig
-    val: SplitConfig
+    val: ValidationConfig
     curriculum: CurriculumConfig
+    held_out_from: Text | None = None
+    """An evaluation leaves out the training data of this checkpoint's run. `ragen eval RUN` sets it."""
 
     def played_tags(self, training: bool = True) -> list[str]:
         """Those of validation, then with `training` any others of training."""
