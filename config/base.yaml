@@ -140,6 +140,7 @@ agent_proxy:
 
 es_manager:
   format_penalty: -0.1
+  held_out_from: null
   train:
     env_groups: 8
     group_size: 16

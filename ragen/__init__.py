@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ragen.api import (
         compare,
+        compare_evaluations,
         evaluate,
         evaluate_checkpoints,
         export,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "compare",
+    "compare_evaluations",
     "evaluate",
     "evaluate_checkpoints",
     "export",

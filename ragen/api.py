@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ragen.trainer.agent_trainer import TrainResult
     from ragen.trainer.data_export.process import ProcessResult
     from ragen.trainer.data_export.serve import ServeResult
+    from ragen.trainer.paired import Paired
     from ragen.workers.plan.result import Plan
 
 
@@ -99,6 +100,13 @@ def compare(
     from ragen.sweeps.comparison import compare_runs
 
     return compare_runs([Path(run).expanduser() for run in _listed(runs)], _listed(metrics), step)
+
+
+def compare_evaluations(evaluations: Sequence[str | Path], overrides: Sequence[str] = ()) -> "Paired":
+    """Do what `ragen compare` does with checkpoints or the files of evaluations. See `rows` and `notes`."""
+    from ragen.sweeps import evaluations as paired
+
+    return paired.compare_evaluations([Path(path).expanduser() for path in _listed(evaluations)], overrides)
 
 
 def export(checkpoint: str | Path, destination: str | Path) -> None:

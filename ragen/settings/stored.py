@@ -62,6 +62,7 @@ def register_checkpoint_config(path: Path, plays: bool = True) -> str:
     changes = {
         "model_path": escaped(str(actor)),
         "actor_rollout_ref": {"model": model, "rollout": rollout},
+        "es_manager": {"held_out_from": escaped(str(actor.absolute()))},
         "trainer": {**place, "resume_mode": "auto", "resume_from_path": None},
     }
     ConfigStore.instance().store(_NAME, OmegaConf.merge(stored, changes, pins))

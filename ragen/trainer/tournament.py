@@ -105,9 +105,9 @@ def _check(config: Config, tag: str, players: Sequence[str], games: int, weights
 
 def _only_playing(tag: str, config: Config) -> Config:
     """So that no other environment is built, and none of the tag's own opponents is loaded."""
-    mix = {"env_configs": {"tags": [tag], "n_groups": None}}
+    mix: dict[str, Any] = {"env_configs": {"tags": [tag], "n_groups": None}}
     entry = config.custom_envs[tag].model_copy(update={"seats": {}, "opponents": [LEARNER]})
-    managers = {"train": mix, "val": mix, "curriculum": {"stages": []}}
+    managers = {"train": mix, "val": mix | {"env_groups": 1}, "curriculum": {"stages": []}}
     return config.with_changes({"es_manager": managers, "custom_envs": {tag: entry}})
 
 

@@ -20,9 +20,9 @@ class SystemConfig(Section):
 
 class SeedConfig(Section):
     train: Natural
-    """Seed of the first training task; each new group takes the next."""
+    """Seed of the first training task; each new group takes the next. It also shuffles a dataset."""
     val: Natural
-    """Seed of the first validation task."""
+    """Seed of the first validation task. It also chooses the sample of a dataset."""
 
 
 class GenerationsConfig(Section):

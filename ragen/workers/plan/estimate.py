@@ -132,7 +132,7 @@ class Estimate:
         """The most distinct tokens that a batch can leave in one rank's cache."""
         manager = self._config.es_manager
         batches = [manager.val, *[manager.train] * self._training]
-        most = max(self._lengths.tokens_of(batch.env_groups * batch.group_size, batch.group_size) for batch in batches)
+        most = max(self._lengths.tokens_of(batch.most_episodes, batch.group_size) for batch in batches)
         return max(most / self._hardware.ranks, self._lengths.context)
 
     def engine_without_cache(self) -> float:
@@ -213,7 +213,7 @@ class Estimate:
     def _engine_work(self) -> float:
         """An engine's largest pass, and its logits."""
         shape, rollout, manager = self._actor.shape, self._rollout, self._config.es_manager
-        episodes = max(batch.env_groups * batch.group_size for batch in (manager.train, manager.val))
+        episodes = max(batch.most_episodes for batch in (manager.train, manager.val))
         logits = min(rollout.max_num_seqs, episodes) * shape.vocabulary
         sorts = any(sampling.top_p < 1 and sampling.top_k <= 0 for sampling in (rollout, rollout.val_kwargs))
         tokens = min(rollout.max_num_batched_tokens, self.tokens_in_rollout())
