@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from ragen.sweeps.ranges import range_of
 from ragen.sweeps.records import Record
 from ragen.sweeps.text import printable, spreadsheet_text
 from ragen.tracking.console import aligned
+from ragen.tracking.inputs import changed_files
 from ragen.tracking.reading import find_runs
 from ragen.tracking.whole_files import write_whole
 
@@ -180,6 +182,9 @@ def _cautions(rows: Sequence[Row], groups: Sequence[Group]) -> Iterator[str]:
     if keys := differing_keys(groups):
         more = f" and {len(keys) - MAX_KEYS_SHOWN} more" * (len(keys) > MAX_KEYS_SHOWN)
         yield f"The groups differ in {', '.join(keys[:MAX_KEYS_SHOWN])}{more}."
+    for first, second in itertools.combinations((group[0] for group in groups), 2):
+        if first.settings == second.settings and (changes := changed_files(first.inputs, second.inputs)):
+            yield f"Runs with the same settings are kept apart, because {changes[0]} between them."
 
 
 def _number(value: float | None) -> str:

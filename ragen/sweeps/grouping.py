@@ -44,9 +44,10 @@ def differing_keys(groups: Sequence[Group]) -> list[str]:
     return list(found.values())
 
 
-def _experiment_of(run: Record) -> str:
+def _experiment_of(run: Record) -> Hashable:
     """A key that is null counts as absent, as it is in a run from before the key existed."""
-    return json.dumps({key: value for key, value in run.settings.items() if value is not None}, sort_keys=True)
+    settings = {key: value for key, value in run.settings.items() if value is not None}
+    return json.dumps(settings, sort_keys=True), run.digests
 
 
 def _has_tag(settings: dict[str, Any], key: str) -> bool:

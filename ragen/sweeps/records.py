@@ -12,6 +12,7 @@ from typing import Any
 from ragen.errors import DataError
 from ragen.settings.dotted import dotted
 from ragen.settings.stored import checkpoints_in, step_of
+from ragen.tracking.inputs import Inputs
 from ragen.tracking.manifest import read_config, read_manifest
 from ragen.tracking.reading import read_metrics
 
@@ -29,13 +30,14 @@ class Record:
     path: Path
     config: dict[str, Any]
     lines: list[dict[str, Any]]
+    inputs: Inputs
 
     @classmethod
     def read(cls, path: Path) -> "Record":
-        read_manifest(path)
+        manifest = read_manifest(path)
         try:
-            record = cls(path, read_config(path), read_metrics(path))
-            _ = record.seed, record.name, record.settings, record.is_finished
+            record = cls(path, read_config(path), read_metrics(path), manifest.get("inputs", {}))
+            _ = record.seed, record.name, record.settings, record.is_finished, record.digests
         except (KeyError, TypeError, AttributeError, OSError) as error:
             raise DataError(f"{path} is damaged ({error!r}). Restore its config.yaml and metrics.jsonl.") from None
         return record
@@ -51,6 +53,13 @@ class Record:
     @cached_property
     def settings(self) -> dict[str, Any]:
         return settings_of(self.config)
+
+    @cached_property
+    def digests(self) -> frozenset[str]:
+        """Of its code and data, without the files that are its seed's own."""
+        own_seed = re.compile(rf"seed-{self.seed}(?!\d)")
+        files = (item for files in self.inputs.values() for item in files.items())
+        return frozenset(digest for file, digest in files if not own_seed.search(file))
 
     @property
     def last_step(self) -> int:

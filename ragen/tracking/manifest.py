@@ -26,7 +26,9 @@ FORMAT_VERSION = 2
 _PACKAGES = ("ragen", "torch", "transformers", "ray", "hydra-core", "gymnasium", "numpy", "peft")
 
 
-def write_manifest(run: Path, config: Config, resumed_at: int | None, inputs: Inputs, accepted: Sequence[str]) -> None:
+def write_manifest(
+    run: Path, config: Config, resumed_at: int | None, inputs: Inputs, accepted: Sequence[str] = ()
+) -> None:
     """`run.json` goes last, because it is what makes a folder a run."""
     start = {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),

@@ -29,10 +29,10 @@ def config_of(folder, name, seed, *overrides):
     )
 
 
-def write_run(folder, name, seed, scores, *overrides, **other_metrics):
+def write_run(folder, name, seed, scores, *overrides, inputs=None, **other_metrics):
     """`scores` are those of steps 0, 1 and so on."""
     run = folder / name
-    write_manifest(run, config_of(folder, name, seed, *overrides), resumed_at=None)
+    write_manifest(run, config_of(folder, name, seed, *overrides), resumed_at=None, inputs=inputs or {})
     constant = {f"{SUCCESS}_low": 0.0, "val-env/FrozenLake/random_success": 0.25, **other_metrics}
     lines = [json.dumps({"step": step, SUCCESS: score, **constant}) + "\n" for step, score in enumerate(scores)]
     (run / "metrics.jsonl").write_text("".join(lines))

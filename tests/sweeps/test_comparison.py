@@ -140,6 +140,16 @@ def test_groups_are_labelled_by_what_differs(tmp_path, override, labels):
     assert list(groups_of(tmp_path)) == labels
 
 
+def test_seeds_with_other_code_or_data_are_no_replicates(tmp_path):
+    for seed, (file, digest) in enumerate([("/a/reward.py", "1f"), ("/moved/reward.py", "1f"), ("/a/reward.py", "2e")]):
+        write_run(
+            tmp_path, f"a/seed-{seed}", seed, [0, 0, seed / 10], inputs={"custom_reward_function.path": {file: digest}}
+        )
+    comparison = ragen.compare(tmp_path)
+    assert [row.seeds for row in comparison.rows] == [{0: 0.0, 1: 0.1}, {2: 0.2}]
+    assert "/a/reward.py has changed" in "\n".join(comparison.notes)
+
+
 def test_what_does_not_count_is_left_out_and_named(tmp_path):
     scores = {1: [0, 0.1, 0.2], 2: [0, 0.9], 3: [0, 0.3, None], 4: [0, 0, 0], 5: [0, 0, 0]}
     runs = {seed: write_run(tmp_path, f"study/a/seed-{seed}", seed, own) for seed, own in scores.items()}
@@ -151,7 +161,12 @@ def test_what_does_not_count_is_left_out_and_named(tmp_path):
     comparison = ragen.compare([tmp_path, runs[1]])
     assert [row.seeds for row in comparison.rows] == [{1: 0.2}]
     notes = "\n".join(comparison.notes)
-    for told in ("seed-2 is unfinished, at step 1 of 2", "seed-3 has no finite", "seed-4/config.yaml is", "seed-5 is"):
+    for told in (
+        "seed-2 is unfinished, at step 1 of 2",
+        "seed-3 has no finite",
+        "seed-4/config.yaml is",
+        "seed-5/config.yaml is",
+    ):
         assert told in notes
     assert notes.count("no replicate") == 1
     assert groups_of(tmp_path, step=1) == {"a": {1: 0.1, 2: 0.9, 3: 0.3}}

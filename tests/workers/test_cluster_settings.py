@@ -103,7 +103,7 @@ def test_a_lost_node_fails_the_calls_that_wait_and_those_that_follow():
 def test_a_runs_evaluation_leaves_its_cluster_and_servers_behind(tmp_path):
     rollout = "{name: vllm_server, server_urls: ['http://gpu:8000'], replicas: 2, tensor_model_parallel_size: 2}"
     trained = load_config("tiny", [AUTO, "trainer={nnodes: 2, max_lag: 2}", f"actor_rollout_ref.rollout={rollout}"])
-    write_manifest(tmp_path, trained, resumed_at=None)
+    write_manifest(tmp_path, trained, resumed_at=None, inputs={})
     (tmp_path / "global_step_1" / "actor").mkdir(parents=True)
     config, plain = load_config(str(tmp_path)), load_config("tiny")
     assert config.actor_rollout_ref.rollout == plain.actor_rollout_ref.rollout
