@@ -11,11 +11,12 @@ from ragen.env.base import Mode
 from ragen.errors import RagenError
 from ragen.llm_agent.actors.pool import ActorPool
 from ragen.llm_agent.ctx_manager import ContextManager
-from ragen.llm_agent.es_manager import Draw, EnvStateManager
+from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.llm_agent.event_loop import EventLoop, Result
 from ragen.llm_agent.pipeline import Pipeline
 from ragen.llm_agent.play import Play, Voice
 from ragen.llm_agent.players import Matchmaker, api_key_of, api_of_player
+from ragen.llm_agent.tasks import Draw
 from ragen.rollout import Episode, Group
 from ragen.seeds import derive_seed, seeded_globals
 from ragen.settings.schema import Config

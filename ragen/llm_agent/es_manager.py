@@ -5,10 +5,9 @@ import contextlib
 import copy
 import functools
 import itertools
-from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from ragen.env.base import Mode
 from ragen.env.data.pool import Hashes
@@ -25,37 +24,18 @@ from ragen.llm_agent.env_state import EnvState, Slot
 from ragen.llm_agent.memory import load_encoder
 from ragen.llm_agent.players import Fixture, Lineup, Matchmaker, game_tags, tags_lineup
 from ragen.llm_agent.table import Seat, Table
-from ragen.llm_agent.task_lists import HeldOut, TaskLists, describe
+from ragen.llm_agent.task_lists import HeldOut, TaskLists
+from ragen.llm_agent.tasks import Draw, Rows, Task, choose_validation, numbers_within_tags
 from ragen.llm_agent.time_limit import Result
 from ragen.llm_agent.tools.toolbox import Toolbox
 from ragen.rollout import Episode, Outcome, Turn
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
-from ragen.settings.schema.kinds import MAX_EPISODES
 
 REPLICATE_STRIDE = 1_000_000
 """How far apart the task seeds of consecutive `trainer.seed` values start. Small values stay within 32 bits."""
 MAX_AT_ONCE = 4096
 """A validation of more episodes is played in parts, so that it needs no more environments than this."""
-MAX_UNLISTED = 500
-"""With `env_groups=all`, an environment that has no list of its tasks must run out of new ones before this many."""
-
-
-class Task(NamedTuple):
-    """What a group plays."""
-
-    tag: str
-    seed: int
-    mode: Mode | None
-    number: int = 0
-    """Counts the tasks of this tag alone."""
-    key: str | None = None
-    """Its `task_key()`, where that is known before the batch starts."""
-    name: str = ""
-    """In validation, a hash that is the same for this task in any evaluation."""
-
-
-Draw = list[Task]
 
 
 class EnvStateManager:
@@ -122,14 +102,20 @@ class EnvStateManager:
         self._actors.start(self._factories)
         self.stage = self.curriculum.stage_at(step)
         if self.mode == "val" and seed is None:
-            self._validation = self._validation or self._choose_validation()
+            if not self._validation:
+                held_out = {tag: self._lists.held_out(tag, self.trained) for tag in dict.fromkeys(self.group_tags)}
+                self._validation, self.coverage = choose_validation(self.config, self.group_tags, held_out, self._named)
             return self._validation
         tags = self.curriculum.group_tags(self.stage) if self.mode == "train" else self.group_tags
         drawn, seeds = self.tasks_drawn, self._next_seeds(seed)
-        draw = [Task(*task) for task in zip(tags, seeds, itertools.repeat(self.mode), _numbers(tags, seeds[0]))]
+        draw = [
+            Task(*task) for task in zip(tags, seeds, itertools.repeat(self.mode), numbers_within_tags(tags, seeds[0]))
+        ]
         if seed is not None:
             return draw
-        shuffled = map(self._lists.training_seed, tags, _numbers(tags, drawn), itertools.repeat(self._first_seed))
+        shuffled = map(
+            self._lists.training_seed, tags, numbers_within_tags(tags, drawn), itertools.repeat(self._first_seed)
+        )
         return [task if own is None else task._replace(seed=own) for task, own in zip(draw, shuffled, strict=True)]
 
     def parts(self, draw: Draw) -> list[range]:
@@ -224,64 +210,10 @@ class EnvStateManager:
         """Where the environment is called from, unless that is the caller's thread."""
         return state.env.actor.queue if state.tag.actors else self._threads.get(state.episode.tag)
 
-    def _choose_validation(self) -> Draw:
-        """Different tasks for each tag: as many as it has groups, or fewer if it has no more."""
-        val, tags, first = self.config.es_manager.val, self.group_tags, self._first_seed
-        held_out = {tag: self._lists.held_out(tag, self.trained) for tag in dict.fromkeys(tags)}
-        places: dict[str, list[int]] = {tag: [] for tag in held_out}
-        for place, tag in enumerate(tags):
-            places[tag].append(place)
-        wanted: dict[str, int | None] = {tag: len(own) for tag, own in places.items()}
-        if val.env_groups == "all":
-            listed = {tag: len(own.tasks.seeds) for tag, own in held_out.items() if own.tasks is not None}
-            wanted = (wanted if val.env_configs.n_groups else dict.fromkeys(wanted)) | listed
-            if (episodes := sum(filter(None, wanted.values())) * self.group_size) > MAX_EPISODES:
-                raise ConfigError(
-                    f"es_manager.val.env_groups=all makes {episodes:,} episodes, and the limit is {MAX_EPISODES:,}. "
-                    "Lower es_manager.val.group_size, or give env_groups a number."
-                )
-        chosen: list[tuple[int, Task]] = []
-        for tag, own in places.items():
-            seeds = itertools.chain((first + place for place in own), itertools.count(first + len(tags)))
-            tasks = self._different_tasks(tag, held_out[tag], seeds, wanted[tag])
-            chosen += zip(itertools.chain(own, itertools.repeat(own[-1])), tasks, strict=False)
-        draw = [task for _, task in sorted(chosen, key=lambda item: item[0])]
-        numbers = _numbers([task.tag for task in draw], first)
-        return [task._replace(number=number) for task, number in zip(draw, numbers, strict=True)]
-
-    def _different_tasks(self, tag: str, held_out: HeldOut, seeds: Iterator[int], wanted: int | None) -> Draw:
-        """With `wanted` None, all that there are. `seeds` are tried in turn, unless the tag has a list."""
-        is_listed, most = held_out.tasks is not None, wanted or MAX_UNLISTED + 1
-        rows = held_out.candidates(self._first_seed) if is_listed else ((seed, None) for seed in seeds)
-        found: dict[str, tuple[int, Task]] = {}
-        trained, seen_in_training, repeats, in_a_row = set(held_out.trained.tolist()), 0, 0, 0
-        with contextlib.closing(self._named(tag, held_out, rows, most)) as candidates:
-            for turn, (task, row) in enumerate(candidates):
-                if task.name in found:
-                    repeats, in_a_row = repeats + 1, in_a_row + 1
-                else:
-                    found[task.name], in_a_row, seen_in_training = (turn, task), 0, seen_in_training + (row in trained)
-                # Of n equally likely tasks, the last is missed 10 n times in a row once in 22,000 searches.
-                is_spent = in_a_row > max(200, 10 * len(found)) or repeats > 1000 + 20 * most
-                if len(found) == most or (is_spent and not is_listed):
-                    break
-        if wanted is None and len(found) == most:
-            raise ConfigError(
-                f"es_manager.val.env_groups=all needs a list of tasks, but {tag} keeps making new ones. Give "
-                "env_groups a number. Beside datasets, give this tag one in es_manager.val.env_configs.n_groups."
-            )
-        is_all = len(found) + repeats == len(held_out.tasks.seeds) if held_out.tasks else len(found) < most
-        if is_all or is_listed or (held_out.source and any(task.key for _, task in found.values())):
-            self.coverage[tag] = describe(held_out, len(found), repeats, seen_in_training, is_all)
-        # A task takes the place of a repeat, so that the others keep their groups, and with them their luck.
-        by_turn = dict(found.values())
-        later = deque(task for turn, task in by_turn.items() if turn >= len(found))
-        return [by_turn.get(turn) or later.popleft() for turn in range(len(found))]
-
     def _named(
-        self, tag: str, held_out: HeldOut, rows: Iterable[tuple[int, int | None]], most: int
+        self, tag: str, held_out: HeldOut, rows: Rows, most: int
     ) -> Generator[tuple[Task, int | None], None, None]:
-        """The task of each seed with its name. A row comes with the hash of its key in the pool."""
+        """The task of each seed with its name."""
         entry, rows = self.config.custom_envs[tag], iter(rows)
         settings = repr((entry.env_type, entry.env_config, entry.seats, entry.opponents))
         has_names = any(hasattr(class_of(entry.env_type), method) for method in ("task_key", "task_name"))
@@ -426,14 +358,6 @@ def build_factory(tag: str, config: Config) -> Callable[[], Any]:
 
     with named():
         return named()(env_factory(entry.env_type, entry.env_config))
-
-
-def _numbers(tags: Sequence[str], first: int) -> Iterator[int]:
-    """Each group's place among its own tag's, in a stream of such batches that has had `first` groups of any tag."""
-    counts, before = Counter(tags), Counter[str]()
-    for tag in tags:
-        yield first * counts[tag] // len(tags) + before[tag]
-        before[tag] += 1
 
 
 def _hashed(*parts: int | str) -> str:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from ragen.llm_agent.es_manager import Draw, EnvStateManager
+from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.llm_agent.event_loop import EventLoop
+from ragen.llm_agent.tasks import Draw
 
 Play = Callable[[EnvStateManager, Draw, int], Coroutine[Any, Any, None]]
 """Plays the tasks of a step in a manager's environments."""
