@@ -72,6 +72,8 @@ def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
         ("ragen.workers.group:WorkerGroup.publish_weights", 3, [2], False),  # updated, but not logged
         (save_learner, 2, [2], True),  # the actor is on disk, and the critic is not
         ("ragen.tracking.whole_files.flush", 3, [2], True),  # all is written and logged, but not yet renamed
+        ("ragen.tracking.history.write_whole", 1, [2], False),  # later steps are set aside, but still in the metrics
+        ("ragen.tracking.run_folder.write_digests", 2, [2], True),  # only the actor has its digests
         ("ragen.tracking.run_folder.remove_folder", 1, [2, 4], False),  # the old checkpoint is still there
         ("ragen.llm_agent.ctx_manager:ContextManager.get_env_inputs", 60, [2, 4], False),  # inside a rollout
     ]:
@@ -81,7 +83,7 @@ def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
         metrics.write('{"step": 6, "actor/entr')
     assert results_of(train(tmp_path)) == results_of(unbroken)
     assert {path.name for path in run.iterdir()} == {"abandoned", *(path.name for path in unbroken.iterdir())}
-    assert [start["step"] for start in json.loads((run / "run.json").read_text())["resumes"]] == [2, 2, 2, 4, 4]
+    assert [start["step"] for start in json.loads((run / "run.json").read_text())["resumes"]] == [2, 2, 2, 2, 4, 4]
 
 
 @pytest.mark.large
