@@ -25,6 +25,7 @@ actor_rollout_ref:
       rope_parameters:
         rope_type: default
         rope_theta: 100.0
+    revisions: {}
     trust_remote_code: false
     enable_gradient_checkpointing: false
     lora_rank: 0
@@ -32,6 +33,7 @@ actor_rollout_ref:
     target_modules: all-linear
     base_dtype: auto
     custom_chat_template: null
+    template_date: null
   actor:
     ppo_mini_batch_size: 4
     ppo_micro_batch_size_per_gpu: null
@@ -139,6 +141,7 @@ critic:
       rope_parameters:
         rope_type: default
         rope_theta: 100.0
+    revisions: {}
     trust_remote_code: false
     enable_gradient_checkpointing: false
     lora_rank: 0
@@ -239,6 +242,7 @@ trainer:
   max_actor_ckpt_to_keep: 1
   resume_mode: auto
   resume_from_path: null
+  accept_changes: false
   max_restarts: 3
   worker_timeout_s: 3600.0
   test_freq: 20
@@ -304,6 +308,7 @@ es_manager:
     stages: []
     window: 5
     retire_at: null
+  held_out_from: null
 ctx_manager:
   prompts:
     system: ''
