@@ -29,7 +29,7 @@ PROCESSES = {"driver": 0.4 * GB, "ray": 0.3 * GB, "cpu": 0.35 * GB, "cuda": 1.5 
 """CPU memory before any weights: the driver, a Ray node, a worker on either device, and a vLLM replica."""
 FRAGMENTATION = {"cuda": 1.1, "cpu": 1.2, "inline with an adapter": 1.4}
 """What the allocator holds for each byte of short-lived tensors. Only Ray's workers get `patches/allocator.py`."""
-CACHE_GAPS = {"cuda": 1.0, "cpu": 1.25}
+CACHE_GAPS = {"cuda": 1.0, "cpu": 1.5}
 """The built-in cache doubles as it fills, and a CPU worker's heap keeps some of the stores that it has outgrown."""
 KEY_BLOCK = 256
 """On a CPU, about this many queries share one gathered copy of their keys."""
