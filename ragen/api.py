@@ -15,13 +15,13 @@ from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in, register_checkpoint_config, run_of
 
 if TYPE_CHECKING:
+    from ragen.data_export.process import ProcessResult
+    from ragen.data_export.serve import ServeResult
     from ragen.league.registry import Registry
+    from ragen.runtime.paired import Paired
     from ragen.sweeps.comparison import Comparison
     from ragen.sweeps.sweep import SweepResult
     from ragen.trainer.agent_trainer import TrainResult
-    from ragen.trainer.data_export.process import ProcessResult
-    from ragen.trainer.data_export.serve import ServeResult
-    from ragen.trainer.paired import Paired
     from ragen.workers.plan.result import Plan
 
 
@@ -35,7 +35,10 @@ def train(config_name: str = "base", overrides: Sequence[str] = ()) -> "TrainRes
     if not is_preset and path.is_dir() and run_of(path) == path.resolve():
         with explained():
             config_name = register_run_config(path)
-    return train_config(load_config(config_name, overrides))
+    config = load_config(config_name, overrides)
+    from ragen.trainer.agent_trainer import RayAgentTrainer
+
+    return RayAgentTrainer(config).fit()
 
 
 def evaluate(config_name: str = "eval", overrides: Sequence[str] = ()) -> dict[str, float]:
@@ -47,7 +50,7 @@ def plan(
     config_name: str = "base", overrides: Sequence[str] = (), gpu_gb: float | None = None, *, training: bool = True
 ) -> "Plan":
     """Do what `ragen plan` does: work out a run's memory from its model's `config.json`. See `fits` and `peak_gb`."""
-    from ragen.trainer.preflight import plan_only
+    from ragen.runtime.preflight import plan_only
 
     return plan_only(load_config(config_name, overrides), training, gpu_gb)
 
@@ -55,8 +58,8 @@ def plan(
 def evaluate_checkpoints(run: str | Path, overrides: Sequence[str] = ()) -> dict[int, dict[str, float]]:
     """Do what `ragen eval RUN --all-checkpoints` does. It returns each checkpoint's metrics, by step."""
     from ragen.model.source import check_weights
+    from ragen.runtime.preflight import preflight
     from ragen.tracking.digests import check_digests
-    from ragen.trainer.preflight import preflight
 
     run = Path(run).expanduser()
     if run_of(run) != run.resolve():
@@ -70,7 +73,7 @@ def evaluate_checkpoints(run: str | Path, overrides: Sequence[str] = ()) -> dict
         check_weights(checkpoint / "actor")
         check_digests(checkpoint / "actor", config.trainer.accept_changes)
     hardware = preflight(config, training=False)
-    from ragen.trainer.evaluation import run_evaluations
+    from ragen.runtime.evaluation import run_evaluations
 
     return run_evaluations(config, hardware, checkpoints)
 
@@ -86,10 +89,11 @@ def sweep(
     """Do what `ragen sweep` does, with a file or a dict like one. A failed job raises nothing: see `failed`."""
     from ragen.sweeps.named import select, sweep_of
     from ragen.sweeps.sweep import run_sweep
+    from ragen.trainer import agent_trainer
 
     if isinstance(overrides, str | Mapping):
         raise ConfigError('Give the overrides as a list of strings, such as ["trainer.test_freq=5"].')
-    planned = sweep_of(ablation, overrides, train_config)
+    planned = sweep_of(ablation, overrides, agent_trainer.train)
     return run_sweep(planned, parallel, dry_run, only=None if runs is None else select(planned.jobs, _listed(runs)))
 
 
@@ -111,8 +115,8 @@ def compare_evaluations(evaluations: Sequence[str | Path], overrides: Sequence[s
 
 def export(checkpoint: str | Path, destination: str | Path) -> None:
     """Do what `ragen export` does: write a run's checkpoint as a whole model, with any adapter merged in."""
+    from ragen.runtime.model_export import export_model
     from ragen.tracking.digests import check_digests
-    from ragen.trainer.exporting import export_model
 
     with explained():
         name = register_checkpoint_config(Path(checkpoint).expanduser(), plays=False)
@@ -133,7 +137,7 @@ def serve(config_name: str = "eval", overrides: Sequence[str] = ()) -> "ServeRes
 
 def league_table(run: str | Path) -> "Registry":
     """Do what `ragen league RUN` does: read the members of a run's league, with their ratings and results."""
-    from ragen.trainer.league_folder import LeagueFolder
+    from ragen.league.folder import LeagueFolder
 
     return LeagueFolder(Path(run).expanduser()).read()
 
@@ -149,8 +153,8 @@ def tournament(
 ) -> "Registry":
     """Do what `ragen league --tournament GAMES` does: play `games` between each pair, and rate those alone."""
     from ragen.env.registry import shipped_tags
+    from ragen.league.tournament import play_tournament, tournament_of_run
     from ragen.settings.presets import preset_of
-    from ragen.trainer.tournament import play_tournament, tournament_of_run
 
     if isinstance(players, str):
         raise ConfigError('Give the players as a list of strings, such as ["bot:random", "base"].')
@@ -163,32 +167,23 @@ def tournament(
     return play_tournament(load_config(config_name or preset_of(tag, shipped_tags()), overrides), tag, players, games)
 
 
-def train_config(config: Config) -> "TrainResult":
-    from ragen.trainer.preflight import preflight
-
-    hardware = preflight(config, training=True)
-    from ragen.trainer.agent_trainer import RayAgentTrainer  # after the checks, so that an error needs no torch
-
-    return RayAgentTrainer(config, hardware).fit()
-
-
 def evaluate_config(config: Config) -> dict[str, float]:
-    from ragen.trainer.preflight import preflight
+    from ragen.runtime.preflight import preflight
 
     hardware = preflight(config, training=False)
-    from ragen.trainer.evaluation import run_evaluation
+    from ragen.runtime.evaluation import run_evaluation
 
     return run_evaluation(config, hardware)
 
 
 def process_config(config: Config) -> "ProcessResult":
-    from ragen.trainer.data_export.process import run_process
+    from ragen.data_export.process import run_process
 
     return run_process(config)
 
 
 def serve_config(config: Config) -> "ServeResult":
-    from ragen.trainer.data_export.serve import run_serve
+    from ragen.data_export.serve import run_serve
 
     return run_serve(config)
 

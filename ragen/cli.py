@@ -13,10 +13,10 @@ from pathlib import Path
 import hydra
 from omegaconf import DictConfig
 
-from ragen.api import evaluate_checkpoints, evaluate_config, export, plan, process_config, serve_config, train_config
-from ragen.endings import short_errors
+from ragen.api import evaluate_checkpoints, evaluate_config, export, plan, process_config, serve_config
 from ragen.env_commands import check_env_main, envs_main, play_main
 from ragen.errors import ConfigError, RagenError, suggest
+from ragen.exit_handling import short_errors
 from ragen.league_command import league_main
 from ragen.settings.loading import explained, for_hydra, locate
 from ragen.settings.own_run import register_run_config
@@ -29,6 +29,7 @@ from ragen.sweep_commands import add_sweep_options, compare_main, sweep_main
 from ragen.sweeps.multirun import Multirun, PrivateRecords, show_plug_ins_logs
 from ragen.sweeps.objective import DEFAULT_METRIC, objective_of
 from ragen.sweeps.overrides import for_shell
+from ragen.trainer.agent_trainer import train as train_config
 from ragen.web.commands import report_main, ui_main
 
 Job = Callable[[Config], object]

@@ -8,8 +8,8 @@ from pathlib import Path
 from ragen.api import league_table, tournament
 from ragen.errors import ConfigError
 from ragen.settings.stored import run_of
+from ragen.tracking.atomic_writes import write_atomically
 from ragen.tracking.console import aligned
-from ragen.tracking.whole_files import write_whole
 
 _OWN_FILES = ("registry.json", "run.json", "trainer.json")
 
@@ -32,7 +32,7 @@ def league_main(arguments: list[str]) -> None:
 
     print(f"{title}. The rating is mu - 3 sigma.\n\n{aligned(table_rows(registry))}")
     if options.json:
-        write_whole(options.json, registry.to_json())
+        write_atomically(options.json, registry.to_json())
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -48,11 +48,11 @@ def check_callable(function: Any, reference: str, *parameters: str) -> None:
         pass  # a built-in, which has no signature to check
 
 
-def load_credit_function(reference: str) -> Callable[..., Any]:
+def load_estimator(reference: str) -> Callable[..., Any]:
     return _load_function(reference, "batch", "config")
 
 
-def load_loss_function(reference: str) -> Callable[..., Any]:
+def load_loss(reference: str) -> Callable[..., Any]:
     return _load_function(reference, "logprobs", "targets", "config")
 
 

@@ -116,7 +116,7 @@ class ToolUse:
 
 
 @dataclass(frozen=True, slots=True)
-class Written:
+class TextCompletion:
     """What an API model gives in place of token ids. What the server did not report is None."""
 
     model: str
@@ -145,7 +145,7 @@ class Reply:
     temperature: float = 1.0
     finish_reason: FinishReason = "length"
     policy_version: int = 0
-    written: Written | None = None
+    written: TextCompletion | None = None
     """Set by an API model, whose lists are empty: it can be scored, but not trained."""
 
     def append(self, token: int, logprob: float = 0.0, allowed: Allowed | None = None, sampled: bool = True) -> None:
@@ -188,16 +188,16 @@ class Turn:
     tool_calls: list[ToolCall] = field(default_factory=list)
     """A turn that calls tools has no actions, and the environment waits for the next."""
     info: dict[str, Any] = field(default_factory=dict)
-    credited: float = 0.0
-    """Set by training: what it pays at the end of this turn, once penalties, placement and normalisation are in."""
+    train_reward: float = 0.0
+    """Set by training: the reward that this turn is trained on, after penalties and normalisation."""
     reward_parts: dict[str, float] = field(default_factory=dict)
     """Named rewards, from the environment or from a model, that `rewards.weights` can mix into `reward`."""
     followed: str = ""
-    """What came of the turn, as text: what VR-CLI asks the reply to make likelier."""
-    gold: list[str] = field(default_factory=list)
-    """What the environment's solver would have answered, where LaTRO needs it."""
+    """What came of the turn, as text, where the environment says so in `info["followed"]`."""
+    extras: dict[str, Any] = field(default_factory=dict)
+    """What extensions note about the turn for their own later use. It is not stored."""
     candidates: list[Candidate] = field(default_factory=list)
-    """Under best-of-N, every reply that was sampled here. The first is the one that was played."""
+    """Every reply that was sampled for this decision, if there were several. The first is the one that was played."""
 
     @property
     def num_sampled(self) -> int:
@@ -248,7 +248,7 @@ class Episode:
     error: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     custom_score: float | None = None
-    """In place of the turns' rewards: what `custom_reward_function` gave, or a best-of-N candidate's credit."""
+    """In place of the turns' rewards: what `custom_reward_function` gave, or an extension has set."""
     policy: str = LEARNER
     """Who wrote the replies."""
     seating: Seating | None = None

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from ragen import load_config
-from ragen.settings import legacy
+from ragen.settings import original_keys
 from ragen.settings.schema.agent import TagConfig
 from ragen.settings.validation import schema_keys
 
@@ -52,9 +52,9 @@ def _row(key: str, default: Any, field: FieldInfo) -> tuple[str, str, str]:
 
 
 def _legacy_rows() -> Iterator[tuple[str, str]]:
-    yield from ((f"`{key}`", f"Sets `{ours}`.") for key, ours in legacy.ALIASES.items())
-    yield from ((f"`{key}`", f"Only {_code(only)}. {why}") for key, (only, why) in legacy.FIXED.items())
-    yield from ((f"`{key}`", f"Refused. {advice}") for key, advice in legacy.REFUSED.items())
+    yield from ((f"`{key}`", f"Sets `{ours}`.") for key, ours in original_keys.ALIASES.items())
+    yield from ((f"`{key}`", f"Only {_code(only)}. {why}") for key, (only, why) in original_keys.FIXED.items())
+    yield from ((f"`{key}`", f"Refused. {advice}") for key, advice in original_keys.REFUSED.items())
 
 
 def _code(value: Any) -> str:

@@ -29,5 +29,5 @@ if [[ $* == --all || $* == "--all -"* ]] && ! python -c 'import importlib.metada
     bash scripts/setup_vllm_cpu.sh
     # vLLM brings an older Transformers, so what leans on that library runs there too.
     OMP_NUM_THREADS=1 .venv-vllm/bin/pytest --numprocesses 2 "${side_by_side[@]}" -m "not large" \
-        tests/workers/samplers tests/model tests/engine/test_decoder.py tests/llm_agent/test_chat.py "$@" || [[ $? == 5 ]]
+        tests/workers/rollout_backends tests/model tests/engine/test_decoder.py tests/llm_agent/test_chat.py "$@" || [[ $? == 5 ]]
 fi

@@ -5,7 +5,9 @@ import signal
 import pytest
 from hypothesis import settings
 
+import ragen
 from ragen.model.source import quiet_libraries
+from tests.support import SMALL_RUN, read_lines
 
 quiet_libraries()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
@@ -29,6 +31,17 @@ def unconfigured_logging():
     logger.setLevel(logging.NOTSET)
     logger.handlers.clear()
     logger.propagate = True
+
+
+@pytest.fixture
+def train(tmp_path):
+    """Trains a small run, and gives its result and its lines of metrics."""
+
+    def run(*overrides, name="tiny"):
+        result = ragen.train(name, [*SMALL_RUN, f"trainer.local_log_dir={tmp_path}", *overrides])
+        return result, read_lines(result.run_dir / "metrics.jsonl")
+
+    return run
 
 
 def pytest_addoption(parser):

@@ -112,7 +112,7 @@ def made_up_turn(sampled=1, reward=0.0, penalty=0.0, forced=0, saw=""):
     reply = Reply()
     for index in range(sampled + forced):
         reply.append(1, sampled=index < sampled)
-    return Turn(Context.of([1]), reply, saw, reward=reward, penalty=penalty, credited=reward + penalty)
+    return Turn(Context.of([1]), reply, saw, reward=reward, penalty=penalty, train_reward=reward + penalty)
 
 
 def made_up_group(*episodes, number=0, tag="Tag"):

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from ragen import load_config
-from ragen.settings.checks import check_training
+from ragen.runtime.preflight import check_training_settings
 from tests.support import ROOT
 
 EXTERNAL = ROOT / "external"
@@ -21,7 +21,7 @@ def test_a_ray_job_asks_for_what_its_pods_have_and_writes_to_their_volume(name):
     claim = yaml.safe_load((EXTERNAL / "kuberay" / "volume.yaml").read_text())["metadata"]["name"]
     _, _, _, preset, *overrides = shlex.split(job["entrypoint"])
     config = load_config(preset, overrides)
-    check_training(config)
+    check_training_settings(config)
     cluster, trainer = job["rayClusterSpec"], config.trainer
     [workers] = cluster["workerGroupSpecs"]
     limits = workers["template"]["spec"]["containers"][0]["resources"]["limits"]

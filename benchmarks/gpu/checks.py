@@ -28,16 +28,15 @@ from benchmarks.gpu.one_check import Check, NoDevice, Skipped
 from benchmarks.speed.arithmetic import matmul_rate, step_operations
 from benchmarks.speed.ragen_step import time_steps
 from benchmarks.speed.workloads import WORKLOADS, Workload, overrides_for
-from ragen.algo.losses import Targets
-from ragen.algo.objective import actor_loss, critic_loss
+from ragen.algo.losses import Targets, actor_loss, critic_loss
 from ragen.engine.decoder import Decoder
 from ragen.engine.interface import Request, Sampling
 from ragen.model.loading import load_policy
 from ragen.model.networks import Policy
 from ragen.model.packing import Pack, pack_turns
 from ragen.rollout import Context, Reply, Turn, as_ids
+from ragen.runtime.preflight import preflight
 from ragen.tracking.reading import read_metrics
-from ragen.trainer.preflight import preflight
 from ragen.workers.group import WorkerGroup, start_workers
 
 PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200 NVL": 835, "H200": 989, "A100": 312}

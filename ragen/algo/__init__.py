@@ -1,1 +1,1 @@
-"""Algorithms: a credit function plus a loss, each pure tensor code."""
+"""Algorithms, as tensor code with no model or worker in it: an advantage estimator and a loss, chosen apart."""

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,10 +12,27 @@ from ragen.algo.rewards import ROUNDING
 from ragen.rollout import Group, Turn
 
 
+class Advantages(NamedTuple):
+    """What an advantage estimator gives: two numbers for each token of a `Batch`."""
+
+    advantages: Tensor
+    returns: Tensor
+    """The critic's targets, where there is a critic."""
+
+
 class Batch:
-    """Tokens are in order of episode, turn and position. Shapes are [token], [turn] or [episode]."""
+    """The groups that one step trains on, flattened into tensors for an advantage estimator.
+
+    There is one entry for each token that the model sampled, in order of episode, turn and position, and no padding.
+    A tensor's shape is [token], [turn] or [episode]. Index tensors lead from one to another: `batch.episode` is the
+    episode of each token, so `batch.scores()[batch.episode]` gives each token its episode's score. `batch.turn` and
+    `batch.group` do the same for turns and groups.
+
+    `values`, `old_logprobs` and `ref_logprobs` are [token], and stay None unless the step has a use for them.
+    """
 
     def __init__(self, groups: Sequence[Group]) -> None:
+        self.groups = groups
         members = [group.played_episodes for group in groups]
         self.episodes = [episode for episodes in members for episode in episodes]
         self.turns = [turn for episode in self.episodes for turn in episode.turns]
@@ -23,7 +41,7 @@ class Batch:
         self.turn = _repeat_indices([turn.num_sampled for turn in self.turns])
         self.episode = self.episode_of_turn[self.turn]
         self.group = self.group_of_episode[self.episode]
-        self.turn_rewards = torch.tensor([turn.credited for turn in self.turns], dtype=torch.double)
+        self.turn_rewards = torch.tensor([turn.train_reward for turn in self.turns], dtype=torch.double)
         self.sampler_logprobs = sampler_logprobs(self.turns)
         self.token_rewards = torch.zeros(len(self))
         """What single tokens earn besides their turn's reward: the KL penalty."""

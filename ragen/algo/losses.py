@@ -4,14 +4,18 @@ A pass therefore contributes a plain sum, and how a mini-batch is cut into passe
 A pass holds whole turns, but may hold only some of an episode's.
 """
 
+import functools
+import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ragen.algo.batch import sum_by
+from ragen.algo.kl import estimate_kl
+from ragen.algo.user_functions import call_loss
 from ragen.settings.schema import Config
 
 Stats = dict[str, Tensor]
@@ -33,8 +37,8 @@ class Targets:
     """The trainer's, from before this batch's first optimiser step."""
     ref_logprobs: Tensor = NOTHING
     old_values: Tensor = NOTHING
-    taught: Tensor = NOTHING
-    """True at the tokens of a supervised lesson, which no policy loss sees."""
+    sft_mask: Tensor = NOTHING
+    """True at the tokens of an auxiliary SFT loss, which the policy loss does not see."""
 
     def select(self, tokens: Tensor) -> "Targets":
         return Targets(**{name: tensor[tokens] if len(tensor) else tensor for name, tensor in vars(self).items()})
@@ -46,6 +50,69 @@ class Targets:
 
 Loss = Callable[[Any, Targets], tuple[Tensor, Stats]]
 """From a network's output and the targets to a loss for each token."""
+
+
+POLICY_LOSSES = {
+    "ppo": "ragen.algo.losses:ppo",
+    "gspo": "ragen.algo.losses:gspo",
+    "cispo": "ragen.algo.losses:cispo",
+    "reinforce": "ragen.algo.losses:reinforce",
+    "sft": "ragen.algo.losses:sft",
+}
+"""The choices of `algorithm.policy_loss`. Each names its function, which may be in a module of its own."""
+CAP_UNDER_LAG = 2.0
+"""Stands in for a null `tis_imp_ratio_cap` with `trainer.max_lag`: without a weight, stale turns bias the gradient."""
+
+
+def actor_loss(config: Config, output: tuple[Tensor, Tensor], targets: Targets) -> tuple[Tensor, Stats]:
+    """The policy loss, corrected for the sampler, with the entropy bonus and the KL term.
+
+    The two ratios are kept apart. The loss clips the present policy against the trainer's at the start of the step, so
+    lag uses up none of that range. The weight, trainer's over sampler's, then makes up for lag and for rounding.
+    """
+    (logprobs, entropy), actor, name = output, config.actor_rollout_ref.actor, config.algorithm.policy_loss
+    if len(targets.old_logprobs) == 0:  # this pass is the step's only one
+        targets = replace(targets, old_logprobs=logprobs.detach())
+    loss, stats = _policy_loss(name)(logprobs, targets, config)
+    if cap := actor.tis_imp_ratio_cap or (CAP_UNDER_LAG if config.trainer.max_lag else None):
+        weight = (targets.old_logprobs - targets.sampler_logprobs).exp()
+        stats |= {"tis_weight": weight.clamp(max=cap), "tis_clipfrac": weight > cap}
+        loss = loss * stats["tis_weight"]
+    stats |= {"pg_loss": loss, "ppo_kl": targets.old_logprobs - logprobs, "entropy": entropy}
+    loss = loss - actor.entropy_coeff * entropy
+    if actor.use_kl_loss:
+        stats["kl_loss"] = estimate_kl(logprobs, targets.ref_logprobs, actor.kl_loss_type)
+        loss = loss + actor.kl_loss_coef * stats["kl_loss"]
+    return loss, stats
+
+
+def sft_loss(config: Config, output: tuple[Tensor, Tensor], targets: Targets) -> tuple[Tensor, Stats]:
+    logprobs, entropy = output
+    loss, _ = sft(logprobs, targets, config)
+    return loss, {"sft_loss": loss, "entropy": entropy}
+
+
+def critic_loss(config: Config, output: tuple[Tensor], targets: Targets) -> tuple[Tensor, Stats]:
+    """Half the squared error, or that of the value clipped to near its old one, whichever is larger."""
+    [values], old, reach = output, targets.old_values, config.critic.cliprange_value
+    plain = (values - targets.returns).square()
+    clipped = (values.clamp(old - reach, old + reach) - targets.returns).square()
+    loss = torch.maximum(plain, clipped) / 2
+    return loss, {"vf_loss": loss, "vf_clipfrac": clipped > plain, "vpred_mean": values}
+
+
+def token_weights(episode: Tensor, group: Tensor, mode: str, response_length: int) -> Tensor:
+    """The weight of each token of a mini-batch, given the episode and the group that it belongs to."""
+    unit = group if mode == "prompt-mean-token-mean" else episode
+    _, index, lengths = unit.unique(return_inverse=True, return_counts=True)
+    match mode:
+        case "token-mean":
+            return torch.full(unit.shape, 1 / len(unit))
+        case "seq-mean-token-sum":
+            return torch.full(unit.shape, 1 / len(lengths))
+        case "seq-mean-token-sum-norm":
+            return torch.full(unit.shape, 1 / (len(lengths) * response_length))
+    return 1 / (lengths[index] * len(lengths))
 
 
 def ppo(logprobs: Tensor, targets: Targets, config: Config) -> tuple[Tensor, Stats]:
@@ -81,9 +148,8 @@ def sft(logprobs: Tensor, targets: Targets, config: Config) -> tuple[Tensor, Sta
     return -logprobs * (targets.advantages > 0), {}
 
 
-POLICY_LOSSES: dict[str, Callable[[Tensor, Targets, Config], tuple[Tensor, Stats]]] = {
-    function.__name__: function for function in (ppo, gspo, cispo, reinforce, sft)
-}
+def _policy_loss(name: str) -> Callable[[Tensor, Targets, Config], tuple[Tensor, Stats]]:
+    return pkgutil.resolve_name(POLICY_LOSSES[name]) if name in POLICY_LOSSES else functools.partial(call_loss, name)
 
 
 def _ratio(log_ratio: Tensor) -> Tensor:

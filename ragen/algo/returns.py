@@ -1,4 +1,4 @@
-"""What credit functions are made of: discounting, comparing with peers, whitening.
+"""What advantage estimators are made of: discounting, comparing with peers, whitening.
 
 Dividing by a spread makes whatever differs full size. So returns that differ only by rounding count as equal, and the
 KL penalty never takes part in a spread: its effect stays in proportion to its weight.

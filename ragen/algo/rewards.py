@@ -56,8 +56,8 @@ def normalize(scores: Sequence[float], method: str) -> tuple[list[float], float]
     return (values.clip(-1, 3) if method == "asym_clip" else values).tolist(), scale
 
 
-def credit_rewards(groups: Sequence[Group], normalization: RewardNormalizationConfig, per_turn: bool) -> None:
-    """Set `Turn.credited` so that each episode's turns add up to its normalised score.
+def assign_rewards(groups: Sequence[Group], normalization: RewardNormalizationConfig, per_turn: bool) -> None:
+    """Set `Turn.train_reward` so that each episode's turns add up to its normalised score.
 
     The last turn gets it all, or with `per_turn` whatever is left when the other turns have been paid their own.
     """
@@ -72,5 +72,5 @@ def credit_rewards(groups: Sequence[Group], normalization: RewardNormalizationCo
             *earlier, last = episode.turns
             for turn in earlier:
                 paid_here = per_turn and episode.custom_score is None
-                turn.credited = (turn.reward + turn.penalty) * scale if paid_here else 0.0
-            last.credited = total - sum(turn.credited for turn in earlier)
+                turn.train_reward = (turn.reward + turn.penalty) * scale if paid_here else 0.0
+            last.train_reward = total - sum(turn.train_reward for turn in earlier)

@@ -15,8 +15,8 @@ from typing import Any
 from ragen.check_env.subject import MAX_STEPS, Finding, Subject, Trace
 from ragen.env.multi_agent import bots_of
 from ragen.errors import describe_fault
-from ragen.llm_agent import game_calls
 from ragen.llm_agent.env_calls import act, reset_env, takes_mode
+from ragen.llm_agent.games import game_calls
 from ragen.llm_agent.time_limit import TimedOut, call_within
 
 NEVER_RIGHT = (

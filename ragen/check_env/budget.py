@@ -11,12 +11,12 @@ from ragen.check_env.subject import Finding, Status, Subject
 from ragen.engine.interface import Request
 from ragen.errors import ConfigError
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
+from ragen.llm_agent.context.reply_format import ReplyFormat
 from ragen.llm_agent.env_state import EnvState
 from ragen.llm_agent.es_manager import EnvStateManager
-from ragen.llm_agent.players import BOT
-from ragen.llm_agent.reply_format import ReplyFormat
+from ragen.llm_agent.games.players import BOT
+from ragen.llm_agent.games.state import Seat
 from ragen.llm_agent.scores import random_action, random_success
-from ragen.llm_agent.table import Seat
 from ragen.model.source import fetch
 from ragen.rollout import LEARNER, Episode, Reply
 from ragen.settings.schema import Config

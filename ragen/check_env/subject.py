@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from ragen.env.solo import alone
 from ragen.llm_agent.env_state import EnvState
 from ragen.llm_agent.es_manager import build_factory
-from ragen.llm_agent.players import game_tags
+from ragen.llm_agent.games.players import game_tags
 from ragen.llm_agent.scores import random_action
 from ragen.llm_agent.time_limit import call_within
 from ragen.rollout import Context, Episode, Reply, Turn

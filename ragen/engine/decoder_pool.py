@@ -8,7 +8,7 @@ from transformers import PreTrainedTokenizerBase
 
 from ragen.engine.decoder import Decoder
 from ragen.engine.interface import Request
-from ragen.engine.roster import player_of
+from ragen.engine.policy_registry import player_of
 from ragen.errors import RagenError
 from ragen.model.networks import Policy
 from ragen.model.players import Player

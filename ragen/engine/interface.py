@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from ragen.engine.constraint import Constraint
-from ragen.rollout import Ids, Reply, Written
+from ragen.rollout import Ids, Reply, TextCompletion
 
 
 class ToolExchange(NamedTuple):
@@ -12,7 +12,7 @@ class ToolExchange(NamedTuple):
 
     place: int
     """Of the reply among the messages. It and the next say the same in text, which any server takes."""
-    reply: Written
+    reply: TextCompletion
     results: tuple[str, ...]
 
 

@@ -48,7 +48,7 @@ class BaseEnv(ABC):
         vocab = getattr(self.config, "grid_vocab", None)
         return "Symbols: " + ", ".join(f"{symbol} {meaning}" for symbol, meaning in vocab.items()) if vocab else ""
 
-    def close(self) -> None:  # noqa: B027 - most environments hold nothing
+    def close(self) -> None:
         """Release what the environment holds."""
 
 

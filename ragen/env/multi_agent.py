@@ -85,7 +85,7 @@ class BaseMultiAgentEnv(ABC):
         """A copy that plays on without changing this game."""
         return copy.deepcopy(self)
 
-    def close(self) -> None:  # noqa: B027 - most games hold nothing
+    def close(self) -> None:
         """Release what the game holds."""
 
 

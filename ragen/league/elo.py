@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from ragen.league.games import Scores, duels
+from ragen.llm_agent.games.results import Scores, duels
 
 START = 1000.0
 MOST_K_IN_A_STEP = 400.0

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ragen.league.registry import Registry
 from ragen.league.skill import win_chance
-from ragen.llm_agent.players import Fixture, Lineup, pinned_seats
+from ragen.llm_agent.games.players import Lineup, MatchSpec, pinned_seats
 from ragen.rollout import LEARNER
 from ragen.seeds import derive_seed
 from ragen.settings.schema.agent import TagConfig
@@ -39,7 +39,7 @@ def seat_odds(registry: Registry, config: LeagueConfig) -> dict[str, float]:
     return odds
 
 
-def draw_lineup(odds: Mapping[str, float], entry: TagConfig, fixture: Fixture) -> Lineup:
+def draw_lineup(odds: Mapping[str, float], entry: TagConfig, fixture: MatchSpec) -> Lineup:
     rng = random.Random(derive_seed("league", fixture.seed, fixture.group))
     drawn = rng.choices(list(odds), list(odds.values()), k=len(fixture.seats))
     return dict(zip(fixture.seats, drawn, strict=True)) | pinned_seats(entry, fixture)

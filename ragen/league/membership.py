@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from ragen.league.registry import Kind, Member, Registry
-from ragen.llm_agent.players import API, BASE, BOT
+from ragen.llm_agent.games.players import API, BASE, BOT
 from ragen.rollout import LEARNER
 from ragen.settings.schema.league import LeagueConfig
 

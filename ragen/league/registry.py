@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_fie
 
 from ragen.errors import DataError
 from ragen.league import elo
-from ragen.league.games import Scores, duels
 from ragen.league.skill import Skill
+from ragen.llm_agent.games.results import Scores, duels
 from ragen.rollout import LEARNER
 from ragen.settings.schema.kinds import Natural, NonNegative
 

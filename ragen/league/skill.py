@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from openskill.models import BradleyTerryFull
 
-from ragen.league.games import Scores
+from ragen.llm_agent.games.results import Scores
 
 # Only the learner changes, so nobody's sigma grows with games (tau). This gamma lets sigma shrink by one game's
 # evidence. The default slows that down, and mu - 3 sigma would then rank checkpoints by how long they had played.

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from ragen.league import elo, skill
-from ragen.league.games import Scores
 from ragen.league.registry import Registry
+from ragen.llm_agent.games.results import Scores
 from ragen.rollout import LEARNER
 from ragen.settings.schema.league import LeagueConfig
 

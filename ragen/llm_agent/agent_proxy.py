@@ -10,13 +10,13 @@ from ragen.engine.interface import Engine, Request
 from ragen.env.base import Mode
 from ragen.errors import RagenError
 from ragen.llm_agent.actors.pool import ActorPool
+from ragen.llm_agent.agent_loop import AgentLoop, PolicyClient
 from ragen.llm_agent.ctx_manager import ContextManager
 from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.llm_agent.event_loop import EventLoop, Result
+from ragen.llm_agent.games.players import Matchmaker, api_key_of, api_of_player
 from ragen.llm_agent.pipeline import Pipeline
-from ragen.llm_agent.play import Play, Voice
-from ragen.llm_agent.players import Matchmaker, api_key_of, api_of_player
-from ragen.llm_agent.tasks import Draw
+from ragen.llm_agent.tasks import TaskBatch
 from ragen.rollout import Episode, Group
 from ragen.seeds import derive_seed, seeded_globals
 from ragen.settings.schema import Config
@@ -114,18 +114,20 @@ class LLMAgentProxy:
         return self.train_ctx_manager if envs.mode == "train" else self.val_ctx_manager
 
     async def _reset_and_play(
-        self, envs: EnvStateManager, draw: Draw, stream: int | str, part: range | None = None
+        self, envs: EnvStateManager, draw: TaskBatch, stream: int | str, part: range | None = None
     ) -> None:
         await envs.reset_async(draw, part)
         await self._play_all(envs, stream)
 
     async def _play_all(self, envs: EnvStateManager, stream: int | str) -> None:
-        await Play(envs, Voice(self.engine, self._contexts_of(envs)), self._api_voice, stream, self.sample_requests)()
+        await AgentLoop(
+            envs, PolicyClient(self.engine, self._contexts_of(envs)), self._api_voice, stream, self.sample_requests
+        )()
 
-    def _api_voice(self, player: str, mode: Mode) -> Voice:
+    def _api_voice(self, player: str, mode: Mode) -> PolicyClient:
         if player not in self._apis:
             self._apis[player] = ApiEngine(api_of_player(self.config, player), api_key_of(player))
-        return Voice(self._apis[player], self._text_contexts(mode))
+        return PolicyClient(self._apis[player], self._text_contexts(mode))
 
 
 def check_usable(episodes: list[Episode], config: Config) -> None:

@@ -10,16 +10,16 @@ import numpy as np
 
 from ragen.engine.interface import Request, Sampling, ToolExchange
 from ragen.env.base import Mode
-from ragen.llm_agent.chat import Chat, Message, TextChat
-from ragen.llm_agent.constraints import Constraints
+from ragen.llm_agent.context.api_text import as_local
+from ragen.llm_agent.context.chat import Chat, Message, TextChat
+from ragen.llm_agent.context.constraints import Constraints
+from ragen.llm_agent.context.memory import take_notes
+from ragen.llm_agent.context.prompts import Prompts
+from ragen.llm_agent.context.reply_format import Parsed, ReplyFormat
 from ragen.llm_agent.env_state import EnvState, View
-from ragen.llm_agent.memory import take_notes
-from ragen.llm_agent.players import has_own_weights
-from ragen.llm_agent.prompts import Prompts
-from ragen.llm_agent.reply_format import Parsed, ReplyFormat
+from ragen.llm_agent.games.players import has_own_weights
 from ragen.llm_agent.tools.syntax import ToolSyntax, read_api_call
 from ragen.llm_agent.tools.toolbox import Toolbox
-from ragen.llm_agent.written import as_local
 from ragen.model.source import generation_end_ids
 from ragen.rollout import END_THINK, THINK, Context, Episode, Group, Ids, Reply, Turn, as_ids, common_prefix
 from ragen.settings.schema import Config

@@ -15,10 +15,11 @@ import numpy as np
 from ragen.env.base import Action, BaseDiscreteActionEnv, BaseEnv, Mode, find_action
 from ragen.env.forms import Form
 from ragen.env.multi_agent import is_game
+from ragen.errors import ConfigError, describe_fault
 from ragen.rollout import Turn
 
 
-class Sight(NamedTuple):
+class Observation(NamedTuple):
     observation: str
     legend: str
     legal_actions: tuple[str, ...]
@@ -26,7 +27,7 @@ class Sight(NamedTuple):
 
 
 @dataclass
-class Acted:
+class ActionResult:
     """What came of a turn's actions."""
 
     known: int
@@ -77,10 +78,10 @@ def task_name(env: Any, seed: int, mode: Mode | None) -> str:
     return str(env.task_name()) if hasattr(env, "task_name") else "" if is_game(env) else render(env)
 
 
-def act(env: Any, texts: list[str], budget: int) -> Acted:
+def act(env: Any, texts: list[str], budget: int) -> ActionResult:
     """Run the known actions in order, until the budget is spent or the environment is done."""
     actions = [action for text in texts if (action := _resolve(env, text)) is not None]
-    acted = Acted(len(actions))
+    acted = ActionResult(len(actions))
     for action in actions[:budget]:
         result = env.step(action)
         acted.add(action, *check_step(result, "observation", "reward", "done", "info"))
@@ -90,13 +91,24 @@ def act(env: Any, texts: list[str], budget: int) -> Acted:
     return acted
 
 
-def try_actions(env: Any, texts: list[str], budget: int) -> Acted:
+def try_actions(env: Any, texts: list[str], budget: int) -> ActionResult:
     """What `act` would give. The environment stays as it is."""
     return act(fork(env), texts, budget)
 
 
 def fork(env: Any) -> Any:
     return env.fork() if hasattr(env, "fork") else copy.deepcopy(env)
+
+
+def check_forks(env: Any, tag: str, key: str) -> None:
+    """`key` is the setting that needs copies of the environment."""
+    try:
+        fork(env)
+    except Exception as error:
+        raise ConfigError(
+            f"{key} plays on copies, but copying {tag} fails with {describe_fault(error)}. "
+            "Give the environment a fork() method."
+        ) from None
 
 
 def render(env: Any, *seat: str) -> str:
@@ -106,7 +118,7 @@ def render(env: Any, *seat: str) -> str:
     return observation
 
 
-def look(env: Any) -> Sight:
+def look(env: Any) -> Observation:
     observation = render(env)
     if isinstance(env, BaseDiscreteActionEnv) and not env.get_all_actions():
         raise TypeError(
@@ -115,7 +127,7 @@ def look(env: Any) -> Sight:
         )
     legal = env.legal_actions() if hasattr(env, "legal_actions") else _action_lookup(env).values()
     legend = env.legend() if hasattr(env, "legend") else BaseEnv.legend(env) if hasattr(env, "config") else ""
-    return Sight(observation, legend, tuple(map(str, legal or ())))
+    return Observation(observation, legend, tuple(map(str, legal or ())))
 
 
 def episode_metrics(env: Any) -> dict[str, float]:

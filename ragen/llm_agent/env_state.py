@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from ragen.credentials import redact
 from ragen.env.base import Mode
 from ragen.env.forms import Form
+from ragen.extensions import Extension
 from ragen.llm_agent import env_calls
 from ragen.llm_agent.actors.remote_env import RemoteEnv, Result
-from ragen.llm_agent.env_calls import Acted, Sight, metrics_in
-from ragen.llm_agent.memory import Notebook
+from ragen.llm_agent.context.memory import Notebook
+from ragen.llm_agent.env_calls import ActionResult, Observation, metrics_in
 from ragen.llm_agent.warm_up import reach_start
 from ragen.rollout import LEARNER, Candidate, Episode, Outcome, Turn
 from ragen.settings.schema import Config
@@ -37,21 +38,23 @@ class View(NamedTuple):
 
 
 @dataclass
-class Slot(ABC):
+class EnvInstance(ABC):
     """One environment of a batch, and the agents that play in it."""
 
     env: Any
     episode: Episode
     config: Config = field(repr=False)
     is_trained: bool = field(default=False, kw_only=True)
-    """Only then is the material for rewards from a model gathered."""
+    """Whether training will use the episode. Validation's and other players' are only scored."""
+    extensions: Sequence[Extension] = field(default=(), kw_only=True, repr=False)
+    """Those whose hooks are called as the episode is played."""
 
     @property
     def tag(self) -> TagConfig:
         return self.config.custom_envs[self.episode.tag]
 
     @property
-    def slot(self) -> "Slot":
+    def slot(self) -> "EnvInstance":
         """The owner of the environment."""
         return self
 
@@ -86,7 +89,7 @@ class Slot(ABC):
 
 
 @dataclass
-class EnvState(Slot):
+class EnvState(EnvInstance):
     """An agent that has an environment to itself."""
 
     views: list[View] = field(default_factory=list)
@@ -98,7 +101,6 @@ class EnvState(Slot):
 
     def __post_init__(self) -> None:
         self._notebook = Notebook(self.config.agent_proxy.memory)
-        self._weights = self.config.reward_weights_of(self.episode.tag) if self.is_trained else {}
 
     @property
     def player(self) -> str:
@@ -120,8 +122,6 @@ class EnvState(Slot):
 
     def observe(self) -> None:
         sight, last = self._look(), self._last_answer()
-        if last is not None:
-            last.followed = last.followed or sight.observation
         left, notes = self.tag.max_actions_per_traj - self.actions_taken, self._notebook.recall(sight.observation)
         self.views.append(View(len(self.views) + 1, *sight, left, last.reward if last else 0.0, self._warning, notes))
         self.replies.append([])
@@ -132,7 +132,8 @@ class EnvState(Slot):
         for note in turn.notes:
             self._notebook.write(note)
         if not turn.tool_calls:
-            turn.gold = self.solution() if "latro" in self._weights else []
+            for extension in self.extensions:
+                extension.before_answer(self, turn)
             self._answer(turn)
 
     def try_out(self, turn: Turn, others: Sequence[tuple["EnvState", Turn]] = ()) -> Candidate:
@@ -141,7 +142,7 @@ class EnvState(Slot):
         self._score(tried, acted)
         return Candidate(tried, tuple(acted.moves), acted.done)
 
-    def settle(self, turn: Turn, acted: Acted) -> None:
+    def settle(self, turn: Turn, acted: ActionResult) -> None:
         """Record what came of an answer."""
         self._score(turn, acted)
         prompts = self.config.ctx_manager.prompts
@@ -158,14 +159,18 @@ class EnvState(Slot):
         episode.metrics = mean_metrics([metrics_in(turn.info) for turn in answers])
         if outcome != "error":
             episode.metrics |= self._own_metrics()
-            if answers and "vr_cli" in self._weights:
-                answers[-1].followed = answers[-1].followed or self._last_sight()
+            for extension in self.extensions:
+                extension.after_episode(self)
         if self.config.tools_of(episode.tag):
             calls = [call for turn in episode.turns for call in turn.tool_calls]
             episode.metrics |= {"tool_calls": float(len(calls)), "tool_failures": float(sum(c.failed for c in calls))}
         if self.config.agent_proxy.memory.enable:
             episode.metrics["notes"] = float(len(self._notebook))
         episode.metrics |= {"success": float(outcome == "success"), "num_actions": float(self.actions_taken)}
+
+    def render(self) -> str:
+        """What the agent would see now."""
+        return self.ask(env_calls.render)
 
     def solution(self) -> list[str]:
         """The plan of `solve()`, as a model would write it. Empty where there is none."""
@@ -185,7 +190,7 @@ class EnvState(Slot):
         else:
             self.observe()
 
-    def _score(self, turn: Turn, acted: Acted) -> None:
+    def _score(self, turn: Turn, acted: ActionResult) -> None:
         if acted.known < max(1, len(turn.actions)):
             turn.penalty += self.config.es_manager.format_penalty
         acted.pay(turn)
@@ -195,14 +200,11 @@ class EnvState(Slot):
     def _last_answer(self) -> Turn | None:
         return next((turn for turn in reversed(self.episode.turns) if not turn.tool_calls), None)
 
-    def _try(self, turn: Turn, others: Sequence[tuple["EnvState", Turn]]) -> Acted:
+    def _try(self, turn: Turn, others: Sequence[tuple["EnvState", Turn]]) -> ActionResult:
         return self.ask(env_calls.try_actions, turn.actions, self.tag.max_actions_per_traj - self.actions_taken)
 
-    def _look(self) -> Sight:
+    def _look(self) -> Observation:
         return self.ask(env_calls.look)
-
-    def _last_sight(self) -> str:
-        return self.ask(env_calls.render)
 
     def _own_metrics(self) -> dict[str, float]:
         return self.ask(env_calls.episode_metrics)

@@ -14,18 +14,19 @@ from ragen.env.data.pool import Hashes
 from ragen.env.holdout import candidate_seeds, split_of
 from ragen.env.registry import class_of, env_factory
 from ragen.errors import ConfigError
-from ragen.llm_agent import env_calls, game_calls
+from ragen.extensions import extensions_of
+from ragen.llm_agent import env_calls
 from ragen.llm_agent.actors.pool import ActorPool, check_launcher
-from ragen.llm_agent.best_of_n import choose_best
-from ragen.llm_agent.containment import contained, discard_env, with_env
+from ragen.llm_agent.context.memory import load_encoder
 from ragen.llm_agent.curriculum import Curriculum
 from ragen.llm_agent.custom_reward import load_reward_function
-from ragen.llm_agent.env_state import EnvState, Slot
-from ragen.llm_agent.memory import load_encoder
-from ragen.llm_agent.players import Fixture, Lineup, Matchmaker, game_tags, tags_lineup
-from ragen.llm_agent.table import Seat, Table
+from ragen.llm_agent.env_state import EnvInstance, EnvState
+from ragen.llm_agent.fault_isolation import discard_env, isolated_call, with_env
+from ragen.llm_agent.games import game_calls
+from ragen.llm_agent.games.players import Lineup, Matchmaker, MatchSpec, game_tags, tags_lineup
+from ragen.llm_agent.games.state import GameState, Seat
 from ragen.llm_agent.task_lists import HeldOut, TaskLists
-from ragen.llm_agent.tasks import Draw, Rows, Task, choose_validation, numbers_within_tags
+from ragen.llm_agent.tasks import Rows, Task, TaskBatch, choose_validation, numbers_within_tags
 from ragen.llm_agent.time_limit import Result
 from ragen.llm_agent.tools.toolbox import Toolbox
 from ragen.rollout import Episode, Outcome, Turn
@@ -58,19 +59,20 @@ class EnvStateManager:
         self.attempt = 0
         """A task that is played again under another number meets other luck."""
         self.matchmaker: Matchmaker = functools.partial(tags_lineup, config)
-        self.slots: list[Slot] = []
+        self.slots: list[EnvInstance] = []
         self._lists = TaskLists(config)
         self.trained: Callable[[], Hashes | None] = self._lists.trained_hashes
         """The rows that the model is trained on, which validation leaves out. An evaluation has those of a run."""
         self.coverage: dict[str, str] = {}
         """By tag, which tasks validation has, where it is not plain from their number."""
-        self._validation: Draw = []
-        self._draw: Draw = []
+        self._validation: TaskBatch = []
+        self._draw: TaskBatch = []
         self._lineups: dict[int, Lineup] = {}  # by group
         self._at_start: set[int] = set()  # the groups whose environments are forks of one start
         names = config.es_manager.train_tags() if mode == "train" else self.group_tags
         tags = {tag: config.custom_envs[tag] for tag in names}
         self._reward_function = load_reward_function(config)
+        self._extensions = extensions_of(config) if mode == "train" else []
         self._factories = {tag: build_factory(tag, config) for tag in tags}
         self._games = game_tags(config, names)
         self._toolboxes = {tag: Toolbox(config, tag) for tag in tags}
@@ -97,7 +99,7 @@ class EnvStateManager:
         other.slots, other.task_keys = [], {}
         return other
 
-    def draw(self, seed: int | None = None, step: int = 0) -> Draw:
+    def draw(self, seed: int | None = None, step: int = 0) -> TaskBatch:
         """The next batch's tasks. One that is drawn ahead of its time names its `step`, for the curriculum."""
         self._actors.start(self._factories)
         self.stage = self.curriculum.stage_at(step)
@@ -118,7 +120,7 @@ class EnvStateManager:
         )
         return [task if own is None else task._replace(seed=own) for task, own in zip(draw, shuffled, strict=True)]
 
-    def parts(self, draw: Draw) -> list[range]:
+    def parts(self, draw: TaskBatch) -> list[range]:
         """The groups that are played at the same time."""
         size = len(draw) if self.mode == "train" else max(1, MAX_AT_ONCE // self.group_size)
         return [range(first, min(first + size, len(draw))) for first in range(0, len(draw), size)]
@@ -127,11 +129,11 @@ class EnvStateManager:
         """Start a batch. Group g plays task `seed + g`; by default training moves on and validation repeats."""
         return self.reset_to(self.draw(seed))
 
-    def reset_to(self, draw: Draw, part: range | None = None) -> list[EnvState]:
+    def reset_to(self, draw: TaskBatch, part: range | None = None) -> list[EnvState]:
         _finish(self._resetting(draw, part or range(len(draw))))
         return self.states
 
-    async def reset_async(self, draw: Draw, part: range | None = None) -> None:
+    async def reset_async(self, draw: TaskBatch, part: range | None = None) -> None:
         """`reset_to`, while other batches go on."""
         for work in self._resetting(draw, part or range(len(draw))):
             await (asyncio.wrap_future(work) if work else asyncio.sleep(0))
@@ -140,7 +142,7 @@ class EnvStateManager:
         """Add `turn` to the episode, and run its tool calls or play its actions. A game waits for its other seats."""
         with_env(state, lambda state: state.play(turn))
         if turn.tool_calls:  # each has a time limit of its own
-            contained(state, lambda state: self._toolboxes[state.episode.tag].run(turn.tool_calls), timed=False)
+            isolated_call(state, lambda state: self._toolboxes[state.episode.tag].run(turn.tool_calls), timed=False)
 
     async def step_async(self, state: EnvState, turn: Turn) -> None:
         """`step`, in a thread if the tag is `parallel_friendly` or has actors. Tools never run in an actor."""
@@ -155,9 +157,16 @@ class EnvStateManager:
         return await self._ask_async(seat, lambda: seat.bot_turn(name))
 
     async def choose_async(self, agents: Sequence[EnvState], sampled: Sequence[Sequence[Turn]]) -> list[Turn] | None:
-        if all(len(turns) == 1 for turns in sampled):
-            return [turns[0] for turns in sampled]
-        return await self._ask_async(agents[0], lambda: choose_best(agents, sampled))
+        """The reply to play for each agent. None if trying them out failed, which has then ended the episode."""
+
+        def choose() -> list[Turn]:
+            left = sampled
+            for extension in self._extensions:
+                left = extension.choose(agents, left)
+            return [turns[0] for turns in left]
+
+        has_choice = any(len(turns) > 1 for turns in sampled)
+        return await self._ask_async(agents[0], choose) if has_choice else [turns[0] for turns in sampled]
 
     def get_rollout_states(self) -> list[Episode]:
         """The episodes of the current batch. Those that have ended get their custom score here."""
@@ -165,7 +174,7 @@ class EnvStateManager:
             episode = state.episode
             is_due = episode.outcome not in (None, "error") and episode.custom_score is None
             if self._reward_function and is_due and not episode.is_opponent:
-                contained(state, self._score)
+                isolated_call(state, self._score)
         return [episode for slot in self.slots for episode in slot.episodes()]
 
     def close(self) -> None:
@@ -206,7 +215,7 @@ class EnvStateManager:
         # A stream that outgrows its stride goes on far above every other, so replicates never meet.
         return [start + place + max(0, place // REPLICATE_STRIDE) * 2**53 for place in places]
 
-    def _executor(self, state: Slot) -> Executor | None:
+    def _executor(self, state: EnvInstance) -> Executor | None:
         """Where the environment is called from, unless that is the caller's thread."""
         return state.env.actor.queue if state.tag.actors else self._threads.get(state.episode.tag)
 
@@ -218,9 +227,9 @@ class EnvStateManager:
         settings = repr((entry.env_type, entry.env_config, entry.seats, entry.opponents))
         has_names = any(hasattr(class_of(entry.env_type), method) for method in ("task_key", "task_name"))
         width = min(most, entry.actors or (entry.max_workers if entry.parallel_friendly else 1))
-        scouts: list[Slot] = []
+        scouts: list[EnvInstance] = []
 
-        def scout(slot: Slot) -> None:
+        def scout(slot: EnvInstance) -> None:
             number = slot.episode.id
             if found := self._find_task(slot, held_out.mode):
                 tasks[number] = Task(tag, found[0], held_out.mode, key=found[1], name=_hashed(found[1]))
@@ -245,7 +254,7 @@ class EnvStateManager:
             for slot in scouts:
                 discard_env(slot)
 
-    def _resetting(self, draw: Draw, part: range) -> Iterator[Future[None] | None]:
+    def _resetting(self, draw: TaskBatch, part: range) -> Iterator[Future[None] | None]:
         """Yields after each piece of work that it has done itself, and the work of threads to be waited for."""
         numbers = range(part.start * self.group_size, part.stop * self.group_size)
         tags = [draw[number // self.group_size].tag for number in numbers]
@@ -257,16 +266,20 @@ class EnvStateManager:
         self.slots, self._lineups, self._at_start, self._draw = [], {}, set(), draw
         self.task_keys = self.task_keys if part.start else {}
         for number, tag in zip(numbers, tags, strict=True):
-            group, kind = number // self.group_size, Table if tag in self._games else EnvState
+            group, kind = number // self.group_size, GameState if tag in self._games else EnvState
             episode = Episode(number, tag, draw[group].seed, group)
-            self.slots.append(kind(next(idle), episode, self.config, is_trained=self.mode == "train"))
+            self.slots.append(
+                kind(next(idle), episode, self.config, is_trained=self.mode == "train", extensions=self._extensions)
+            )
         leaders = self.slots[:: self.group_size]
         yield from self._for_each(leaders, self._choose_task)
         yield from self._for_each([slot for slot in leaders if self._forks(slot)], self._fork_start)
         yield from self._for_each(self.slots, self._start)
 
-    def _for_each(self, states: list[Slot], action: Callable[[Slot], None]) -> Iterator[Future[None] | None]:
-        def build_and_act(state: Slot) -> None:
+    def _for_each(
+        self, states: list[EnvInstance], action: Callable[[EnvInstance], None]
+    ) -> Iterator[Future[None] | None]:
+        def build_and_act(state: EnvInstance) -> None:
             state.env = state.env if state.env is not None else self._factories[state.episode.tag]()
             action(state)
 
@@ -283,13 +296,13 @@ class EnvStateManager:
             yield None
         yield from threaded
 
-    def _choose_task(self, leader: Slot) -> None:
+    def _choose_task(self, leader: EnvInstance) -> None:
         task = self._draw[leader.episode.group]
         if chosen := self._find_task(leader, task.mode) if task.key is None else (task.seed, task.key):
             for slot in self._group_of(leader):
                 slot.episode.seed, self.task_keys[leader.episode.group] = chosen
 
-    def _find_task(self, slot: Slot, mode: Mode | None) -> tuple[int, str] | None:
+    def _find_task(self, slot: EnvInstance, mode: Mode | None) -> tuple[int, str] | None:
         """The slot's seed or its first stand-in whose task is on `mode`'s side, with its key. None without keys.
 
         A retired task is taken only when every candidate is retired.
@@ -310,36 +323,36 @@ class EnvStateManager:
             )
         return chosen
 
-    def _group_of(self, leader: Slot) -> list[Slot]:
+    def _group_of(self, leader: EnvInstance) -> list[EnvInstance]:
         first = leader.episode.id - self.slots[0].episode.id
         return self.slots[first : first + self.group_size]
 
-    def _forks(self, leader: Slot) -> bool:
+    def _forks(self, leader: EnvInstance) -> bool:
         """Elsewhere each environment makes its own way to the group's start, which comes to the same."""
-        return hasattr(leader.env, "fork") and (isinstance(leader, Table) or any(leader.tag.warm_up))
+        return hasattr(leader.env, "fork") and (isinstance(leader, GameState) or any(leader.tag.warm_up))
 
-    def _fork_start(self, leader: Slot) -> None:
+    def _fork_start(self, leader: EnvInstance) -> None:
         leader.reach_start(self._draw[leader.episode.group].mode)
         for slot in self._group_of(leader)[1:]:
             discard_env(slot)
             slot.env = leader.env.fork()
         self._at_start.add(leader.episode.group)
 
-    def _start(self, slot: Slot) -> None:
+    def _start(self, slot: EnvInstance) -> None:
         episode = slot.episode
         if episode.group not in self._at_start:
             slot.reach_start(self._draw[episode.group].mode)
-        if isinstance(slot, Table):
+        if isinstance(slot, GameState):
             slot.seat_players(self._lineup(slot), len(self._draw) * self.group_size, len(self._draw))
         place = episode.id % self.group_size + self.attempt * self.group_size
         slot.begin(derive_seed("chance", episode.seed, place) % 2**32)
 
-    def _lineup(self, table: Table) -> Lineup:
+    def _lineup(self, table: GameState) -> Lineup:
         """The same for a whole group, even if the league changes while its games start."""
         game, seats = table.episode, table.ask(game_calls.seats)
         if game.group not in self._lineups:
             number = self._draw[game.group].number
-            chosen = self.matchmaker(Fixture(game.tag, seats, game.group, game.seed, number))
+            chosen = self.matchmaker(MatchSpec(game.tag, seats, game.group, game.seed, number))
             self._lineups.setdefault(game.group, {seat: chosen[seat] for seat in seats})
         return self._lineups[game.group]
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.llm_agent.event_loop import EventLoop
-from ragen.llm_agent.tasks import Draw
+from ragen.llm_agent.tasks import TaskBatch
 
-Play = Callable[[EnvStateManager, Draw, int], Coroutine[Any, Any, None]]
+PlayBatch = Callable[[EnvStateManager, TaskBatch, int], Coroutine[Any, Any, None]]
 """Plays the tasks of a step in a manager's environments."""
 
 
@@ -25,7 +25,7 @@ class Pipeline:
     leads to the batches in flight being drawn again.
     """
 
-    def __init__(self, envs: EnvStateManager, loop: EventLoop, play: Play) -> None:
+    def __init__(self, envs: EnvStateManager, loop: EventLoop, play: PlayBatch) -> None:
         self._envs, self._loop, self._play = envs, loop, play
         self._flights: deque[_Flight] = deque()
         self._idle: list[EnvStateManager] = []

@@ -5,11 +5,11 @@ import random
 from collections.abc import Sequence
 from statistics import fmean, variance
 
-from ragen.llm_agent.containment import with_env
-from ragen.llm_agent.env_state import EnvState, Slot, mean_metrics
+from ragen.llm_agent.env_state import EnvInstance, EnvState, mean_metrics
 from ragen.llm_agent.es_manager import EnvStateManager
-from ragen.llm_agent.players import BOT
-from ragen.llm_agent.table import RESULTS, Seat
+from ragen.llm_agent.fault_isolation import with_env
+from ragen.llm_agent.games.players import BOT
+from ragen.llm_agent.games.state import RESULTS, Seat
 from ragen.rollout import LEARNER, Context, Episode, Group, Reply, Turn
 from ragen.seeds import derive_seed
 
@@ -151,7 +151,7 @@ def _can_play_at_random(state: EnvState) -> bool:
     return bool(hasattr(state.env, "sample_action") or view.legal_actions or view.form or state.player != LEARNER)
 
 
-def _play_at_random(slot: Slot, envs: EnvStateManager, rng: random.Random) -> None:
+def _play_at_random(slot: EnvInstance, envs: EnvStateManager, rng: random.Random) -> None:
     while waiting := slot.waiting():
         if isinstance(state := waiting[0], Seat):
             bot = "random" if state.player == LEARNER else state.player.removeprefix(BOT)

@@ -30,7 +30,7 @@ class Task(NamedTuple):
     """In validation, a hash that is the same for this task in any evaluation."""
 
 
-Draw = list[Task]
+TaskBatch = list[Task]
 Rows = Iterable[tuple[int, int | None]]
 """Seeds to try. One that stands for a dataset's row comes with the hash of that row's key."""
 NameTasks = Callable[[str, HeldOut, Rows, int], Generator[tuple[Task, int | None], None, None]]
@@ -47,7 +47,7 @@ def numbers_within_tags(tags: Sequence[str], first: int) -> Iterator[int]:
 
 def choose_validation(
     config: Config, tags: Sequence[str], held_out: Mapping[str, HeldOut], name_tasks: NameTasks
-) -> tuple[Draw, dict[str, str]]:
+) -> tuple[TaskBatch, dict[str, str]]:
     """Different tasks for each tag: as many as it has groups, or fewer if it has no more.
 
     `tags` has the tag of each group. The second result says which tasks a tag has, where their number does not.
@@ -80,7 +80,7 @@ def choose_validation(
 
 def _different_tasks(
     tag: str, held_out: HeldOut, rows: Rows, wanted: int | None, name_tasks: NameTasks
-) -> tuple[Draw, str]:
+) -> tuple[TaskBatch, str]:
     """With `wanted` None, all that there are. `rows` are tried in turn."""
     is_listed, most = held_out.tasks is not None, wanted or MAX_UNLISTED + 1
     found: dict[str, tuple[int, Task]] = {}

@@ -6,7 +6,8 @@ from typing import Any
 
 from ragen.env.base import Mode
 from ragen.env.multi_agent import is_game
-from ragen.llm_agent import env_calls, game_calls
+from ragen.llm_agent import env_calls
+from ragen.llm_agent.games import game_calls
 from ragen.seeds import derive_seed
 
 

@@ -15,7 +15,7 @@ from ragen.errors import ConfigError, suggest
 from ragen.model import nf4
 from ragen.model.lora import add_adapter, merge_adapter
 from ragen.model.networks import Critic, Policy
-from ragen.model.origin import Origin
+from ragen.model.origin import ModelSource
 from ragen.model.seeding import seeded_torch
 from ragen.model.sharing import sharing_weights
 from ragen.model.source import base_of_adapter, fetch, fetch_config, is_random
@@ -28,7 +28,7 @@ CPU = torch.device("cpu")
 _HALF_PRECISION = {"BF16": torch.bfloat16, "F16": torch.float16}
 
 
-def open_base(origin: Origin, max_length: int, device: torch.device = CPU, needs_head: bool = True) -> Policy:
+def open_base(origin: ModelSource, max_length: int, device: torch.device = CPU, needs_head: bool = True) -> Policy:
     """A policy with no adapter, for contexts of up to `max_length`, which is yet to be cast and placed.
 
     Its matrices are views of the model's files, so that a rank pays only for the parts that it goes on to copy. With
@@ -56,7 +56,7 @@ def critic_on(base: Policy, model: ModelConfig, seed: int) -> Critic:
 
 def load_policy(model: ModelConfig, max_length: int, seed: int = 0) -> Policy:
     """An fp32 policy on the CPU. `seed` draws a random model's weights, and a new adapter."""
-    return policy_on(open_base(Origin(model, seed), max_length).float(), model, seed)
+    return policy_on(open_base(ModelSource(model, seed), max_length).float(), model, seed)
 
 
 def as_policy(model: PreTrainedModel, max_length: int) -> Policy:
@@ -68,7 +68,7 @@ def as_policy(model: PreTrainedModel, max_length: int) -> Policy:
 
 def load_model(model: ModelConfig, seed: int = 0) -> PreTrainedModel:
     """A plain fp32 Hugging Face model. An adapter's folder gives its base with the adapter merged in."""
-    loaded = _load(Origin(model, seed), needs_head=True, as_stored=False)
+    loaded = _load(ModelSource(model, seed), needs_head=True, as_stored=False)
     if model.base_dtype == "nf4":
         nf4.round_weights(loaded)
     return loaded
@@ -76,19 +76,19 @@ def load_model(model: ModelConfig, seed: int = 0) -> PreTrainedModel:
 
 def empty_model(model: ModelConfig) -> PreTrainedModel:
     """The model on the meta device. It needs only `config.json`."""
-    model = Origin(model).lineage()[-1].model
+    model = ModelSource(model).lineage()[-1].model
     with _explained(model.path, Exception), seeded_torch(0), torch.device("meta"):  # a bad field fails in any way
         return AutoModelForCausalLM.from_config(_model_config(model), trust_remote_code=model.trust_remote_code)
 
 
 def model_settings(model: ModelConfig) -> PreTrainedConfig:
     """The Hugging Face config of the language model, or of an adapter's base. It needs only `config.json`."""
-    model = Origin(model).lineage()[-1].model
+    model = ModelSource(model).lineage()[-1].model
     with _explained(model.path, Exception):
         return _model_config(model).get_text_config()
 
 
-def _load(origin: Origin, needs_head: bool, as_stored: bool) -> PreTrainedModel:
+def _load(origin: ModelSource, needs_head: bool, as_stored: bool) -> PreTrainedModel:
     transformers_logging.disable_progress_bar()
     model = origin.model
     options = {"dtype": torch.float32, "trust_remote_code": model.trust_remote_code}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ragen.algo.registry import uses_critic
 from ragen.errors import ConfigError
 from ragen.model.source import ADAPTER_FILE, OWN_BASE, base_of_adapter, fetch, fetch_config, is_on_hub, is_random
 from ragen.seeds import derive_seed
@@ -21,21 +22,21 @@ Identity = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Origin:
+class ModelSource:
     model: ModelConfig
     seed: int = 0
     """Draws the weights of a `random:` model."""
 
-    def at(self, path: str, **changes: Any) -> "Origin":
+    def at(self, path: str, **changes: Any) -> "ModelSource":
         """Another model, as it is stored."""
-        return Origin(self.model.model_copy(update={"path": path, "base_dtype": "auto", **changes}))
+        return ModelSource(self.model.model_copy(update={"path": path, "base_dtype": "auto", **changes}))
 
-    def as_base_of(self, adapter: Path) -> "Origin":
+    def as_base_of(self, adapter: Path) -> "ModelSource":
         """This model as `adapter` was trained on it. An adapter learns its base's rounding, and is wrong without it."""
         base_dtype = "nf4" if _read_base_file(adapter).get("base_dtype") == "nf4" else "auto"
-        return Origin(self.model.model_copy(update={"base_dtype": base_dtype}), self.seed)
+        return ModelSource(self.model.model_copy(update={"base_dtype": base_dtype}), self.seed)
 
-    def base(self) -> "Origin | None":
+    def base(self) -> "ModelSource | None":
         """If this is an adapter, the model that it belongs on."""
         if (path := base_of_adapter(self.model.source)) is None:
             return None
@@ -43,7 +44,7 @@ class Origin:
         stored = _read_base_file(adapter)
         if is_random(path) and "seed" in stored:
             drawn = self.at(path, override_config=stored["override_config"])
-            return Origin(drawn.model, stored["seed"]).as_base_of(adapter)
+            return ModelSource(drawn.model, stored["seed"]).as_base_of(adapter)
         if is_on_hub(path) and "@" not in path and "digest" in stored:  # an adapter that stored no revision
             path = _cached_revision(path, stored["digest"]) or path
         changes = stored.get("override_config", {}) if "digest" in stored else {}
@@ -62,7 +63,7 @@ class Origin:
             f'remove "digest" from {adapter / BASE_FILE}.'
         )
 
-    def lineage(self) -> list["Origin"]:
+    def lineage(self) -> list["ModelSource"]:
         """This model, and each one that lies under it."""
         base = self.base()
         return [self, *(base.lineage() if base else [])]
@@ -80,15 +81,15 @@ class Origin:
         (adapter / BASE_FILE).write_text(json.dumps(changes | self.identity(), indent=2))
 
 
-def start_of(config: Config) -> Origin:
+def start_of(config: Config) -> ModelSource:
     """The model that a run's actor starts from."""
-    return Origin(config.actor_rollout_ref.model, actor_seed(config.trainer.seed))
+    return ModelSource(config.actor_rollout_ref.model, actor_seed(config.trainer.seed))
 
 
 def models_of(config: Config, training: bool) -> list[ModelConfig]:
     """Those whose weights a run loads: the actor's, and the critic's if it has one."""
     actor: list[ModelConfig] = [config.actor_rollout_ref.model] * config.loads_model(training)
-    return actor + [config.critic.model] * (training and config.uses_critic)
+    return actor + [config.critic.model] * (training and uses_critic(config))
 
 
 def actor_seed(trainer_seed: int) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from ragen.errors import ConfigError
-from ragen.model.origin import Identity, Origin, read_object, stored_identity
+from ragen.model.origin import Identity, ModelSource, read_object, stored_identity
 from ragen.model.source import ADAPTER_FILE, ADAPTER_WEIGHTS, OWN_BASE, fetch, is_random
 from ragen.settings.schema.models import at_revision
 
@@ -25,7 +25,7 @@ class Player:
 
     number: int
     """Never used again for other weights, though a name or a folder may be."""
-    origin: Origin = field(compare=False)
+    origin: ModelSource = field(compare=False)
     adapter: str | None = field(default=None, compare=False)
     lora_rank: int | None = field(default=None, compare=False)
     """The largest in a plain adapter. Any other may change its base, and so cannot share it."""
@@ -34,16 +34,16 @@ class Player:
 class PlayerFinder:
     """Makes players of sources, for the run that began with `start`."""
 
-    def __init__(self, start: Origin, max_length: int = 0) -> None:
+    def __init__(self, start: ModelSource, max_length: int = 0) -> None:
         self._start = start
         self._max_length = max_length
         self._numbers = itertools.count(1)
         self._good_vocabularies: set[bytes] = set()
 
-    def find(self, source: str | Origin | None) -> Player:
+    def find(self, source: str | ModelSource | None) -> Player:
         if source is None:
             return Player(0, self._start)
-        if isinstance(source, Origin):
+        if isinstance(source, ModelSource):
             return Player(next(self._numbers), source)
         if is_random(source):
             raise ConfigError(f"{source} has no weights to load. The run's own start model is the source None.")
@@ -59,7 +59,7 @@ class PlayerFinder:
         self._check_positions(origin)
         return Player(next(self._numbers), origin)
 
-    def _check_positions(self, origin: Origin) -> None:
+    def _check_positions(self, origin: ModelSource) -> None:
         from ragen.model.limits import positions_of  # slow to import
 
         if (positions := positions_of(origin.model)) and positions < self._max_length:
@@ -78,7 +78,7 @@ class PlayerFinder:
         rank = max([settings["r"], *(settings.get("rank_pattern") or {}).values()])
         return Player(next(self._numbers), base, str(folder), rank if _is_plain(settings, names) else None)
 
-    def _base_of(self, adapter: Path, named: str) -> Origin:
+    def _base_of(self, adapter: Path, named: str) -> ModelSource:
         """The start model or, where that is itself an adapter, a model under it."""
         wanted = stored_identity(adapter)
         local = adapter / OWN_BASE if (adapter / OWN_BASE).is_dir() else Path(named).expanduser()
@@ -95,7 +95,7 @@ class PlayerFinder:
         )
 
     @functools.cached_property
-    def _lineage(self) -> list[tuple[Origin, Identity]]:
+    def _lineage(self) -> list[tuple[ModelSource, Identity]]:
         return [(origin, origin.identity()) for origin in self._start.lineage()]
 
     @functools.cached_property
@@ -116,7 +116,7 @@ class PlayerFinder:
         self._good_vocabularies.add(digest)
 
 
-def _vocabulary_of(origin: Origin) -> dict[str, int]:
+def _vocabulary_of(origin: ModelSource) -> dict[str, int]:
     from ragen.model.tokenizer import load_tokenizer  # slow to import
 
     return load_tokenizer(origin.model).get_vocab()

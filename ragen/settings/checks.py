@@ -7,11 +7,9 @@ from typing import Any
 
 from ragen.errors import ConfigError, suggest
 from ragen.settings.addresses import JOB_VARIABLE, split_address
-from ragen.settings.algorithm_checks import check_algorithm, check_lag
 from ragen.settings.schema import Config
 from ragen.settings.schema.agent import EnvMixConfig
 from ragen.settings.schema.kinds import MAX_EPISODES
-from ragen.settings.schema.models import LearnerConfig
 from ragen.settings.tags import find_tag
 
 PROMPT_FIELDS = (
@@ -43,8 +41,8 @@ def check_evaluation(config: Config) -> None:
         raise ConfigError(f"output.filename is '{config.output.filename}', but episodes are saved as .jsonl files.")
 
 
-def check_training(config: Config) -> list[str]:
-    """Check what training needs, and return warnings about settings that will not act as written."""
+def check_training(config: Config) -> None:
+    """Check what training needs besides its algorithm, which `ragen.algo.checks` is for."""
     train = config.es_manager.train
     _check_mix("es_manager.train.env_configs", train.env_configs, "es_manager.train", config)
     check_evaluation(config)
@@ -55,19 +53,11 @@ def check_training(config: Config) -> list[str]:
     if config.trainer.resume_from_path is not None and config.trainer.resume_mode == "disable":
         raise ConfigError("trainer.resume_from_path has no effect with trainer.resume_mode=disable. Drop one of them.")
     _check_lasting_folder(config)
-    _check_mini_batch("actor_rollout_ref.actor", config.actor_rollout_ref.actor, config)
-    if config.uses_critic:
-        _check_mini_batch("critic", config.critic, config)
-    for model in [config.actor_rollout_ref.model, *[config.critic.model] * config.uses_critic]:
-        if model.base_dtype == "nf4" and not model.lora_rank:
-            raise ConfigError("lora.base_dtype=nf4 freezes the model, so it needs an adapter. Set lora.rank, as in 64.")
-    check_lag(config)
-    return [] if config.sft.source else check_algorithm(config)
 
 
 def _check_batch_sizes(config: Config) -> None:
     for split, key, times in (
-        ("train", "agent_proxy.best_of_n.n", config.agent_proxy.best_of_n.n),
+        ("train", "agent_proxy.best_of_n.n", config.replies_per_decision),
         ("val", "trainer.validation_steps", config.trainer.validation_steps),
     ):
         batch = getattr(config.es_manager, split)
@@ -169,16 +159,3 @@ def _check_replies(tags: list[str], config: Config) -> None:
             raise ConfigError(
                 f"agent_proxy.constrain_actions forces an answer, so {tag} could never call its tools. Drop one."
             )
-
-
-def _check_mini_batch(section: str, learner: LearnerConfig, config: Config) -> None:
-    mini, micro = learner.ppo_mini_batch_size, learner.ppo_micro_batch_size_per_gpu
-    workers = config.trainer.n_gpus_per_node * config.trainer.nnodes
-    if micro and mini % (micro * workers):
-        key = "ppo_mini_batch_size" if mini == config.ppo_mini_batch_size else f"{section}.ppo_mini_batch_size"
-        multiple = max(1, round(mini / (micro * workers))) * micro * workers
-        ranks = "trainer.n_gpus_per_node" + " x trainer.nnodes" * (config.trainer.nnodes > 1)
-        raise ConfigError(
-            f"{key} ({mini}) is not a multiple of micro_batch_size_per_gpu ({micro}) x {ranks} "
-            f"({workers}). Set {key}={multiple}, or change one of the other two."
-        )

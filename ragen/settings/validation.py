@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from ragen.errors import ConfigError, nearest, suggest
-from ragen.settings import legacy
+from ragen.settings import original_keys
 from ragen.settings.schema import Config
 from ragen.settings.schema.agent import StageConfig, TagConfig
 from ragen.settings.schema.api import MAY_HOLD_A_KEY, ServerConfig
@@ -31,7 +31,7 @@ def validate(composed: DictConfig | Config) -> Config:
         raw = typing.cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
     except OmegaConfBaseException as error:
         raise ConfigError(_unresolved(error.full_key, str(error).splitlines()[0])) from None
-    legacy.translate(raw)
+    original_keys.translate(raw)
     try:
         config = Config.model_validate(raw)
     except ValidationError as error:
@@ -110,7 +110,7 @@ def _unknown_key(key: str, value: Any) -> str:
         return f"Unknown key {key}. {suggest(key.split('.')[4], StageConfig.model_fields)}"
     if key.startswith(f"{'.'.join(_API)}.servers."):
         return f"Unknown key {key}. {suggest(key.split('.')[5], ServerConfig.model_fields)}"
-    known = [name for name, _ in schema_keys()] + legacy.KNOWN
+    known = [name for name, _ in schema_keys()] + original_keys.KNOWN
     misplaced = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
     match = nearest(key, misplaced) or next(iter(misplaced), None) or nearest(key, known)
     return f"Unknown key {key}. " + (f"Did you mean {match}?" if match else "Run with --cfg job to list the keys.")

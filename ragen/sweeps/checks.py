@@ -28,6 +28,6 @@ def _key(config: Config) -> str:
 
 
 def _check(config: Config) -> None:
-    from ragen.trainer.preflight import check_settings  # slow to import
+    from ragen.runtime.preflight import check_settings  # slow to import
 
     check_settings(config, training=True)

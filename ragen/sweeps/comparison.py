@@ -15,10 +15,10 @@ from ragen.sweeps.intervals import Range, estimate
 from ragen.sweeps.ranges import range_of
 from ragen.sweeps.records import Record
 from ragen.sweeps.text import printable, spreadsheet_text
+from ragen.tracking.atomic_writes import write_atomically
 from ragen.tracking.console import aligned
 from ragen.tracking.inputs import changed_files
 from ragen.tracking.reading import find_runs
-from ragen.tracking.whole_files import write_whole
 
 MAX_KEYS_SHOWN = 8
 _TAG_SUCCESS = re.compile(r"val-env/.+/success_low")
@@ -195,6 +195,6 @@ def _number(value: float | None) -> str:
 
 def write_file(file: Path, content: bytes) -> None:
     try:
-        write_whole(file.expanduser(), content)
+        write_atomically(file.expanduser(), content)
     except OSError as error:
         raise ConfigError(f"Cannot write {file}: {error.strerror}. Name a file in a writable folder.") from None

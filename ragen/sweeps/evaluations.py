@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ragen.errors import ConfigError, DataError
+from ragen.runtime.paired import SUFFIX, Difference, Paired, Scored, pair, read_scores
 from ragen.settings.loading import load_config
 from ragen.settings.stored import run_of
 from ragen.sweeps.comparison import write_file
 from ragen.sweeps.text import printable, spreadsheet_text
 from ragen.tracking.reading import find_runs
-from ragen.trainer.paired import SUFFIX, Difference, Paired, Scored, pair, read_scores
 
 
 def is_evaluation(path: Path) -> bool:
@@ -32,8 +32,8 @@ def compare_evaluations(paths: Sequence[Path], overrides: Sequence[str] = ()) ->
         raise ConfigError(f"{overrides[0]} has no effect on evaluations that are finished. Drop it.")
     scores = {path: read_scores(_scores_file(path)) for path in paths if path not in configs}
     for path, config in configs.items():
-        from ragen.trainer.evaluation import evaluate_model  # slow to import, and files do not need it
-        from ragen.trainer.preflight import preflight
+        from ragen.runtime.evaluation import evaluate_model  # slow to import, and files do not need it
+        from ragen.runtime.preflight import preflight
 
         # Two evaluations must not write to one name.
         own = config.with_changes({"output": {"append_timestamp": True}})

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from ragen.endings import ERROR_PREFIX, report_error, short_errors
 from ragen.errors import ClusterError, RagenError, describe_fault
+from ragen.exit_handling import ERROR_PREFIX, report_error, short_errors
 from ragen.settings.schema import Config
 
 Work = Callable[[Config], object]

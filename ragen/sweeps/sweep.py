@@ -13,9 +13,9 @@ from ragen.sweeps.comparison import Comparison, compare_runs
 from ragen.sweeps.job import Job, Work
 from ragen.sweeps.pool import Pool
 from ragen.sweeps.progress import progress_of
+from ragen.tracking.atomic_writes import write_atomically
 from ragen.tracking.console import aligned, show_logs
 from ragen.tracking.run_folder import RunFolder
-from ragen.tracking.whole_files import write_whole
 
 log = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ def _compare(sweep: Sweep) -> Comparison | None:
         comparison = compare_runs(runs, sweep.metrics)
         text = f"{sweep.heading}{comparison}"
         log.info("\n%s\n", text)
-        write_whole(stem.with_suffix(".txt"), f"{text}\n".encode())
+        write_atomically(stem.with_suffix(".txt"), f"{text}\n".encode())
         comparison.write_csv(stem.with_suffix(".csv"))
         comparison.write_plot(stem.with_suffix(".png"))
     except (RagenError, OSError) as error:

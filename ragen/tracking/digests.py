@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ragen.errors import DataError
-from ragen.tracking.whole_files import write_whole
+from ragen.tracking.atomic_writes import write_atomically
 
 DIGESTS_FILE = "digests.json"
 
@@ -22,7 +22,9 @@ def digests_of(files: Sequence[Path]) -> list[str]:
 def write_digests(folder: Path) -> None:
     files = sorted(file for file in folder.rglob("*") if file.is_file() and file != folder / DIGESTS_FILE)
     names = (file.relative_to(folder).as_posix() for file in files)
-    write_whole(folder / DIGESTS_FILE, json.dumps(dict(zip(names, digests_of(files), strict=True)), indent=2).encode())
+    write_atomically(
+        folder / DIGESTS_FILE, json.dumps(dict(zip(names, digests_of(files), strict=True)), indent=2).encode()
+    )
 
 
 def check_digests(folder: Path, accept_changes: bool | str = False) -> None:

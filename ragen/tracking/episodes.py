@@ -13,14 +13,14 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from ragen.errors import DataError
-from ragen.rollout import Context, Episode, Group, Reply, Seating, ToolCall, Turn, Written
-from ragen.tracking.whole_files import write_whole
+from ragen.rollout import Context, Episode, Group, Reply, Seating, TextCompletion, ToolCall, Turn
+from ragen.tracking.atomic_writes import write_atomically
 
 
 def write_episodes(path: Path, groups: Sequence[Group], kept: Collection[int] | None = None) -> None:
     """One line for each episode. `kept` holds the ids of the episodes that were trained on; None outside training."""
     lines = [to_json(_record(episode, kept)) + "\n" for episode in _everyone(groups)]
-    write_whole(path, "".join(lines).encode())
+    write_atomically(path, "".join(lines).encode())
 
 
 def write_tokens(path: Path, groups: Sequence[Group], advantages: Mapping[int, Sequence[float]]) -> None:
@@ -43,7 +43,7 @@ def write_tokens(path: Path, groups: Sequence[Group], advantages: Mapping[int, S
         "sampled": sampled,
         "advantages": per_token,
     }
-    write_whole(path, save(arrays))
+    write_atomically(path, save(arrays))
 
 
 def write_games(path: Path, groups: Sequence[Group]) -> None:
@@ -52,7 +52,7 @@ def write_games(path: Path, groups: Sequence[Group]) -> None:
     games = {seating.game: seating.saved_game for seating in seatings if seating.saved_game is not None}
     if games:
         numbered = (saved | {"game": n} if isinstance(saved, dict) else saved for n, saved in sorted(games.items()))
-        write_whole(path, "".join(to_json(saved) + "\n" for saved in numbered).encode())
+        write_atomically(path, "".join(to_json(saved) + "\n" for saved in numbered).encode())
 
 
 def _everyone(groups: Sequence[Group]) -> list[Episode]:
@@ -162,13 +162,13 @@ def _seating(episode: Episode) -> dict[str, Any]:
 def _extras(turn: Turn) -> dict[str, Any]:
     """What only some runs have."""
     candidates = [
-        {"reply": tried.text, "actions": tried.actions, "reward": tried.reward, "credit": tried.credited}
+        {"reply": tried.text, "actions": tried.actions, "reward": tried.reward, "credit": tried.train_reward}
         for tried in (candidate.turn for candidate in turn.candidates)
     ]
     extras = {"notes": turn.notes, "reward_parts": turn.reward_parts, "candidates": candidates}
     return {name: value for name, value in extras.items() if value}
 
 
-def _from_api(written: Written | None) -> dict[str, Any]:
+def _from_api(written: TextCompletion | None) -> dict[str, Any]:
     """Such a turn has no tokens in a file beside it, so all that the server reported is here."""
     return {} if written is None else {"api": dataclasses.asdict(written)}

@@ -6,10 +6,10 @@ import re
 import shutil
 from pathlib import Path
 
+from ragen.tracking.atomic_writes import atomic_folder, link_or_copy, write_atomically
 from ragen.tracking.episodes import to_json
 from ragen.tracking.manifest import copy_manifest
 from ragen.tracking.reading import ABANDONED, read_metrics
-from ragen.tracking.whole_files import link_or_copy, whole_folder, write_whole
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def rewind(run: Path, step: int) -> None:
     files = [file for file in (*run.glob("episodes/*"), *run.glob("games/*")) if _step_of(file) > step]
     if later or files:
         aside = next(path for n in itertools.count(1) if not (path := run / ABANDONED / str(n)).exists())
-        with whole_folder(aside) as folder:
+        with atomic_folder(aside) as folder:
             copy_manifest(run, folder)
             if lines:
                 shutil.copyfile(run / "metrics.jsonl", folder / "metrics.jsonl")
@@ -37,7 +37,7 @@ def rewind(run: Path, step: int) -> None:
         file.unlink()
     if (run / "metrics.jsonl").exists():  # a killed run may have left half a line, too
         kept = (to_json(line) + "\n" for line in lines if line["step"] <= step)
-        write_whole(run / "metrics.jsonl", "".join(kept).encode())
+        write_atomically(run / "metrics.jsonl", "".join(kept).encode())
 
 
 def _step_of(file: Path) -> int:

@@ -18,8 +18,8 @@ from ragen.settings.schema import Config
 from ragen.settings.secrets import SECRETS_FILE, hidden, hidden_argument, private_part, public_part
 from ragen.settings.stored import read_json, read_secrets, read_stored, start_folders
 from ragen.settings.user_paths import anchored
+from ragen.tracking.atomic_writes import write_atomically
 from ragen.tracking.inputs import Inputs
-from ragen.tracking.whole_files import write_whole
 
 FORMAT_VERSION = 2
 """Format 1 has no digests, no `secrets.json` and no quantised base, and each stored tensor has one part."""
@@ -45,15 +45,15 @@ def write_manifest(
     # A file that has appeared since the first start was written by the run's own code, and is no input.
     manifest["inputs"] = {key: files for key, files in inputs.items() if key in manifest.get("inputs", inputs)}
     if any((private := private_part(config)).values()):
-        write_whole(run / SECRETS_FILE, json.dumps(private, indent=2).encode(), mode=0o600)
-    write_whole(run / "config.yaml", OmegaConf.to_yaml(public_part(config)).encode())
-    write_whole(run / "run.json", json.dumps(manifest, indent=2).encode())
+        write_atomically(run / SECRETS_FILE, json.dumps(private, indent=2).encode(), mode=0o600)
+    write_atomically(run / "config.yaml", OmegaConf.to_yaml(public_part(config)).encode())
+    write_atomically(run / "run.json", json.dumps(manifest, indent=2).encode())
 
 
 def copy_manifest(run: Path, folder: Path) -> None:
     """Without credentials."""
-    write_whole(folder / "config.yaml", OmegaConf.to_yaml(read_config(run)).encode())
-    write_whole(folder / "run.json", json.dumps(read_manifest(run), indent=2).encode())
+    write_atomically(folder / "config.yaml", OmegaConf.to_yaml(read_config(run)).encode())
+    write_atomically(folder / "run.json", json.dumps(read_manifest(run), indent=2).encode())
 
 
 def read_manifest(run: Path) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
+from ragen.algo.registry import uses_critic
 from ragen.env.base import Mode
 from ragen.errors import ConfigError, DataError
 from ragen.model.source import ADAPTER_FILE, START_MODEL, check_weights
@@ -19,13 +20,13 @@ from ragen.settings.resuming import listed, other_settings
 from ragen.settings.schema import Config
 from ragen.settings.secrets import SECRETS_FILE
 from ragen.settings.stored import checkpoints_in, step_of
+from ragen.tracking.atomic_writes import atomic_folder, flush, remove_folder, remove_leftovers, write_atomically
 from ragen.tracking.digests import check_digests, write_digests
 from ragen.tracking.episodes import to_json, write_episodes, write_games, write_tokens
 from ragen.tracking.history import rewind
 from ragen.tracking.inputs import Inputs, changed_files, inputs_of, refuse_changes
 from ragen.tracking.manifest import changed_secrets, changed_settings, read_config, read_manifest, write_manifest
 from ragen.tracking.reading import ABANDONED, read_metrics
-from ragen.tracking.whole_files import flush, remove_folder, remove_leftovers, whole_folder, write_whole
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -102,7 +103,7 @@ class RunFolder:
     def keep_tokenizer(self, tokenizer: "PreTrainedTokenizerBase | None") -> None:
         """So that the stored tokens can be read without the model. One written in Python has no such file."""
         if backend := getattr(tokenizer, "backend_tokenizer", None):
-            write_whole(self.path / "tokenizer.json", backend.to_str().encode())
+            write_atomically(self.path / "tokenizer.json", backend.to_str().encode())
 
     def read_metrics(self) -> list[dict[str, Any]]:
         return read_metrics(self.path)
@@ -130,8 +131,8 @@ class RunFolder:
     @contextlib.contextmanager
     def new_checkpoint(self, step: int, state: Mapping[str, Any]) -> Iterator[Path]:
         """A folder for the workers to fill. It takes its name, and older ones are removed, only once it is whole."""
-        with whole_folder(self.checkpoint(step)) as folder:
-            write_whole(folder / STATE_FILE, json.dumps(state).encode())
+        with atomic_folder(self.checkpoint(step)) as folder:
+            write_atomically(folder / STATE_FILE, json.dumps(state).encode())
             yield folder
             for part in _PARTS_OF_CHECKPOINT:
                 write_digests(folder / part)
@@ -219,7 +220,7 @@ class RunFolder:
                 f"Only one of this run and {start} uses LoRA, so the optimiser cannot carry over. "
                 f"In place of trainer.resume_from_path, set model_path={start / 'actor'}."
             )
-        if is_own and self.config.uses_critic and not (start / "state" / "critic").is_dir():
+        if is_own and uses_critic(self.config) and not (start / "state" / "critic").is_dir():
             raise DataError(f"{start} has lost state/critic. Restore it, or move the checkpoint away.")
         check_weights(start / "actor")
         for part in _PARTS_OF_CHECKPOINT:

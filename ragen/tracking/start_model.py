@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ragen.model.origin import Origin, actor_seed
+from ragen.model.origin import ModelSource, actor_seed
 from ragen.model.source import START_MODEL
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in, run_of
+from ragen.tracking.atomic_writes import atomic_folder, link_or_copy, remove_folder
 from ragen.tracking.manifest import read_config
-from ragen.tracking.whole_files import link_or_copy, remove_folder, whole_folder
 
 
 def keep_start_model(config: Config, run: Path) -> Config:
@@ -21,7 +21,7 @@ def keep_start_model(config: Config, run: Path) -> Config:
     if not _depends_on_kept(run):
         if kept.exists():  # from a start that failed, perhaps with another model
             remove_folder(kept)
-        with whole_folder(kept) as folder:
+        with atomic_folder(kept) as folder:
             shutil.copytree(source, folder, copy_function=link_or_copy, dirs_exist_ok=True)
     return _loading_from(kept, config)
 
@@ -31,14 +31,14 @@ def with_kept_model(config: Config, run: Path) -> Config:
     return _loading_from(run / START_MODEL, config) if _borrowed(config) and _depends_on_kept(run) else config
 
 
-def start_of_checkpoints_run(config: Config) -> Origin | None:
+def start_of_checkpoints_run(config: Config) -> ModelSource | None:
     """Where the config's model is a checkpoint, the model that its run started from."""
     path = Path(config.actor_rollout_ref.model.path).expanduser()
     if not path.is_dir() or (run := run_of(path)) is None:
         return None
     stored = read_config(run)
     model, kept = stored["actor_rollout_ref"]["model"], run / START_MODEL
-    origin = Origin(config.actor_rollout_ref.model).at(
+    origin = ModelSource(config.actor_rollout_ref.model).at(
         str(kept) if kept.is_dir() else model["path"],
         override_config=model["override_config"],
         base_dtype=model.get("base_dtype", "auto"),

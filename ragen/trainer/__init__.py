@@ -1,1 +1,1 @@
-"""The training loop, and evaluation."""
+"""Training: the loop, and the RL and SFT steps that it repeats."""

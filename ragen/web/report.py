@@ -13,9 +13,9 @@ from typing import Any
 from ragen.env.base import Mode
 from ragen.errors import ConfigError, RagenError
 from ragen.rollout import LEARNER
+from ragen.tracking.atomic_writes import write_atomically
 from ragen.tracking.episodes import to_json
 from ragen.tracking.reading import find_runs, is_run
-from ragen.tracking.whole_files import write_whole
 from ragen.web import runs
 from ragen.web.curves import chosen_curves
 from ragen.web.episodes import Batch, Head, saved_steps
@@ -57,7 +57,7 @@ def write_report(folder: Path) -> Path:
         modules=json.dumps({"imports": _modules("report.js", {})}),
     )
     try:
-        write_whole(file, page.encode())
+        write_atomically(file, page.encode())
     except OSError as error:
         raise ConfigError(
             f"Cannot write {file}: {error.strerror}. Copy the run to a folder that you can write."

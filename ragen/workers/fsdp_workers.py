@@ -1,7 +1,10 @@
-"""The worker: one rank's shards of the actor, critic and reference, and the built-in engine's decoders."""
+"""A worker, which is one rank's process: it holds shards of the actor, critic and reference, and trains them."""
 
 import contextlib
+import functools
+import math
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,34 +15,33 @@ from ragen.algo.losses import Loss, Targets
 from ragen.engine.decoder import Decoder
 from ragen.engine.decoder_pool import DecoderPool, Limits
 from ragen.engine.interface import Request
-from ragen.model.guests import GuestLoader
 from ragen.model.limits import check_embeddings
-from ragen.model.loading import load_model
+from ragen.model.loading import CPU, load_model
 from ragen.model.lora import adapter_off
 from ragen.model.networks import Network, Policy
+from ragen.model.opponent_loader import OpponentLoader
 from ragen.model.origin import models_of, start_of
 from ragen.model.packing import Pack
 from ragen.model.source import OWN_BASE, is_random, portable
 from ragen.model.tokenizer import load_tokenizer
 from ragen.rollout import Reply
 from ragen.settings.schema import Config
-from ragen.settings.schema.models import CPU_CACHE_GB
+from ragen.settings.schema.models import CPU_CACHE_GB, FsdpConfig, LearnerConfig
 from ragen.workers.hardware import Hardware
-from ragen.workers.learner import Learner
 from ragen.workers.messages import Role, StepReport
 from ragen.workers.model_files import write_adapter, write_model
 from ragen.workers.publisher import Publisher
 from ragen.workers.roles import build_roles
-from ragen.workers.sharding import Rank
-from ragen.workers.snapshots import load_learner, save_learner
+from ragen.workers.sharding import Rank, local_part
+from ragen.workers.snapshots import MOMENTS, load_learner, save_learner
 
 
 class Worker:
     """Every method but `generate` is collective: all ranks call it together, with equally many packs."""
 
-    def __init__(self, config: Config, hardware: Hardware, training: bool, index: int, meeting_file: str) -> None:
+    def __init__(self, config: Config, hardware: Hardware, training: bool, index: int, rendezvous: str) -> None:
         self.config = config
-        self.rank = Rank(index, hardware, meeting_file)
+        self.rank = Rank(index, hardware, rendezvous)
         model = config.actor_rollout_ref.model
         self.tokenizer = load_tokenizer(model, model.custom_chat_template)
         self._start = start_of(config)
@@ -167,7 +169,80 @@ class Worker:
     def _build_decoders(self, sampler: Policy | None, training: bool) -> DecoderPool:
         rollout = self.config.actor_rollout_ref.rollout
         frozen = sampler if self._start.model.lora_rank or not training else None
-        guests = GuestLoader(self._start, frozen, rollout.max_model_len, self.rank.device, self.rank.dtype)
+        guests = OpponentLoader(self._start, frozen, rollout.max_model_len, self.rank.device, self.rank.dtype)
         cache_bytes = (rollout.kv_cache_gb or CPU_CACHE_GB) * 1e9  # for the built-in engine, the plan has set it
         limits = Limits(cache_bytes, rollout.max_num_batched_tokens, rollout.max_num_seqs, rollout.max_loras)
         return DecoderPool(sampler, guests.load, self.tokenizer, limits)
+
+
+class Learner:
+    """A network and its AdamW optimiser, on one rank. There is one for the actor, and one for the critic.
+
+    It knows no algorithm. `step` is handed a loss and this rank's share of a mini-batch, cut into passes that fit in
+    memory. It adds up the passes' gradients, and takes one optimiser step.
+    """
+
+    def __init__(self, network: Network, config: LearnerConfig, fsdp: FsdpConfig, rank: Rank) -> None:
+        self.network = network
+        self._rank = rank
+        self._grad_clip = config.grad_clip
+        self.trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+        self._parameters = list(self.trained.values())
+        self.moments_device = CPU if fsdp.optimizer_offload else self._parameters[0].device
+        """Where Adam's state rests between steps."""
+        optim = config.optim
+        self.optimizer = torch.optim.AdamW(
+            self._parameters, optim.lr, (optim.betas[0], optim.betas[1]), weight_decay=optim.weight_decay, fused=True
+        )
+        # Adam would make its state in the first step, in the gaps that a pass leaves, and so split up the GPU's memory.
+        for weight in self._parameters:
+            zeros = functools.partial(torch.zeros, local_part(weight).shape, device=self.moments_device)
+            moments = {name: rank.sharded_like(weight, zeros(), self.moments_device) for name in MOMENTS}
+            self.optimizer.state[weight] = {"step": torch.zeros((), device=weight.device), **moments}
+
+    def step(self, passes: list[tuple[Pack, Targets]], loss_function: Loss) -> StepReport:
+        """One optimiser step on this rank's share of a mini-batch. A gradient that is not finite changes nothing."""
+        with self._rank.repeatable(self.network):
+            totals, outputs = self._accumulate(passes, loss_function)
+        grad_norm = float(self._rank.whole(torch.nn.utils.clip_grad_norm_(self._parameters, self._grad_clip)))
+        if math.isfinite(grad_norm):
+            self._apply_gradients()
+        self.optimizer.zero_grad()
+        stats = {name: float(torch.stack(sums).cpu().double().sum()) for name, sums in totals.items()}
+        weight = sum(float(targets.weights.sum()) for _, targets in passes)
+        return StepReport(stats, weight, grad_norm, [output.cpu() for output in outputs])
+
+    def _accumulate(
+        self, passes: list[tuple[Pack, Targets]], loss_function: Loss
+    ) -> tuple[dict[str, list[Tensor]], list[Tensor]]:
+        """Results stay on the device, so that the CPU can prepare the next pass while this one runs."""
+        totals: defaultdict[str, list[Tensor]] = defaultdict(list)
+        outputs = []
+        for pack, targets in passes:
+            targets = targets.to(self._rank.device)
+            output = self.network(pack)
+            losses, stats = loss_function(output, targets)
+            # FSDP averages over ranks, but the weights already make this a share of the whole mini-batch's mean.
+            ((losses * targets.weights).sum() * self._rank.count).backward()
+            for name, values in stats.items():
+                totals[name].append((values.detach() * targets.weights).sum())
+            outputs.append(output[0].detach())
+        return totals, outputs
+
+    def _apply_gradients(self) -> None:
+        if self.moments_device == self._parameters[0].device:
+            self.optimizer.step()
+            return
+        # One weight at a time, so that the GPU never holds more of the state than that weight's.
+        gradients = {weight: weight.grad for weight in self._parameters if weight.grad is not None}
+        self.optimizer.zero_grad()
+        for weight, gradient in gradients.items():
+            weight.grad = gradient
+            self._move_moments(weight, weight.device)
+            self.optimizer.step()
+            self._move_moments(weight, self.moments_device)
+            weight.grad = None
+
+    def _move_moments(self, weight: Tensor, device: torch.device) -> None:
+        state = self.optimizer.state[weight]
+        state.update({name: state[name].to(device) for name in MOMENTS})

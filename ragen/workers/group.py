@@ -12,23 +12,22 @@ import torch
 from torch import Tensor
 
 from ragen.algo.losses import Loss, Targets
-from ragen.engine.roster import Roster
+from ragen.engine.policy_registry import PolicyRegistry
 from ragen.errors import ConfigError, PassTooLarge, RagenError
-from ragen.model.origin import Origin, start_of
+from ragen.model.origin import ModelSource, start_of
 from ragen.model.packing import Pack, pack_turns
 from ragen.model.players import PlayerFinder
 from ragen.rollout import Turn
 from ragen.settings.schema import Config
-from ragen.workers.cluster import Cluster
+from ragen.workers.cluster.cluster import Cluster
+from ragen.workers.cluster.launcher import RayLauncher
 from ragen.workers.hardware import Hardware, Memory, check_room_for_players, memory_here
 from ragen.workers.launcher import TO_SAVE_MEMORY, InlineLauncher, Launcher
 from ragen.workers.messages import Role
 from ragen.workers.plan.settle import fitting_plan
-from ragen.workers.ray_launcher import RayLauncher
-from ragen.workers.samplers.built_in import BuiltInSampler, engine_in_workers
-from ragen.workers.samplers.choice import with_engine
-from ragen.workers.samplers.interface import Sampler
-from ragen.workers.samplers.vllm_servers import ServerSampler
+from ragen.workers.rollout_backends import BackendContext, build_backend
+from ragen.workers.rollout_backends.choice import with_engine
+from ragen.workers.rollout_backends.torch_rollout import BuiltInBackend
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +51,8 @@ def start_workers(config: Config, hardware: Hardware, training: bool = True) -> 
             log.info("%s", plan.summary())
             config = plan.config
         workers = WorkerGroup(config, hardware, training, launcher, cluster)
-        stack.callback(workers.sampler.close)
-        workers.sampler.check()
+        stack.callback(workers.backend.close)
+        workers.backend.check()
         yield workers
 
 
@@ -65,6 +64,12 @@ def _least_memory(config: Config, hardware: Hardware, launcher: Launcher) -> Mem
 
 
 class WorkerGroup:
+    """All of a run's workers, as one object in the driver's process.
+
+    `score` and `update` pack turns into prefix trees, share the packs among the ranks, and call the `Worker` method of
+    the same name on each. `engine` samples replies, and `publish_weights` gives it the actor's newest weights.
+    """
+
     def __init__(
         self, config: Config, hardware: Hardware, training: bool, launcher: Launcher, cluster: Cluster | None
     ) -> None:
@@ -80,20 +85,20 @@ class WorkerGroup:
         """The token budget, once a pass has run out of memory."""
         self.tokens_computed = 0
         """In all the passes that scored or trained."""
-        self.sampler = self._build_sampler(training, cluster)
-        self.engine = Roster(self.sampler.engine)
+        self.backend = build_backend(BackendContext(config, hardware, training, launcher, cluster, self._call_all))
+        self.engine = PolicyRegistry(self.backend.engine)
         self._finder = PlayerFinder(start_of(config), config.actor_rollout_ref.rollout.max_model_len)
 
     def wait_until_loaded(self) -> None:
         self._flat = _gather(self._loading)[0]
         for reason in dict.fromkeys(self._flat.values()):
             log.warning("The model has %s, which a prefix tree cannot express, so it runs flat and slower.", reason)
-        self.sampler.start()
+        self.backend.start()
 
     @property
     def can_load_another(self) -> bool:
         """vLLM loads its model once, as it starts."""
-        return not self._training and isinstance(self.sampler, BuiltInSampler)
+        return not self._training and isinstance(self.backend, BuiltInBackend)
 
     def load_another(self, path: str) -> None:
         """In the same processes, build the workers anew on another model with the same tokenizer."""
@@ -103,7 +108,7 @@ class WorkerGroup:
 
     def score(self, role: Role, turns: Sequence[Turn]) -> tuple[Tensor, ...]:
         """(log-probs, entropies) from a policy or (values,) from the critic, for the sampled tokens of `turns`."""
-        self.sampler.make_room()
+        self.backend.make_room()
         shares, results = self._in_passes(role, turns, "score", lambda packs: (packs,))
         outputs = [output for result in results for output in result]
         return tuple(_unpack(shares, parts) for parts in zip(*outputs, strict=True))
@@ -112,7 +117,7 @@ class WorkerGroup:
         self, role: Role, loss: Loss, turns: Sequence[Turn], targets: Targets
     ) -> tuple[dict[str, float], Tensor]:
         """One optimiser step. Returns the loss's statistics, and the log-probs or values from before the step."""
-        self.sampler.make_room()
+        self.backend.make_room()
 
         def arguments(packs: list[Pack]) -> tuple[Any, ...]:
             return loss, [(pack, targets.select(torch.as_tensor(pack.places))) for pack in packs]
@@ -125,14 +130,14 @@ class WorkerGroup:
 
     def publish_weights(self) -> None:
         """Have the engine sample from the actor's present weights, under the next version."""
-        self.sampler.publish(self.policy_version + 1)
+        self.backend.publish(self.policy_version + 1)
         self.policy_version += 1
 
-    def add_player(self, name: str, source: str | Origin | None) -> None:
+    def add_player(self, name: str, source: str | ModelSource | None) -> None:
         """Sample the requests whose `adapter` is `name` from `source`, which is loaded when it is first asked for.
 
-        It is a LoRA adapter's folder, a whole model's folder or hub name, an `Origin`, or None for `model_path` as it
-        was loaded. A folder must stay as it is while the player is in use.
+        It is a LoRA adapter's folder, a whole model's folder or hub name, a `ModelSource`, or None for `model_path` as
+        it was loaded. A folder must stay as it is while the player is in use.
         """
         check_room_for_players(self.config, self.hardware, self._training)
         self.engine.players[name] = self._finder.find(source)
@@ -153,7 +158,7 @@ class WorkerGroup:
         return max(self._call_all("busy_seconds"))
 
     def free_cache(self) -> None:
-        self.sampler.free_cache()
+        self.backend.free_cache()
 
     def save(self, folder: Path, final_name: Path | None = None) -> None:
         self._call_all("save", folder.absolute(), (final_name or folder).absolute())
@@ -167,21 +172,9 @@ class WorkerGroup:
         self.policy_version = state["policy_version"]
         if (budget := state.get("token_budget")) and budget["planned"] == self.config.micro_token_budget:
             self._shrunk_to = budget["shrunk_to"]
-        self.sampler.make_room()
+        self.backend.make_room()
         self._call_all("restore", checkpoint.absolute())
-        self.sampler.publish(self.policy_version)
-
-    def _build_sampler(self, training: bool, cluster: Cluster | None) -> Sampler:
-        name = self.config.actor_rollout_ref.rollout.name
-        if name not in ("vllm", "vllm_server"):
-            return BuiltInSampler(self.config, self.hardware, self._launcher, self._call_all)
-        in_workers = engine_in_workers(self._launcher, self.hardware.ranks, deterministic=False)
-        if name == "vllm_server":
-            return ServerSampler(self.config, self._call_all, in_workers, training)
-        from ragen.workers.samplers.vllm_replicas import ReplicaSampler  # it imports Ray
-
-        assert cluster is not None
-        return ReplicaSampler(self.config, cluster, self._call_all, in_workers, training)
+        self.backend.publish(self.policy_version)
 
     def _call_all(self, method: str, *arguments: Any) -> list[Any]:
         return _gather([self._launcher.submit(rank, method, *arguments) for rank in self._ranks])

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 from ragen.errors import RagenError, is_out_of_memory
 from ragen.settings.schema import Config
+from ragen.workers.cluster.rendezvous import file_rendezvous
 from ragen.workers.hardware import Hardware, memory_here
-from ragen.workers.meeting import meeting_in_file
 
 _PHASES = {"generate": "while sampling", "score": "while scoring", "update": "in an update"}
 TO_SAVE_MEMORY = (
@@ -75,7 +75,7 @@ class InlineLauncher:
         self._held = contextlib.ExitStack()
 
     def start(self, config: Config, hardware: Hardware, training: bool) -> list[Future[Any]]:
-        return [self.submit(0, "start", config, hardware, training, 0, self._held.enter_context(meeting_in_file()))]
+        return [self.submit(0, "start", config, hardware, training, 0, self._held.enter_context(file_rendezvous()))]
 
     def submit(self, rank: int, method: str, *arguments: Any) -> Future[Any]:
         future: Future[Any] = Future()

@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from ragen.model.lora import save_adapter
-from ragen.model.origin import Origin
+from ragen.model.origin import ModelSource
 from ragen.workers.sharding import Rank
 
 
@@ -16,7 +16,7 @@ def write_model(model: PreTrainedModel, rank: Rank, folder: Path, dtype: torch.d
         model.save_pretrained(folder, state_dict=weights)
 
 
-def write_adapter(model: PreTrainedModel, rank: Rank, folder: Path, base: Origin, base_name: str) -> None:
+def write_adapter(model: PreTrainedModel, rank: Rank, folder: Path, base: ModelSource, base_name: str) -> None:
     """`base_name` is where PEFT will look for `base`, the model that the adapter belongs on."""
     if weights := _gathered(model, rank, torch.float32, trained_only=True):
         save_adapter(model, weights, base_name, folder)

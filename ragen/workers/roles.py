@@ -5,10 +5,11 @@ Under LoRA they all rest on one frozen base.
 
 from dataclasses import dataclass, field
 
+from ragen.algo.registry import uses_critic, uses_reference
 from ragen.errors import ConfigError
 from ragen.model.loading import critic_on, open_base, policy_on
 from ragen.model.networks import Network, Policy
-from ragen.model.origin import Origin, models_of, start_of
+from ragen.model.origin import ModelSource, models_of, start_of
 from ragen.model.sharing import sharing_weights
 from ragen.model.tokenizer import load_tokenizer
 from ragen.seeds import derive_seed
@@ -54,15 +55,15 @@ def _build(config: Config, rank: Rank, training: bool) -> Roles:
         return built
     actor.entropy_grad = roles.actor.entropy_coeff > 0 and config.sft.source is None
     add("actor", actor, roles.actor.fsdp_config, roles.model.enable_gradient_checkpointing)
-    if config.uses_reference and roles.model.lora_rank:
+    if uses_reference(config) and roles.model.lora_rank:
         built.networks["ref"] = actor  # with its adapter switched off
-    elif config.uses_reference:
+    elif uses_reference(config):
         add("ref", sharing_weights(base).requires_grad_(False), roles.ref.fsdp_config)
-    if config.uses_critic:
+    if uses_critic(config):
         model, seed = config.critic.model, derive_seed("critic", config.trainer.seed)
         if not critic_shares_base(config):
             _check_vocabulary(model, roles.model)
-            base = open_base(Origin(model, seed), roles.rollout.max_model_len, rank.device, needs_head=False)
+            base = open_base(ModelSource(model, seed), roles.rollout.max_model_len, rank.device, needs_head=False)
         add("critic", critic_on(base, model, seed), model.fsdp_config, model.enable_gradient_checkpointing)
     return built
 

@@ -20,8 +20,8 @@ from ragen.model.networks import Network, Policy
 from ragen.model.shape import shape_of
 from ragen.model.sharing import replace_weights
 from ragen.settings.schema.models import ModelConfig
+from ragen.workers.cluster.rendezvous import is_on_network, node_lock, open_store
 from ragen.workers.hardware import Hardware, assigned_gpus
-from ragen.workers.meeting import is_on_network, node_lock, open_store
 
 N = TypeVar("N", bound=Network)
 
@@ -31,7 +31,7 @@ def local_part(tensor: Tensor) -> Tensor:
 
 
 class Rank:
-    def __init__(self, index: int, hardware: Hardware, meeting: str) -> None:
+    def __init__(self, index: int, hardware: Hardware, rendezvous: str) -> None:
         self.index = index
         self.hardware = hardware
         self.count = hardware.ranks
@@ -39,7 +39,7 @@ class Rank:
         if hardware.device == "cuda":  # outside Ray, or where Ray hides the others, it is the first
             self.device = torch.device("cuda", min(assigned_gpus(), default=0))
         self.dtype: torch.dtype = getattr(torch, hardware.dtype)
-        self._meeting = meeting
+        self._rendezvous = rendezvous
         self._mesh: DeviceMesh | None = None
         torch.set_num_threads(hardware.threads)
         self.use_device()
@@ -68,7 +68,7 @@ class Rank:
         """Where loading builds a whole model, the ranks of a node take turns, so that it holds one copy at a time."""
         if self.count == 1 or all(shape_of(model).is_mapped for model in models):
             return contextlib.nullcontext()
-        return node_lock(self._meeting)
+        return node_lock(self._rendezvous)
 
     @contextlib.contextmanager
     def repeatable(self, network: Network) -> Iterator[None]:
@@ -101,11 +101,11 @@ class Rank:
     def mesh(self) -> DeviceMesh:
         """The first call waits for the other ranks."""
         if self._mesh is None:
-            if sys.platform != "win32" and not is_on_network(self._meeting):  # one machine needs only loopback
+            if sys.platform != "win32" and not is_on_network(self._rendezvous):  # one machine needs only loopback
                 for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
                     os.environ.setdefault(variable, "lo0" if sys.platform == "darwin" else "lo")
             backend = "cpu:gloo,cuda:nccl" if self.device.type == "cuda" else "gloo"
-            store = open_store(self._meeting, self.count)
+            store = open_store(self._rendezvous, self.count)
             dist.init_process_group(backend, store=store, rank=self.index, world_size=self.count)
             self._mesh = init_device_mesh(self.device.type, (self.count,))
         return self._mesh

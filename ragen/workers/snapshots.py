@@ -7,7 +7,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -15,14 +15,17 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from ragen.errors import DataError
-from ragen.workers.learner import MOMENTS, Learner
 from ragen.workers.sharding import Rank, local_part
 
+if TYPE_CHECKING:
+    from ragen.workers.fsdp_workers import Learner
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
 BYTES_PER_FILE = 2**30
 """A rank holds one file's tensors in CPU memory at a time."""
 
 
-def save_learner(learner: Learner, rank: Rank, folder: Path, with_weights: bool) -> None:
+def save_learner(learner: "Learner", rank: Rank, folder: Path, with_weights: bool) -> None:
     """Write the optimiser's state, and `with_weights` the trained weights too."""
 
     def tensors() -> Iterator[tuple[str, Tensor]]:
@@ -38,7 +41,7 @@ def save_learner(learner: Learner, rank: Rank, folder: Path, with_weights: bool)
 
 
 @torch.no_grad()
-def load_learner(learner: Learner, rank: Rank, folder: Path, weights: dict[str, Tensor] | None) -> None:
+def load_learner(learner: "Learner", rank: Rank, folder: Path, weights: dict[str, Tensor] | None) -> None:
     """Restore what `save_learner` wrote. `weights` are those that it did not write."""
     with contextlib.ExitStack() as stack:
         try:

@@ -3,8 +3,7 @@
 import pytest
 import torch
 
-from ragen.algo.losses import Targets
-from ragen.algo.objective import actor_loss, token_weights
+from ragen.algo.losses import Targets, actor_loss, token_weights
 from ragen.model.tokenizer import byte_tokenizer
 from tests.support import small_config, small_policy, stock
 

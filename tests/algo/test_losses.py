@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from ragen.algo.kl import KlController, estimate_kl
-from ragen.algo.losses import Targets
-from ragen.algo.objective import actor_loss, critic_loss, token_weights
+from ragen.algo.losses import Targets, actor_loss, critic_loss, token_weights
 from tests.support import small_config
 
 ACTOR = "actor_rollout_ref.actor"

@@ -1,13 +1,13 @@
 import pytest
 
-from ragen.algo.rewards import credit_rewards, normalize
+from ragen.algo.rewards import assign_rewards, normalize
 from ragen.settings.schema.agent import RewardNormalizationConfig
 from tests.support import made_up_group, made_up_turn
 
 
 def credited(groups, grouping="state", method="mean", per_turn=False):
-    credit_rewards(groups, RewardNormalizationConfig(grouping=grouping, method=method), per_turn)
-    return [turn.credited for group in groups for episode in group.valid_episodes for turn in episode.turns]
+    assign_rewards(groups, RewardNormalizationConfig(grouping=grouping, method=method), per_turn)
+    return [turn.train_reward for group in groups for episode in group.valid_episodes for turn in episode.turns]
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import pytest
 
 from ragen.engine.decoder_pool import DecoderPool, Limits
 from ragen.engine.interface import Request, Sampling
-from ragen.engine.roster import GuestRequest
+from ragen.engine.policy_registry import OpponentRequest
 from ragen.errors import ConfigError, RagenError
-from ragen.model.origin import Origin
+from ragen.model.origin import ModelSource
 from ragen.model.players import Player
 from ragen.rollout import as_ids
 from tests.engine.test_decoder import SLOT_BYTES, TOKENIZER, assert_true_logprobs
@@ -19,7 +19,11 @@ policy_of = functools.cache(lambda number: small_policy(seed=number))
 def ask(number, length=4, prompt=range(20)):
     """Every player gets the same prompt, so a cache that two of them shared would show."""
     parts = as_ids(list(prompt)), Sampling(length), length
-    return Request(*parts) if number == LEARNER else GuestRequest(*parts, player=Player(number, Origin(model_config())))
+    return (
+        Request(*parts)
+        if number == LEARNER
+        else OpponentRequest(*parts, player=Player(number, ModelSource(model_config())))
+    )
 
 
 def pool_of(max_guests=2, slots=1000):

@@ -5,7 +5,7 @@ import pytest
 
 from ragen.league.matchmaking import draw_lineup, seat_odds
 from ragen.league.registry import Member
-from ragen.llm_agent.players import Fixture
+from ragen.llm_agent.games.players import MatchSpec
 
 SPREAD = math.sqrt(2) * 25 / 6
 
@@ -44,7 +44,7 @@ def test_the_learner_stands_in_until_there_is_a_checkpoint(registry, config):
 
 def test_lineups_follow_the_odds_and_the_pinned_seats(config):
     entry = config.custom_envs["TicTacToeDuel"].with_changes({"seats": {"C": "pinned"}})
-    fixtures = [Fixture("T", ("A", "B", "C"), 0, seed, seed) for seed in range(1000)]
+    fixtures = [MatchSpec("T", ("A", "B", "C"), 0, seed, seed) for seed in range(1000)]
     lineups = [draw_lineup({"a": 0.8, "b": 0.2}, entry, fixture) for fixture in fixtures]
     seated = Counter(pair for lineup in lineups for pair in lineup.items())
     assert (seated["A", "learner"], seated["B", "learner"], seated["C", "pinned"]) == (500, 500, 1000)

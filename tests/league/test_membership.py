@@ -5,7 +5,7 @@ import pytest
 from ragen.league import elo, membership
 from ragen.league.matchmaking import draw_lineup, seat_odds
 from ragen.league.standings import rate_step
-from ragen.llm_agent.players import Fixture
+from ragen.llm_agent.games.players import MatchSpec
 
 
 def admit_until(registry, league, last):
@@ -52,7 +52,7 @@ def test_ratings_follow_a_learner_that_improves(registry, config, seed):
     for registry.step in range(1, 101):
         true["learner"], odds, games = 1000 + 4 * registry.step, seat_odds(registry, league), []
         for group in range(16):
-            fixture = Fixture("T", ("X", "O"), group, (seed * 101 + registry.step) * 16 + group, number=group)
+            fixture = MatchSpec("T", ("X", "O"), group, (seed * 101 + registry.step) * 16 + group, number=group)
             first, second = draw_lineup(odds, config.custom_envs["TicTacToeDuel"], fixture).values()
             chance = elo.expected_result(true[first] + 100, true[second])
             points = [(rng.random() < chance) + (rng.random() < chance) for _ in range(8)]

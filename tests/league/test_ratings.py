@@ -4,8 +4,8 @@ import random
 import pytest
 
 from ragen.league import elo, skill
-from ragen.league.games import by_game, scores_of
 from ragen.league.skill import Skill, win_chance
+from ragen.llm_agent.games.results import by_game, scores_of
 from ragen.rollout import Episode, Seating
 
 WIN, DRAW, LOSS = {"a": 1, "b": 0}, {"a": 0, "b": 0}, {"a": 0, "b": 1}

@@ -14,8 +14,8 @@ from ragen.llm_agent.actors import pool
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.llm_agent.scores import random_success
-from ragen.trainer.demonstrations.solver import Solver
-from ragen.workers.cluster import Cluster
+from ragen.trainer.sft.solver import Solver
+from ragen.workers.cluster.cluster import Cluster
 from ragen.workers.hardware import choose_hardware
 from tests.llm_agent.games import game_config
 from tests.llm_agent.scripted import TOKENIZER, ScriptedEngine, counter_config, play

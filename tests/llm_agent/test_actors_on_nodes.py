@@ -9,7 +9,7 @@ import pytest
 from ragen.errors import RagenError
 from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.rollout import Context, Reply, Turn
-from ragen.workers.cluster import Cluster
+from ragen.workers.cluster.cluster import Cluster
 from ragen.workers.hardware import choose_hardware
 from tests.support import small_config
 from tests.workers.machines import Network

@@ -5,7 +5,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from ragen.errors import ConfigError
-from ragen.llm_agent.chat import Chat, Message
+from ragen.llm_agent.context.chat import Chat, Message
 from tests.llm_agent.scripted import counter_config, play
 from tests.support import SMOLLM
 

@@ -5,8 +5,8 @@ import itertools
 
 import pytest
 
-from ragen.algo.decisions import Decisions
 from ragen.llm_agent.es_manager import EnvStateManager
+from ragen.research.best_of_n import BestOfNGroups
 from tests.llm_agent.games import game_config
 from tests.llm_agent.scripted import counter_config, play
 from tests.support import small_config
@@ -41,7 +41,7 @@ def best_of(n, answers, *overrides, size=1, val=False):
 
 
 def scores(groups, config):
-    decisions = Decisions(groups, config.agent_proxy.best_of_n)
+    decisions = BestOfNGroups(groups, config.agent_proxy.best_of_n)
     return [{e.turns[0].actions[0]: round(e.score, 9) for e in group.episodes} for group in decisions.groups]
 
 

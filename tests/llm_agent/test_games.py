@@ -50,7 +50,6 @@ def test_what_happens_while_another_seat_moves_is_paid_to_the_last_answer():
     assert rewards(groups) == {"X": [0, 0, 1], "O": [0, -1]}
     loser = groups[1].episodes[0]
     assert (loser.outcome, loser.metrics["loss"], loser.turns[1].info["action_is_valid"]) == ("failure", 1, True)
-    assert loser.turns[0].followed == loser.turns[1].observation
     metrics = rollout_metrics(groups)
     assert (metrics["Game/seat/X/win"], metrics["Game/seat/O/loss"], metrics["Game/win"]) == (1, 1, 0.5)
 
@@ -156,6 +155,12 @@ def test_a_win_is_the_success_of_a_game_that_names_none():
     groups, _ = play(by_seat(a="11", b="33", c="22"), game_config(SELF_PLAY, env="QuietBids"))
     outcomes = [(episode.outcome, episode.metrics["success"]) for group in groups for episode in group.episodes]
     assert outcomes == [("failure", 0), ("success", 1), ("failure", 0)]
+
+
+def test_for_vr_cli_what_followed_a_move_is_by_default_what_its_seat_saw_next():
+    config = game_config(SELF_PLAY, "rewards.weights.vr_cli=1", env="tic_tac_toe_duel")
+    loser = play(by_seat(X=["A1", "A2", "A3"], O=["B1", "B2"]), config)[0][1].episodes[0]
+    assert [turn.followed for turn in loser.turns] == [loser.turns[1].observation, loser.last_observation]
 
 
 def test_what_followed_a_move_may_be_told_while_another_seat_moves():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ragen.llm_agent.memory import Notebook, take_notes
+from ragen.llm_agent.context.memory import Notebook, take_notes
 from tests.llm_agent.games import game_config
 from tests.llm_agent.scripted import TOKENIZER, counter_config, play
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ragen.errors import ConfigError, RagenError
+from ragen.llm_agent.context.reply_format import ReplyFormat
 from ragen.llm_agent.parsers import Boxed, Reading, Standard, ThinkPrefix, XmlTag
-from ragen.llm_agent.reply_format import ReplyFormat
 from ragen.settings.checks import check_evaluation
 from tests.llm_agent.scripted import TOKENIZER, counter_config, play
 

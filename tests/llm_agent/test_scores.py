@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from ragen import load_config
-from ragen.llm_agent.env_calls import Acted, check_step
+from ragen.llm_agent.env_calls import ActionResult, check_step
 from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.llm_agent.scores import pass_at_k, random_success, rollout_metrics, success_interval
+from ragen.runtime.rollout_warnings import RolloutWarnings
 from ragen.tracking.console import evaluation_table
-from ragen.trainer.cautions import Cautions
 from tests.llm_agent.scripted import Counter, counter_config, play
 from tests.support import made_up_group
 
@@ -78,7 +78,7 @@ def test_replies_that_are_cut_off_are_counted_and_warned_of_once(caplog):
     groups = won([0], [0], [0], [1])
     groups[3].episodes[0].turns[0].reply.finish_reason = "stop"
     assert table_row(groups).endswith("- truncated 0.750")
-    cautions = Cautions()
+    cautions = RolloutWarnings()
     cautions.about_rollout(groups)
     cautions.about_rollout(groups)
     [warning] = caplog.messages
@@ -118,6 +118,6 @@ def test_what_was_not_measured_is_in_no_mean():
 
 
 def test_a_part_of_the_reward_that_is_nan_pays_nothing_and_is_not_measured():
-    acted = Acted(known=1)
+    acted = ActionResult(known=1)
     acted.add("a", 1.0, True, {"rewards": {"style": math.nan, "exact": 1}})
     assert acted.reward_parts == {"exact": 1} and math.isnan(acted.info["reward/style"])

@@ -9,7 +9,7 @@ from unittest import mock
 import jinja2
 import pytest
 
-from ragen.llm_agent.chat import Chat, Message
+from ragen.llm_agent.context.chat import Chat, Message
 from tests.llm_agent.scripted import counter_config, play
 from tests.llm_agent.templates import TEMPLATES, tokenizer_of
 
@@ -22,7 +22,7 @@ NEEDS_PARTS = ("idefics", "llava", "smolvlm_training")
 
 @pytest.fixture(autouse=True)
 def short_probe(monkeypatch):
-    monkeypatch.setattr("ragen.llm_agent.chat._PROBED_EXCHANGES", 3)
+    monkeypatch.setattr("ragen.llm_agent.context.chat._PROBED_EXCHANGES", 3)
 
 
 @functools.cache

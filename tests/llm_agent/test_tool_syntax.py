@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ragen.llm_agent.chat import Chat
+from ragen.llm_agent.context.chat import Chat
 from ragen.llm_agent.tools.syntax import ToolSyntax
 from ragen.llm_agent.tools.toolbox import Toolbox
 from ragen.model.tokenizer import byte_tokenizer

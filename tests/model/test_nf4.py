@@ -6,7 +6,7 @@ from torch import nn
 
 from ragen.model.loading import load_model, load_policy, open_base
 from ragen.model.nf4 import Nf4Linear
-from ragen.model.origin import Origin
+from ragen.model.origin import ModelSource
 from ragen.model.packing import pack_turns
 from ragen.model.tokenizer import byte_tokenizer
 from tests.support import model_config, plain_logprobs, random_turns, run_python
@@ -55,7 +55,7 @@ def test_a_model_is_opened_as_it_is_stored_without_rounding_anything(tmp_path):
     model.save_pretrained(tmp_path)
     byte_tokenizer().save_pretrained(tmp_path)
     config = model_config().model_copy(update={"path": str(tmp_path), "override_config": {}})
-    opened, expected = open_base(Origin(config), 512).model, load_model(config)
+    opened, expected = open_base(ModelSource(config), 512).model, load_model(config)
     assert opened.model.layers[0].mlp.up_proj.weight.dtype == torch.bfloat16
     torch.testing.assert_close(opened.float().state_dict(), expected.state_dict(), atol=0, rtol=0)
     torch.testing.assert_close(dict(opened.named_buffers()), dict(expected.named_buffers()), atol=0, rtol=0)

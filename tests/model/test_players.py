@@ -7,20 +7,20 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from ragen.errors import ConfigError
-from ragen.model.guests import GuestLoader
 from ragen.model.loading import load_model, load_policy
-from ragen.model.origin import BASE_FILE, Origin
+from ragen.model.opponent_loader import OpponentLoader
+from ragen.model.origin import BASE_FILE, ModelSource
 from ragen.model.players import PlayerFinder
 from ragen.model.tokenizer import byte_tokenizer
 from tests.model.sources import saved_adapter, saved_whole
 from tests.support import model_config, stock
 
-START = Origin(model_config(tie_word_embeddings=True).model_copy(update={"lora_rank": 2}), seed=3)
+START = ModelSource(model_config(tie_word_embeddings=True).model_copy(update={"lora_rank": 2}), seed=3)
 TOKENS = torch.arange(12)[None]
 
 
 def loaded(source, start=START, frozen=None):
-    return GuestLoader(start, frozen, 512, torch.device("cpu"), torch.float32).load(PlayerFinder(start).find(source))
+    return OpponentLoader(start, frozen, 512, torch.device("cpu"), torch.float32).load(PlayerFinder(start).find(source))
 
 
 def assert_same_model(policy, model):

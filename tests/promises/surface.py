@@ -11,7 +11,7 @@ import ragen
 from ragen.cli import USAGE
 from ragen.env import REGISTERED_ENV_CONFIGS, REGISTERED_ENVS
 from ragen.env.registry import shipped_tags
-from ragen.settings import legacy
+from ragen.settings import original_keys
 from ragen.settings.paths import CONFIG_DIR
 from ragen.settings.schema.agent import TagConfig
 from ragen.settings.validation import schema_keys
@@ -99,7 +99,7 @@ def _parameters(function):
 
 
 def _settings():
-    yield from (f"key {key}" for key in (*dict(schema_keys()), *legacy.ALIASES, *legacy.FIXED))
+    yield from (f"key {key}" for key in (*dict(schema_keys()), *original_keys.ALIASES, *original_keys.FIXED))
     yield from (f"key custom_envs.TAG.{key}" for key, _ in schema_keys(TagConfig))
     for kind in REGISTERED_ENV_CONFIGS:
         yield from (f"env_config {kind} {field.name}" for field in dataclasses.fields(REGISTERED_ENV_CONFIGS[kind]))

@@ -5,9 +5,10 @@ import pytest
 from omegaconf import OmegaConf
 
 from ragen import load_config
+from ragen.algo.registry import uses_critic, uses_reference
 from ragen.errors import ConfigError
-from ragen.settings import legacy
-from ragen.settings.checks import check_training
+from ragen.runtime.preflight import check_training_settings
+from ragen.settings import original_keys
 from ragen.settings.paths import CONFIG_DIR, PARTS_OF_BASE
 from ragen.settings.validation import schema_keys
 from tests.support import ROOT
@@ -18,12 +19,12 @@ PRESETS = sorted({path.stem for path in CONFIG_DIR.glob("*.yaml")} - PARTS_OF_BA
 
 @pytest.mark.parametrize("name", [*PRESETS, *map(str, (ROOT / "examples").glob("*.yaml"))])
 def test_every_shipped_config_loads_without_a_warning(name):
-    assert check_training(load_config(name)) == []
+    assert check_training_settings(load_config(name)) == []
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in CONFIG_DIR.glob("algorithm/*.yaml")))
 def test_every_algorithm_goes_over_base_without_a_warning(name):
-    assert check_training(load_config("base", [f"algorithm={name}"])) == []
+    assert check_training_settings(load_config("base", [f"algorithm={name}"])) == []
 
 
 def test_an_algorithm_wins_over_the_preset_and_an_override_wins_over_both():
@@ -38,7 +39,9 @@ def test_a_users_file_can_name_an_algorithm_and_the_command_line_another(tmp_pat
 
 
 def test_a_discount_that_would_be_ignored_is_pointed_out():
-    [warning] = check_training(load_config("tiny", ["algorithm.gamma=0.9", "algorithm.adv_estimator=monte_carlo"]))
+    [warning] = check_training_settings(
+        load_config("tiny", ["algorithm.gamma=0.9", "algorithm.adv_estimator=monte_carlo"])
+    )
     assert "high_level_gamma" in warning
 
 
@@ -54,7 +57,7 @@ def test_base_has_the_original_defaults():
     )
     assert (rollout.max_model_len, rollout.response_length, config.groups_kept) == (3600, 400, 2)
     assert config.es_manager.train.group_tags() == ["CoordSokoban"] * 8
-    assert config.uses_critic and not config.uses_reference
+    assert uses_critic(config) and not uses_reference(config)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +110,7 @@ def test_base_has_the_original_defaults():
 )
 def test_a_mistake_gets_a_short_message_with_the_fix(overrides, message):
     with pytest.raises(ConfigError) as error:
-        check_training(load_config("base", overrides.split()))
+        check_training_settings(load_config("base", overrides.split()))
     assert message in str(error.value) and "\n" not in str(error.value)
 
 
@@ -117,7 +120,7 @@ def test_a_misspelt_preset_gets_the_nearest():
 
 
 def test_groups_and_filter_can_each_be_overridden_alone():
-    [warning] = check_training(load_config("base", ["es_manager.train.env_groups=4"]))
+    [warning] = check_training_settings(load_config("base", ["es_manager.train.env_groups=4"]))
     assert "from 32 to the 16" in warning
     assert (
         load_config("base", ["es_manager.train.env_groups=100", f"{ROLLOUT}.rollout_filter_ratio=0.29"]).groups_kept
@@ -141,7 +144,7 @@ def test_the_originals_other_names_work():
 
 def test_legacy_keys_stand_beside_the_schema_and_point_into_it():
     ours = dict(schema_keys()).keys()
-    assert not ours & set(legacy.KNOWN) and set(legacy.ALIASES.values()) <= ours
+    assert not ours & set(original_keys.KNOWN) and set(original_keys.ALIASES.values()) <= ours
 
 
 def test_each_load_of_a_timestamped_preset_names_a_new_run():

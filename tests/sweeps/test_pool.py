@@ -14,7 +14,7 @@ from tests.sweeps.made_up import job
 
 SWEEP_THAT_LASTS = """
 import pathlib, sys
-from ragen.endings import short_errors
+from ragen.exit_handling import short_errors
 from ragen.sweeps.pool import Pool
 from tests.sweeps.made_up import job, lasts
 with short_errors():

@@ -6,11 +6,11 @@ from safetensors.numpy import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import ragen
-from ragen.algo.credit import CREDIT_FUNCTIONS
 from ragen.algo.losses import POLICY_LOSSES
+from ragen.algo.registry import estimator_names
 from ragen.model.tokenizer import byte_tokenizer
 from ragen.settings.paths import CONFIG_DIR
-from ragen.trainer.updates import mini_batches
+from ragen.trainer.rl_step import mini_batches
 from tests.support import ROOT, read_lines, small_config
 
 ACTOR, ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
@@ -58,7 +58,7 @@ def test_bf16_passes_keep_fp32_weights(train, device):
 @pytest.mark.parametrize(
     "overrides",
     [
-        *(f"algorithm.adv_estimator={name}" for name in CREDIT_FUNCTIONS),
+        *(f"algorithm.adv_estimator={name}" for name in estimator_names()),
         *(f"algorithm.policy_loss={name} ppo_mini_batch_size=32" for name in POLICY_LOSSES),
         *(f"algorithm={path.stem}" for path in sorted(CONFIG_DIR.glob("algorithm/*.yaml"))),
         "algorithm.adv_estimator=gae algorithm.bi_level_gae=true",

@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from ragen.tracking.episodes import read_episodes
-from ragen.trainer.collapse import CollapseWatch
+from ragen.trainer.monitors.collapse import CollapseMonitor
 from tests.support import plain_logprobs
 
 HEALTHY = {
@@ -43,7 +43,7 @@ def warned(watch, steps):
     ],
 )
 def test_each_sign_is_told_once_within_a_window_with_what_to_try(caplog, changes, said):
-    assert 12 < warned(CollapseWatch(5), history(changes))[0] <= 17
+    assert 12 < warned(CollapseMonitor(5), history(changes))[0] <= 17
     [message] = caplog.messages
     assert "entering the Echo Trap" in message and said in message and "entropy_coeff" in message
 
@@ -57,7 +57,7 @@ def test_each_sign_is_told_once_within_a_window_with_what_to_try(caplog, changes
     ],
 )
 def test_the_metrics_name_a_sign_only_on_the_steps_that_have_it(changes, sign):
-    watch = CollapseWatch(5)
+    watch = CollapseMonitor(5)
     logged = [watch.observe(step, metrics) for step, metrics in history(changes)]
     quiet, alarmed = {"warning": 0.0}, {"warning": 1.0, f"warning/{sign}": 1.0}
     assert alarmed in logged and all(values in (quiet, alarmed) for values in logged)
@@ -74,21 +74,21 @@ def test_the_metrics_name_a_sign_only_on_the_steps_that_have_it(changes, sign):
     ],
 )
 def test_a_healthy_run_gets_no_warning(changes):
-    assert warned(CollapseWatch(5), history(changes)) == []
+    assert warned(CollapseMonitor(5), history(changes)) == []
 
 
 @pytest.mark.parametrize(("reward", "is_crash"), [(0.7, False), (0.4, True)])
 def test_a_dip_is_a_crash_only_once_half_of_the_progress_is_lost(reward, is_crash):
     dip = {"train/episode_score": reward, "actor/grad_norm": 20.0}
     learnt = enumerate([HEALTHY] * 5 + [HEALTHY | {"train/episode_score": 0.9}] * 10 + [HEALTHY | dip] * 10)
-    assert bool(warned(CollapseWatch(5), learnt)) == is_crash
+    assert bool(warned(CollapseMonitor(5), learnt)) == is_crash
 
 
 def test_the_watch_remembers_across_a_resume():
-    steps, before, after = history(ALIKE), CollapseWatch(5), CollapseWatch(5)
+    steps, before, after = history(ALIKE), CollapseMonitor(5), CollapseMonitor(5)
     warned(before, itertools.islice(steps, 14))
     after.restore(json.loads(json.dumps(before.state())))
-    assert warned(after, steps) == warned(CollapseWatch(5), history(ALIKE)) != []
+    assert warned(after, steps) == warned(CollapseMonitor(5), history(ALIKE)) != []
 
 
 def test_a_run_with_too_high_a_learning_rate_is_warned(train, capsys):

@@ -1,11 +1,11 @@
 import pytest
 
-from ragen.trainer.drift import DriftWatch
+from ragen.trainer.monitors.drift import DriftMonitor
 from tests.support import small_config
 
 
 def warnings_for(caplog, rollout, gaps, dtype="float32"):
-    watch = DriftWatch(small_config(f"actor_rollout_ref.rollout={{{rollout}}}"), dtype)
+    watch = DriftMonitor(small_config(f"actor_rollout_ref.rollout={{{rollout}}}"), dtype)
     for step, gap in enumerate(gaps, 1):
         watch.observe(step, {} if gap is None else {"rollout/logprob_gap_mean": gap})
     return caplog.messages

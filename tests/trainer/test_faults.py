@@ -10,7 +10,7 @@ import pytest
 
 from ragen.errors import RagenError, WorkerDied
 from ragen.settings.stored import checkpoints_in
-from ragen.trainer.divergence import DivergenceMonitor
+from ragen.trainer.monitors.divergence import DivergenceMonitor
 from tests.support import ROOT, SMALL_RUN, read_lines, results_of, small_config
 from tests.trainer.faults import CRASH
 

@@ -10,7 +10,7 @@ from ragen.errors import ConfigError, RagenError
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.settings.stored import checkpoints_in
-from ragen.trainer.learning import Learning
+from ragen.trainer.rl_step import RLStep
 from tests.support import SMALL_RUN, read_lines, run_python
 from tests.trainer.faults import CRASH
 
@@ -34,7 +34,7 @@ def seeds(run, steps):
 @pytest.fixture
 def slow_learner(monkeypatch):
     """Every batch in flight is done before an update begins, so the lag is as large as it may be."""
-    proxies, play_ahead, learn = [], LLMAgentProxy.play_ahead, Learning.learn
+    proxies, play_ahead, learn = [], LLMAgentProxy.play_ahead, RLStep.reward
 
     def noting(proxy, through):
         proxies.append(proxy)
@@ -46,7 +46,7 @@ def slow_learner(monkeypatch):
         return learn(*arguments)
 
     monkeypatch.setattr(LLMAgentProxy, "play_ahead", noting)
-    monkeypatch.setattr(Learning, "learn", waiting)
+    monkeypatch.setattr(RLStep, "reward", waiting)
 
 
 def test_a_slow_learner_holds_rollouts_back_to_the_lag(train, slow_learner, monkeypatch):
@@ -103,7 +103,7 @@ def test_what_cannot_go_with_lag_is_refused(train, override, message):
 @pytest.mark.parametrize(
     ("name", "function", "call", "step"),
     [
-        ("SIGTERM", "ragen.workers.learner:Learner.step", 2, 2),  # an update is finished first
+        ("SIGTERM", "ragen.workers.fsdp_workers:Learner.step", 2, 2),  # an update is finished first
         ("SIGINT", "ragen.llm_agent.pipeline:Pipeline.take", 4, 3),  # the wait for a batch is not
     ],
 )

@@ -8,9 +8,9 @@ from safetensors.torch import load_file
 
 import ragen
 from ragen.errors import ConfigError, Interrupted
-from ragen.trainer.league_checks import check_league
-from ragen.trainer.league_folder import LeagueFolder
-from ragen.trainer.league_play import LeaguePlay
+from ragen.league.checks import check_league
+from ragen.league.folder import LeagueFolder
+from ragen.league.training import LeagueTraining
 from tests.support import SMALL_RUN, read_lines, results_of, run_python
 
 LEAGUE = [
@@ -74,7 +74,7 @@ def test_the_metrics_and_the_registry_tell_of_the_games_that_were_played(unbroke
 
 def test_a_run_that_dies_after_an_admission_resumes_to_the_same_league(unbroken, tmp_path, monkeypatch):
     """Step 4 has retired step_2, which the checkpoint of step 2 needs. The folder also moves meanwhile."""
-    finish_step = LeaguePlay.finish_step
+    finish_step = LeagueTraining.finish_step
 
     def dying(self, is_last, metrics):
         finish_step(self, is_last, metrics)
@@ -82,8 +82,8 @@ def test_a_run_that_dies_after_an_admission_resumes_to_the_same_league(unbroken,
             raise Interrupted(2)
 
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr(LeaguePlay, "finish_step", dying)
-        patch.setattr("ragen.trainer.loop.TrainingLoop._save_on_the_way_out", lambda self: None)
+        patch.setattr(LeagueTraining, "finish_step", dying)
+        patch.setattr("ragen.trainer.agent_trainer.TrainingLoop._save_on_the_way_out", lambda self: None)
         train(tmp_path / "first")
     (tmp_path / "first").rename(tmp_path / "moved")
     assert everything_in(train(tmp_path / "moved")) == everything_in(unbroken)

@@ -1,5 +1,5 @@
 from ragen.rollout import Context
-from ragen.trainer.metrics import flat_tokens
+from ragen.runtime.metrics import flat_tokens
 from tests.support import made_up_turn
 
 

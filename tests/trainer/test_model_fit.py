@@ -9,11 +9,11 @@ from transformers import AutoModelForCausalLM, GPT2Config
 
 import ragen
 from ragen.errors import ConfigError
-from ragen.model.guests import GuestLoader
 from ragen.model.limits import check_embeddings, positions_of
 from ragen.model.loading import CPU, load_model, load_policy
 from ragen.model.lora import save_adapter
-from ragen.model.origin import Origin, start_of
+from ragen.model.opponent_loader import OpponentLoader
+from ragen.model.origin import ModelSource, start_of
 from ragen.model.players import PlayerFinder
 from ragen.model.tokenizer import byte_tokenizer, load_tokenizer
 from tests.model.sources import saved_adapter, saved_whole
@@ -70,7 +70,9 @@ def test_a_run_that_was_stored_with_a_presets_shape_stays_the_model_that_it_trai
 )
 def test_an_adapter_on_tied_embeddings_is_merged_as_it_was_trained(tmp_path, targets):
     saved_whole(tmp_path / "base", tie_word_embeddings=True)
-    start = Origin(model_of(f"model_path={tmp_path}/base", f"lora={{rank: 2, alpha: 4, target_modules: {targets}}}"))
+    start = ModelSource(
+        model_of(f"model_path={tmp_path}/base", f"lora={{rank: 2, alpha: 4, target_modules: {targets}}}")
+    )
     trained = load_policy(start.model, 512)
     weights = {name: weight for name, weight in trained.model.named_parameters() if weight.requires_grad}
     for weight in weights.values():
@@ -78,7 +80,7 @@ def test_an_adapter_on_tied_embeddings_is_merged_as_it_was_trained(tmp_path, tar
     save_adapter(trained.model, weights, start.model.path, adapter := tmp_path / "adapter")
     load_model(start.at(str(adapter)).model).save_pretrained(tmp_path / "merged")
     assert_same(AutoModelForCausalLM.from_pretrained(tmp_path / "merged"), stock(trained))
-    player = GuestLoader(start, trained, 512, CPU, torch.float32).load(PlayerFinder(start).find(str(adapter)))
+    player = OpponentLoader(start, trained, 512, CPU, torch.float32).load(PlayerFinder(start).find(str(adapter)))
     assert_same(stock(player), stock(trained))
 
     stored = load_file(file := adapter / "adapter_model.safetensors")
@@ -190,7 +192,7 @@ def test_a_model_that_lacks_weights_or_a_tokenizer_is_refused(tmp_path):
 def test_an_adapter_for_a_base_of_another_shape_is_refused(tmp_path, other, message):
     saved_whole(tmp_path / "own"), saved_whole(tmp_path / "other", **other)
     saved_adapter(
-        Origin(model_of(f"model_path={tmp_path}/own")), adapter := tmp_path / "adapter", target_modules=["q_proj"]
+        ModelSource(model_of(f"model_path={tmp_path}/own")), adapter := tmp_path / "adapter", target_modules=["q_proj"]
     )
     settings = json.loads((adapter / "adapter_config.json").read_text())
     settings["base_model_name_or_path"] = str(tmp_path / "other")

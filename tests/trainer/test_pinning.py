@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 import ragen
 from ragen.errors import ConfigError
 from ragen.model.loading import load_model
-from ragen.model.origin import Origin, start_of
+from ragen.model.origin import ModelSource, start_of
 from ragen.model.players import PlayerFinder
 from ragen.model.source import fetch
 from ragen.model.tokenizer import byte_tokenizer
@@ -74,7 +74,7 @@ def test_a_run_goes_on_with_its_own_revision_after_main_has_moved(hub, train, tm
 
 
 def test_an_adapter_with_no_stored_revision_finds_its_base_or_is_refused(hub, tmp_path):
-    base, adapter = Origin(model_config()).at(NAME, override_config={}), tmp_path / "adapter"
+    base, adapter = ModelSource(model_config()).at(NAME, override_config={}), tmp_path / "adapter"
     expected = saved_adapter(base, adapter)
     base.write_identity(adapter)
     settings = json.loads((adapter / "adapter_config.json").read_text()) | {"base_model_name_or_path": NAME}
@@ -97,7 +97,7 @@ def test_a_name_may_have_a_revision(hub, tmp_path):
 
 def test_an_adapter_on_the_hub_loads_by_its_name(hub, train, tmp_path):
     adapter = tmp_path / "adapter"
-    expected = saved_adapter(Origin(model_config()).at(NAME, override_config={}), adapter)
+    expected = saved_adapter(ModelSource(model_config()).at(NAME, override_config={}), adapter)
     settings = json.loads((adapter / "adapter_config.json").read_text()) | {"base_model_name_or_path": NAME}
     (adapter / "adapter_config.json").write_text(json.dumps(settings))
     commit = hub.push("someone/adapter", adapter)
@@ -110,7 +110,7 @@ def test_an_adapter_on_the_hub_loads_by_its_name(hub, train, tmp_path):
 
 def test_a_resume_a_branch_and_an_evaluation_print_the_runs_first_date(train, tmp_path, monkeypatch):
     def on(day):
-        monkeypatch.setattr("ragen.trainer.pinning.date", type("Calendar", (), {"today": lambda: day}))
+        monkeypatch.setattr("ragen.runtime.pinning.date", type("Calendar", (), {"today": lambda: day}))
 
     def dates(file):
         turns = [turn for episode in read_episodes(file) for turn in episode.turns]

@@ -68,11 +68,16 @@ def stopped(halfway, tmp_path):
 def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
     run, save_learner = tmp_path / "run", "ragen.workers.fsdp_workers.save_learner"
     for function, call, saved, half_written in [
-        ("ragen.workers.learner:Learner.step", 6, [], False),  # inside the actor's first update
+        ("ragen.workers.fsdp_workers:Learner.step", 6, [], False),  # inside the actor's first update
         ("ragen.workers.group:WorkerGroup.publish_weights", 3, [2], False),  # updated, but not logged
         (save_learner, 2, [2], True),  # the actor is on disk, and the critic is not
-        ("ragen.tracking.whole_files.flush", 3, [2], True),  # all is written and logged, but not yet renamed
-        ("ragen.tracking.history.write_whole", 1, [2], False),  # later steps are set aside, but still in the metrics
+        ("ragen.tracking.atomic_writes.flush", 3, [2], True),  # all is written and logged, but not yet renamed
+        (
+            "ragen.tracking.history.write_atomically",
+            1,
+            [2],
+            False,
+        ),  # later steps are set aside, but still in the metrics
         ("ragen.tracking.run_folder.write_digests", 2, [2], True),  # only the actor has its digests
         ("ragen.tracking.run_folder.remove_folder", 1, [2, 4], False),  # the old checkpoint is still there
         ("ragen.llm_agent.ctx_manager:ContextManager.get_env_inputs", 60, [2, 4], False),  # inside a rollout
@@ -113,7 +118,7 @@ def test_so_does_sigkill_on_two_ray_ranks_during_a_save_and_no_process_outlives_
 @pytest.mark.parametrize(
     ("name", "function", "call", "step"),
     [
-        ("SIGTERM", "ragen.workers.learner:Learner.step", 18, 3),  # an update is finished first
+        ("SIGTERM", "ragen.workers.fsdp_workers:Learner.step", 18, 3),  # an update is finished first
         ("SIGINT", "ragen.workers.fsdp_workers:Worker.free_cache", 3, 1),  # a rollout is dropped
     ],
 )

@@ -1,6 +1,6 @@
 import pytest
 
-from ragen.algo.rewards import credit_rewards
+from ragen.algo.rewards import assign_rewards
 from ragen.trainer.rollout_filter import advantage_scales, filter_groups
 from tests.support import made_up_group, made_up_turn, small_config
 
@@ -17,7 +17,7 @@ def run(ratio, metric="reward_variance", kind="largest", method="identity", rewa
         f"agent_proxy.reward_normalization.method={method}",
     )
     groups = [made_up_group(*scores, number=number) for number, scores in enumerate(rewards)]
-    credit_rewards(groups, config.agent_proxy.reward_normalization, per_turn=False)
+    assign_rewards(groups, config.agent_proxy.reward_normalization, per_turn=False)
     kept, metrics = filter_groups(groups, config, (lambda _: ENTROPIES) if "entropy" in metric else None)
     return [group.id for group in kept], metrics
 

@@ -14,8 +14,8 @@ import pytest
 import ragen
 from ragen.env.holdout import split_of
 from ragen.errors import ConfigError, DataError
+from ragen.runtime.paired import interval
 from ragen.sweeps.evaluations import compare_evaluations
-from ragen.trainer.paired import interval
 from tests.engine.api.mock_api import API, MockApi, chat
 from tests.llm_agent.test_task_lists import rows
 from tests.manual.commands import ragen as run_command

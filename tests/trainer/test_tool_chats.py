@@ -10,7 +10,7 @@ import pytest
 from ragen.errors import DataError
 from ragen.llm_agent.ctx_manager import ContextManager
 from ragen.model.tokenizer import byte_tokenizer
-from ragen.trainer.demonstrations.chats import chat_turns, read_chats
+from ragen.trainer.sft.chats import chat_turns, read_chats
 from tests.llm_agent.templates import TEMPLATES, tokenizer_of
 from tests.support import small_config
 

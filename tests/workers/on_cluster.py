@@ -10,7 +10,7 @@ import ray
 
 from ragen import load_config
 from ragen.errors import RagenError
-from ragen.workers.cluster import Cluster
+from ragen.workers.cluster.cluster import Cluster
 from ragen.workers.hardware import assigned_gpus, choose_hardware
 
 

@@ -9,15 +9,15 @@ import pytest
 
 from ragen import load_config
 from ragen.errors import ClusterError, ConfigError, WorkerDied
+from ragen.runtime.preflight import check_training_settings
 from ragen.settings.addresses import JOB_VARIABLE, split_address
-from ragen.settings.checks import check_training
 from ragen.tracking.manifest import write_manifest
 from ragen.workers import hardware
+from ragen.workers.cluster.joining import find_head
+from ragen.workers.cluster.nodes import Node
+from ragen.workers.cluster.placement import describe
+from ragen.workers.cluster.watchdog import Watchdog
 from ragen.workers.hardware import choose_hardware
-from ragen.workers.joining import find_head
-from ragen.workers.nodes import Node
-from ragen.workers.placement import describe
-from ragen.workers.watchdog import Watchdog
 
 AUTO = "trainer.ray_address=auto"
 
@@ -36,7 +36,7 @@ AUTO = "trainer.ray_address=auto"
 )
 def test_mistakes_are_refused(overrides, said):
     with pytest.raises(ConfigError, match=said):
-        check_training(load_config("tiny", overrides.split()))
+        check_training_settings(load_config("tiny", overrides.split()))
 
 
 def test_addresses_of_each_kind_are_read():
@@ -50,9 +50,9 @@ def test_a_ray_job_must_use_its_cluster_and_a_folder_that_lasts(monkeypatch, tmp
     monkeypatch.chdir(unpacked)
     monkeypatch.setenv(JOB_VARIABLE, "{}")
     with pytest.raises(ConfigError, match=AUTO):
-        check_training(load_config("tiny"))
+        check_training_settings(load_config("tiny"))
     with pytest.raises(ConfigError, match="Ray may delete"):
-        check_training(load_config("tiny", [AUTO]))
+        check_training_settings(load_config("tiny", [AUTO]))
 
 
 def test_an_address_with_no_head_is_told_from_one_with_another_server():

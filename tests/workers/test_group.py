@@ -5,8 +5,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from ragen.algo.losses import Targets
-from ragen.algo.objective import actor_loss, critic_loss
+from ragen.algo.losses import Targets, actor_loss, critic_loss
 from ragen.errors import ConfigError, RagenError
 from ragen.rollout import Context
 from ragen.workers.group import start_workers

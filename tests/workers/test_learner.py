@@ -6,10 +6,10 @@ import sys
 import pytest
 import torch
 
-from ragen.algo.objective import actor_loss, critic_loss
+from ragen.algo.losses import actor_loss, critic_loss
 from ragen.model.packing import Pack, pack_turns
+from ragen.workers.fsdp_workers import MOMENTS, Learner
 from ragen.workers.hardware import Hardware
-from ragen.workers.learner import MOMENTS, Learner
 from ragen.workers.sharding import Rank
 from ragen.workers.snapshots import load_learner, save_learner
 from tests.support import small_config, small_critic, small_policy

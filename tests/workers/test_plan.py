@@ -7,12 +7,12 @@ import pytest
 from peft import LoraConfig, get_peft_model
 
 import ragen
-from ragen.algo.objective import actor_loss
+from ragen.algo.losses import actor_loss
 from ragen.errors import ConfigError
 from ragen.model.loading import empty_model
 from ragen.model.shape import shape_of
 from ragen.rollout import Context, Reply, Turn
-from ragen.trainer.preflight import preflight
+from ragen.runtime.preflight import preflight
 from ragen.workers.group import start_workers
 from ragen.workers.hardware import Hardware, Memory, choose_hardware
 from ragen.workers.plan.estimate import FRAGMENTATION
@@ -132,9 +132,9 @@ def test_where_no_one_change_is_enough_several_are_offered_together(qwen):
 
 
 def test_preflight_refuses_before_any_weights_are_fetched(qwen, monkeypatch, tmp_path):
-    monkeypatch.setattr("ragen.trainer.preflight.choose_hardware", lambda *_: Hardware("cuda", 1, 1, "bfloat16"))
-    monkeypatch.setattr("ragen.trainer.preflight.memory_here", lambda _: Memory(24e9, 24e9, 64e9))
-    monkeypatch.setattr("ragen.trainer.preflight.fetch", lambda *_, **__: pytest.fail("fetched"))
+    monkeypatch.setattr("ragen.runtime.preflight.choose_hardware", lambda *_: Hardware("cuda", 1, 1, "bfloat16"))
+    monkeypatch.setattr("ragen.runtime.preflight.memory_here", lambda _: Memory(24e9, 24e9, 64e9))
+    monkeypatch.setattr("ragen.runtime.preflight.fetch", lambda *_, **__: pytest.fail("fetched"))
     with pytest.raises(ConfigError, match=r"(?s)does not fit.*\n  lora.rank=64.*ragen plan"):
         preflight(ragen.load_config("base", [qwen["7B"], f"trainer.local_log_dir={tmp_path}"]), training=True)
 

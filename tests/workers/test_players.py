@@ -7,7 +7,7 @@ import functools
 import pytest
 import torch
 
-from ragen.algo.objective import actor_loss
+from ragen.algo.losses import actor_loss
 from ragen.engine.interface import Request, Sampling
 from ragen.errors import ConfigError
 from ragen.rollout import as_ids

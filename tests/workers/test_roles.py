@@ -13,7 +13,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from ragen.algo.objective import actor_loss
+from ragen.algo.losses import actor_loss
 from ragen.errors import DataError, PassTooLarge
 from ragen.model.loading import is_mapped, load_model
 from ragen.model.packing import pack_turns

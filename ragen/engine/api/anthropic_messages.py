@@ -5,7 +5,7 @@ from typing import Any
 
 from ragen.engine.api.client import NO_KEY, Client, api_call, count, refusal_cause
 from ragen.engine.interface import Request
-from ragen.rollout import ApiCall, Reply, ToolUse, Usage, Written
+from ragen.rollout import ApiCall, Reply, TextCompletion, ToolUse, Usage
 
 _THINKING = ("thinking", "redacted_thinking")
 _OWN_THINKING = {"type": "adaptive", "display": "summarized"}
@@ -57,7 +57,7 @@ class AnthropicClient(Client):
             case _:
                 return None
         thoughts = [str(block.get("thinking") or "") for block in blocks if block.get("type") in _THINKING]
-        written = Written(
+        written = TextCompletion(
             self.endpoint.model,
             "".join(str(block.get("text") or "") for block in blocks if block.get("type") == "text"),
             reasoning="\n".join(thoughts) if thoughts else None,

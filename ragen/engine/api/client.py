@@ -14,7 +14,7 @@ from ragen.engine.api.endpoints import Endpoint
 from ragen.engine.api.faults import Fault, Kind, is_about_tools, kind_of, retry_after, says_unsupported, words_of
 from ragen.engine.interface import Message, Request
 from ragen.env.extras import import_extra
-from ragen.rollout import END_THINK, THINK, ApiCall, Reply, ToolUse, Written
+from ragen.rollout import END_THINK, THINK, ApiCall, Reply, TextCompletion, ToolUse
 from ragen.settings.schema.api import ApiConfig
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class Client:
         except self._sdk.APIStatusError as error:
             match error.body:
                 case {"failed_generation": str(text)}:  # Groq could not read a call in it, which is the model's fault
-                    return Reply(finish_reason="stop", written=Written(self.endpoint.model, text))
+                    return Reply(finish_reason="stop", written=TextCompletion(self.endpoint.model, text))
             raise self._refusal(error.response, words_of(error.body)) from None
         except TimeoutError:
             raise self._fault(Kind.BUSY, f"took over api.timeout_s ({self._api.timeout_s:g} s)") from None
@@ -120,7 +120,7 @@ class Client:
                 messages.append({"role": message.role, "content": text if text.strip() else NO_REPLY})
         return messages
 
-    def _own_use(self, reply: Written) -> ToolUse | None:
+    def _own_use(self, reply: TextCompletion) -> ToolUse | None:
         """None for calls that another model of the pool made."""
         use = reply.tool_use
         return use if use and (use.protocol, reply.model) == (self.package, self.endpoint.model) else None

@@ -10,10 +10,10 @@ from ragen.engine.api.endpoints import KEY, Endpoint, endpoints_of
 from ragen.engine.api.faults import Fault, Kind, refuses_thinking_text
 from ragen.engine.api.openai_chat import OpenAIClient
 from ragen.engine.api.pool import Pool, Server
-from ragen.engine.api.tally import Tally
+from ragen.engine.api.usage import UsageCounter
 from ragen.engine.interface import Request, RequestFailed
 from ragen.errors import RagenError
-from ragen.rollout import END_THINK, Reply, Written
+from ragen.rollout import END_THINK, Reply, TextCompletion
 from ragen.settings.schema.api import ApiConfig
 
 REJECTIONS_AT_START = 3
@@ -28,7 +28,7 @@ class ApiEngine:
         self._api = api
         self._clients = {Server(endpoint.slots): _client(endpoint, api) for endpoint in self.endpoints}
         self._pool = Pool(list(self._clients), api.outage_timeout_s)
-        self._tally = Tally(api.logprobs)
+        self._tally = UsageCounter(api.logprobs)
         self._rejections = Counter[Server]()
         self._mistake: str | None = None
 
@@ -90,7 +90,7 @@ class ApiEngine:
                 reply = await client.send(body)
             except Fault as fault:
                 if fault.kind is Kind.CUT_OFF:
-                    return Reply(finish_reason="length", written=Written(client.endpoint.model, ""))
+                    return Reply(finish_reason="length", written=TextCompletion(client.endpoint.model, ""))
                 if asks_for_thinking_text and refuses_thinking_text(fault.words):
                     client.use_own_thinking()
                 elif fault.kind not in (Kind.REJECTED, Kind.KEY) or not client.adapt(fault, body):

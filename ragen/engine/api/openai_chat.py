@@ -7,7 +7,7 @@ from ragen.engine.api.client import NO_KEY, Client, api_call, count, refusal_cau
 from ragen.engine.api.endpoints import Endpoint
 from ragen.engine.api.faults import Fault, says_unsupported
 from ragen.engine.interface import Request
-from ragen.rollout import ApiCall, Reply, ToolUse, Usage, Written
+from ragen.rollout import ApiCall, Reply, TextCompletion, ToolUse, Usage
 from ragen.settings.schema.api import ApiConfig
 
 _THINKING = ("reasoning_content", "reasoning", "reasoning_details", "thinking")
@@ -77,7 +77,7 @@ class OpenAIClient(Client):
         thoughts = [
             _text(each[name]) for each in (message, parts) for name in _THINKING if each.get(name) not in (None, [])
         ]
-        written = Written(
+        written = TextCompletion(
             self.endpoint.model,
             _text(parts.get("text")) or declined,
             reasoning=max(thoughts, key=len, default="" if usage and usage.reasoning_tokens else None),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ragen.engine import sequence
 from ragen.engine.interface import Request, Sampling
-from ragen.engine.roster import player_of
+from ragen.engine.policy_registry import player_of
 from ragen.engine.vllm.spans import Drawn, Span, lists_support, span_parameters
 from ragen.engine.vllm.weights import LiveWeights, Weights
 from ragen.rollout import Allowed, Reply, as_ids

@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from ragen.errors import RagenError
+from ragen.llm_agent.actors.code_distribution import CodeBundle
 from ragen.llm_agent.actors.host import EnvFault, EnvHost
-from ragen.llm_agent.actors.shipping import Parcel
 from ragen.llm_agent.time_limit import TimedOut
 from ragen.settings.schema.run import TrainerConfig
 
@@ -23,7 +23,7 @@ class ActorDied(EnvFault):
 
 
 class Actor:
-    def __init__(self, parcel: Parcel, trainer: TrainerConfig) -> None:
+    def __init__(self, parcel: CodeBundle, trainer: TrainerConfig) -> None:
         self.generation = 0
         """How many processes have been lost, and their environments with them."""
         self.lock = threading.RLock()

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ragen.errors import ConfigError, DataError, RagenError, describe_fault
-from ragen.llm_agent.actors.shipping import Parcel
-from ragen.llm_agent.env_calls import Acted
+from ragen.llm_agent.actors.code_distribution import CodeBundle
+from ragen.llm_agent.env_calls import ActionResult
 
 
 class EnvFault(Exception):
@@ -31,7 +31,7 @@ class EnvHost:
     def ping(self) -> None:
         """Answered once Ray has found this actor a place."""
 
-    def load(self, parcel: Parcel) -> None:
+    def load(self, parcel: CodeBundle) -> None:
         self._factory = parcel.open()
 
     def build(self, number: int) -> bool:
@@ -42,7 +42,7 @@ class EnvHost:
     def apply(self, number: int, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         result = function(self._envs[number], *arguments)
         for acted in result.values() if isinstance(result, dict) else [result]:  # a game has one for each seat
-            if isinstance(acted, Acted):
+            if isinstance(acted, ActionResult):
                 acted.info = {key: _ValueOrText(value) for key, value in acted.info.items()}
         return result
 

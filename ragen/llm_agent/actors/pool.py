@@ -7,8 +7,8 @@ from concurrent.futures import wait
 
 from ragen.errors import ConfigError, RagenError
 from ragen.llm_agent.actors.actor import Actor
+from ragen.llm_agent.actors.code_distribution import pack
 from ragen.llm_agent.actors.remote_env import RemoteEnv
-from ragen.llm_agent.actors.shipping import pack
 from ragen.settings.schema import Config
 
 CLOSING_S = 5.0

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ragen.errors import RagenError
-from ragen.llm_agent import env_calls, game_calls
+from ragen.llm_agent import env_calls
 from ragen.llm_agent.actors.actor import Actor, ActorDied
 from ragen.llm_agent.actors.host import EnvFault
+from ragen.llm_agent.games import game_calls
 from ragen.llm_agent.time_limit import TimedOut
 from ragen.llm_agent.warm_up import reach_start
 

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from ragen.llm_agent.chat import Chat, Message
+from ragen.llm_agent.context.chat import Chat, Message
 from ragen.rollout import END_THINK, ApiCall, ToolCall
 
 OPEN_CALL, CLOSE_CALL = "<tool_call>", "</tool_call>"

@@ -2,6 +2,7 @@
 
 from pydantic import PrivateAttr
 
+from ragen.rollout import LEARNER
 from ragen.settings.dotted import Key
 from ragen.settings.schema.agent import (
     AgentProxyConfig,
@@ -99,24 +100,19 @@ class Config(Section):
         return training or self.actor_rollout_ref.rollout.name not in ("api", "vllm_server")
 
     @property
-    def uses_critic(self) -> bool:
-        return self.sft.source is None and (self.algorithm.adv_estimator == "gae" or bool(self.critic.enable))
+    def seats_learner_twice(self) -> bool:
+        """Whether the learner may play against itself in a training game, and so give several groups for one task."""
+        entries = (self.custom_envs[tag] for tag in self.es_manager.train_tags())
+        return any(LEARNER in entry.opponents or [*entry.seats.values()].count(LEARNER) > 1 for entry in entries)
+
+    @property
+    def replies_per_decision(self) -> int:
+        """How many replies training samples each time that the model is to act. One of them is played."""
+        return self.agent_proxy.best_of_n.n
 
     @property
     def uses_kl_in_reward(self) -> bool:
         return self.algorithm.kl_ctrl.kl_coef > 0 and self.algorithm.use_kl_in_reward is not False
-
-    @property
-    def uses_reference(self) -> bool:
-        has_kl = self.sft.source is None and (self.uses_kl_in_reward or self.actor_rollout_ref.actor.use_kl_loss)
-        parts = ("vr_cli", "latro") if self.rewards.latro.kl_coef else ("vr_cli",)
-        return has_kl or bool(self.tags_rewarded_by(*parts))
-
-    @property
-    def pays_each_turn(self) -> bool:
-        """Whether a turn's reward stays with it. Two credit functions make no sense otherwise."""
-        algorithm = self.algorithm
-        return self.agent_proxy.use_turn_scores or algorithm.bi_level_gae or algorithm.adv_estimator == "gigpo"
 
     @property
     def groups_kept(self) -> int:

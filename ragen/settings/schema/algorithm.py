@@ -12,14 +12,10 @@ from ragen.settings.schema.kinds import (
     Positive,
     Section,
     Text,
-    or_plugin,
 )
 
-CREDIT_NAMES = (
-    *("gae", "grpo", "dr_grpo", "rloo", "reinforce_plus_plus", "reinforce_plus_plus_baseline"),
-    *("monte_carlo", "hybrid", "gigpo"),
-)
-LOSS_NAMES = ("ppo", "reinforce", "gspo", "cispo", "sft")
+SOLVER = "solver"
+"""The `sft.source` that imitates each environment's `solve()`."""
 
 
 class KlControlConfig(Section):
@@ -34,12 +30,12 @@ class KlControlConfig(Section):
 
 
 class AlgorithmConfig(Section):
-    adv_estimator: Annotated[str, or_plugin(*CREDIT_NAMES)]
-    """The credit function: [a built-in one](algorithms.md#credit), or `path/to/file.py:name`."""
-    policy_loss: Annotated[str, or_plugin(*LOSS_NAMES)]
+    adv_estimator: str
+    """The advantage estimator: [a built-in one](algorithms.md#advantage-estimators), or `path/to/file.py:name`."""
+    policy_loss: str
     """The loss: [a built-in one](algorithms.md#losses), or `path/to/file.py:name`."""
     options: dict[str, Any]
-    """Settings for a credit function or loss of your own."""
+    """Settings for an advantage estimator or loss of your own."""
     gamma: Fraction
     """Discount per sampled token, in `gae` and `reinforce_plus_plus`."""
     lam: Fraction
@@ -72,7 +68,7 @@ class SftConfig(Section):
 
 class CollapseConfig(Section):
     window: Annotated[int, Field(ge=2)]
-    """The watch compares averages over this many steps."""
+    """The monitor compares averages over this many steps."""
     compute_freq: int
     """Measure mutual information every so many steps; 0 or less never does."""
     num_samples: Annotated[int, Field(ge=2)]

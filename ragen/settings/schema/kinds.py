@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
-
-from ragen.errors import suggest
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
@@ -23,17 +21,6 @@ TopK = Annotated[int, Field(ge=-1)]
 # The command line reads `name=2024` as a number.
 Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v), Field(min_length=1)]
 KlEstimator = Literal["kl", "abs", "mse", "low_var_kl"]
-
-
-def or_plugin(*names: str) -> AfterValidator:
-    """Accepts one of `names`, or a user's function as `path/to/file.py:name` or `module:name`."""
-
-    def check(value: str) -> str:
-        if value not in names and ":" not in value:
-            raise ValueError(f"{suggest(value, names)} For a function of your own, write path/to/file.py:name.")
-        return value
-
-    return AfterValidator(check)
 
 
 class Section(BaseModel):

@@ -155,7 +155,7 @@ class ActorConfig(LearnerConfig):
 
 class CriticConfig(LearnerConfig):
     enable: bool | None
-    """Train a critic, for a credit function of your own that reads values. Null means with `gae`."""
+    """Train a critic, for an advantage estimator of your own that reads values. Null means with `gae`."""
     cliprange_value: Positive
     """A value that moves further than this within a step gets no more gradient."""
     model: CriticModelConfig

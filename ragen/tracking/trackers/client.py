@@ -54,16 +54,16 @@ class Client(ABC):
     def open(self) -> None:
         """Start the tracker's run, or continue it. A missing key is a `NoLogin`."""
 
-    def begin(self, step: int) -> None:  # noqa: B027
+    def begin(self, step: int) -> None:
         """Training goes on from the checkpoint of `step`, or from 0. Later steps that were logged will come again."""
 
     @abstractmethod
     def log(self, step: int, metrics: dict[str, float], generations: list[Generation]) -> None: ...
 
-    def saved(self, step: int, checkpoint: str) -> None:  # noqa: B027
+    def saved(self, step: int, checkpoint: str) -> None:
         """A checkpoint is whole."""
 
-    def flush(self) -> None:  # noqa: B027
+    def flush(self) -> None:
         """No more messages are waiting, for now."""
 
     @abstractmethod

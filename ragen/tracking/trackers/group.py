@@ -15,12 +15,12 @@ from ragen.errors import ConfigError
 from ragen.rollout import Group
 from ragen.settings.schema import Config
 from ragen.settings.secrets import public_part
+from ragen.tracking.atomic_writes import write_atomically
 from ragen.tracking.reading import read_metrics
 from ragen.tracking.trackers.client import Ending, TrackedRun
 from ragen.tracking.trackers.faults import cause_of
 from ragen.tracking.trackers.generations import choose_generations
 from ragen.tracking.trackers.process import TrackerProcess
-from ragen.tracking.whole_files import write_whole
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ class Trackers:
         with contextlib.suppress(OSError):  # each tracker will warn of a folder that it cannot write to
             if file.is_file() and (stored := file.read_bytes().strip()).isalnum():
                 return stored.decode()
-            write_whole(file, new.encode())
+            write_atomically(file, new.encode())
         return new
 
     def _send(self, method: str, **arguments: Any) -> None:

@@ -11,13 +11,13 @@ from hydra.core.config_store import ConfigStore
 from ragen.env.multi_agent import BOT, bots_of, is_game
 from ragen.env.registry import class_of, shipped_tags
 from ragen.errors import ConfigError
-from ragen.llm_agent.players import API
+from ragen.league.checks import game_of
+from ragen.llm_agent.games.players import API
 from ragen.settings.loading import explained, load_config
 from ragen.settings.presets import preset_of
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in, usable_config
 from ragen.settings.tags import find_tag
-from ragen.trainer.league_checks import game_of
 from ragen.web.library import Library, NotFound, Run
 
 FILE, RUN, CHECKPOINT = "file", "run:", "checkpoint:"

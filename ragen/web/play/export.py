@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ragen.llm_agent.chat import unmarked
-from ragen.trainer.data_export.transcripts import transcripts_of
+from ragen.data_export.transcripts import transcripts_of
+from ragen.llm_agent.context.chat import unmarked
 from ragen.web.play.match import Match
 
 

@@ -7,13 +7,13 @@ from ragen.engine.interface import Request
 from ragen.env.multi_agent import BOT, RESULTS, check_names
 from ragen.errors import ConfigError, DataError, RagenError
 from ragen.llm_agent import env_calls
-from ragen.llm_agent.containment import contained
 from ragen.llm_agent.ctx_manager import ContextManager
-from ragen.llm_agent.env_calls import Sight
+from ragen.llm_agent.env_calls import Observation
 from ragen.llm_agent.env_state import EnvState
 from ragen.llm_agent.es_manager import EnvStateManager
-from ragen.llm_agent.players import Fixture, Lineup
-from ragen.llm_agent.table import Seat
+from ragen.llm_agent.fault_isolation import isolated_call
+from ragen.llm_agent.games.players import Lineup, MatchSpec
+from ragen.llm_agent.games.state import Seat
 from ragen.rollout import LEARNER, Reply, Turn
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
@@ -99,7 +99,7 @@ class Match:
         """Call `function` with the environment."""
         return self._guarded(lambda: self.slot.ask(function, *arguments))
 
-    def sight_after(self, actions: list[str]) -> Sight | None:
+    def sight_after(self, actions: list[str]) -> Observation | None:
         """What a copy of the environment shows after `actions`. None if they end the episode, or there is no copy."""
         return self.ask(_sight_after, actions)
 
@@ -134,7 +134,7 @@ class Match:
         if self.record.overflowed:
             self.overflow()
 
-    def _lineup(self, fixture: Fixture) -> Lineup:
+    def _lineup(self, fixture: MatchSpec) -> Lineup:
         return {seat: LEARNER if seat == self.setup.seat else OPPONENT for seat in fixture.seats}
 
     def _check_seats(self) -> None:
@@ -160,7 +160,7 @@ class Match:
         self._raise_any_fault()
 
     def _guarded(self, action: Callable[[], Result]) -> Result:
-        results = contained(self.slot, lambda _: [action()])
+        results = isolated_call(self.slot, lambda _: [action()])
         self._raise_any_fault()
         assert results is not None
         return results[0]
@@ -180,7 +180,7 @@ def _ahead(env: Any, actions: list[str]) -> Any:
     return None if env_calls.act(twin, actions, len(actions)).done else twin
 
 
-def _sight_after(env: Any, actions: list[str]) -> Sight | None:
+def _sight_after(env: Any, actions: list[str]) -> Observation | None:
     try:
         twin = _ahead(env, actions)
     except Exception:  # it cannot be copied, or has a fault that playing the turn will report

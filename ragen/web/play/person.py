@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ragen.llm_agent.reply_format import ReplyFormat
-from ragen.rollout import THINK, Reply, Turn, Written
+from ragen.llm_agent.context.reply_format import ReplyFormat
+from ragen.rollout import THINK, Reply, TextCompletion, Turn
 from ragen.web.play.catalogue import DIPLOMACY
 from ragen.web.play.match import Match, Refused
 from ragen.web.play.record import MAX_ITEMS, PERSON, Fields
@@ -86,5 +86,5 @@ def _read(match: Match, text: str) -> Turn:
     request = match.request(match.setup.seat, match.contexts)
     assert request is not None, "text always has room"
     return match.read(
-        match.setup.seat, match.contexts, request, Reply(finish_reason="stop", written=Written(PERSON, text))
+        match.setup.seat, match.contexts, request, Reply(finish_reason="stop", written=TextCompletion(PERSON, text))
     )

@@ -9,7 +9,7 @@ from ragen.engine.interface import Request, RequestFailed
 from ragen.env.multi_agent import BOT
 from ragen.errors import ConfigError, RagenError
 from ragen.llm_agent.ctx_manager import ContextManager
-from ragen.llm_agent.players import API
+from ragen.llm_agent.games.players import API
 from ragen.rollout import Reply
 from ragen.settings.schema import Config
 from ragen.web.play.catalogue import CHECKPOINT, Catalogue, usual_bot

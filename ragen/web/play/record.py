@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from ragen.env.base import Mode
-from ragen.rollout import Context, FinishReason, Outcome, Reply, ToolCall, Turn, Written
+from ragen.rollout import Context, FinishReason, Outcome, Reply, TextCompletion, ToolCall, Turn
 from ragen.seeds import derive_seed
 
 FORMAT_VERSION = 1
@@ -66,7 +66,7 @@ class Move(Fields):
         return cls(seat=seat, saw=digest(observation), tool_calls=turn.tool_calls, **fields)
 
     def turn(self, observation: str) -> Turn:
-        reply = Reply(finish_reason=self.finish_reason, written=None if self.tokens else Written("", self.text))
+        reply = Reply(finish_reason=self.finish_reason, written=None if self.tokens else TextCompletion("", self.text))
         for token in self.tokens:
             reply.append(token)
         calls = [ToolCall(**asdict(call)) for call in self.tool_calls]

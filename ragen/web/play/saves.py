@@ -11,8 +11,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from ragen.errors import DataError, RagenError
+from ragen.tracking.atomic_writes import write_atomically
 from ragen.tracking.reading import json_object
-from ragen.tracking.whole_files import write_whole
 from ragen.web.library import Library, NotFound
 from ragen.web.play.record import FORMAT_VERSION, Record
 
@@ -93,7 +93,7 @@ class Saves:
 
 def save(file: Path, text: str) -> None:
     try:
-        write_whole(file, text.encode())
+        write_atomically(file, text.encode())
     except OSError as error:
         raise RagenError(
             f"Cannot write to {file.parent}: {error.strerror}. Nothing has changed. Make it writable, and try again."

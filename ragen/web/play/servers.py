@@ -10,7 +10,7 @@ from ragen.engine.api.endpoints import PROVIDERS, endpoints_of
 from ragen.engine.api.engine import ApiEngine
 from ragen.engine.interface import Request
 from ragen.errors import ConfigError, RagenError, suggest
-from ragen.llm_agent.players import API, api_key_of, api_of_player
+from ragen.llm_agent.games.players import API, api_key_of, api_of_player
 from ragen.rollout import Reply
 from ragen.settings.schema import Config
 from ragen.settings.schema.api import ApiConfig, ServerConfig

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from ragen.llm_agent import env_calls, game_calls
-from ragen.llm_agent.chat import unmarked
-from ragen.llm_agent.env_calls import Sight
+from ragen.llm_agent import env_calls
+from ragen.llm_agent.context.chat import unmarked
+from ragen.llm_agent.env_calls import Observation
+from ragen.llm_agent.games import game_calls
 from ragen.rollout import Turn
 from ragen.web.boards import board_of
 from ragen.web.play.catalogue import DIPLOMACY
@@ -39,16 +40,16 @@ def view_of(match: Match) -> dict[str, Any]:
     return view
 
 
-def _sight(match: Match) -> Sight:
+def _sight(match: Match) -> Observation:
     own, seat, held = match.own, match.setup.seat, match.record.held
     if seat not in match.due():
         observation = match.ask(env_calls.render) if seat == ALONE else match.ask(env_calls.render, seat)
-        return Sight(observation, own.views[-1].legend if own.views else "", ())
+        return Observation(observation, own.views[-1].legend if own.views else "", ())
     view = own.views[-1]
-    return (match.sight_after(held) if held else None) or Sight(view.observation, view.legend, view.legal_actions)
+    return (match.sight_after(held) if held else None) or Observation(view.observation, view.legend, view.legal_actions)
 
 
-def _open_turn(match: Match, sight: Sight) -> dict[str, Any]:
+def _open_turn(match: Match, sight: Observation) -> dict[str, Any]:
     own, view, held = match.own, match.own.views[-1], match.record.held
     form = match.contexts.format_of(match.setup.tag)
     return {

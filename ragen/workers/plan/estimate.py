@@ -6,8 +6,9 @@ episodes that the run can have. Their factors were read from the tensors of real
 
 from dataclasses import dataclass
 
+from ragen.algo.registry import uses_critic, uses_reference
 from ragen.engine.vllm.arguments import LORA_RANKS, loads_as_it_is, sleeps, slot_for
-from ragen.llm_agent.players import BASE, has_own_weights, players_of, weights_of
+from ragen.llm_agent.games.players import BASE, has_own_weights, players_of, weights_of
 from ragen.model.logprobs import LOGITS_PER_CHUNK
 from ragen.model.nf4 import BYTES_PER_WEIGHT
 from ragen.model.shape import Shape
@@ -103,10 +104,10 @@ class Estimate:
         self._width = 2 if hardware.dtype == "bfloat16" else FP32
         self._actor = _Network("actor", shapes["actor"], roles.model, roles.actor.fsdp_config)
         self._networks = [self._actor] * training
-        if training and config.uses_critic:
+        if training and uses_critic(config):
             model = config.critic.model
             self._networks.append(_Network("critic", shapes["critic"], model, model.fsdp_config))
-        if training and config.uses_reference and not roles.model.lora_rank:
+        if training and uses_reference(config) and not roles.model.lora_rank:
             self._networks.append(_Network("ref", shapes["actor"], roles.model, roles.ref.fsdp_config))
 
     def phases(self, cache: float) -> list[Phase]:

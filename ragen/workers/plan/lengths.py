@@ -3,10 +3,10 @@
 import contextlib
 from dataclasses import astuple, dataclass
 
+from ragen.llm_agent.context.prompts import Prompts
+from ragen.llm_agent.context.reply_format import ReplyFormat
 from ragen.llm_agent.env_state import View
 from ragen.llm_agent.es_manager import build_factory
-from ragen.llm_agent.prompts import Prompts
-from ragen.llm_agent.reply_format import ReplyFormat
 from ragen.model.source import is_random
 from ragen.settings.schema import Config
 
@@ -47,9 +47,11 @@ def _at_the_limit(config: Config, has_tools: bool) -> Lengths:
     if config.sft.source or has_tools:  # a demonstration has its own length, and each call of a tool is a turn
         return Lengths(longest, longest, 0, longest)
     if proxy.max_turn == 1:
-        return Lengths(longest, reply * proxy.best_of_n.n, longest - reply, reply * proxy.best_of_n.n)
-    turns = proxy.max_turn * proxy.best_of_n.n
-    return Lengths(longest, turns * reply, 0, longest * (turns if _rewrites(config) else proxy.best_of_n.n))
+        return Lengths(
+            longest, reply * config.replies_per_decision, longest - reply, reply * config.replies_per_decision
+        )
+    turns = proxy.max_turn * config.replies_per_decision
+    return Lengths(longest, turns * reply, 0, longest * (turns if _rewrites(config) else config.replies_per_decision))
 
 
 def _on_board(config: Config, tag: str) -> Lengths:
@@ -73,7 +75,7 @@ def _on_board(config: Config, tag: str) -> Lengths:
     window = 1 if proxy.without_history else proxy.max_context_window if proxy.max_context_window > 0 else turns
     context = min(rollout.max_model_len, prompt + (min(window, turns) - 1) * exchange + reply)
     own = reply + (turns - 1) * (context if _rewrites(config) else exchange)
-    candidates = proxy.best_of_n.n
+    candidates = config.replies_per_decision
     return Lengths(context, turns * sampled * candidates, prompt, own + (candidates - 1) * turns * reply)
 
 

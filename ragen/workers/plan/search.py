@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from ragen.algo.registry import uses_critic, uses_reference
 from ragen.errors import ConfigError
 from ragen.model.shape import Shape, shape_of
 from ragen.settings.schema import Config
@@ -87,7 +88,7 @@ class _Search:
 
     def __post_init__(self) -> None:
         self._shapes: dict[Role, Shape] = {"actor": shape_of(self.config.actor_rollout_ref.model)}
-        if self.training and self.config.uses_critic:
+        if self.training and uses_critic(self.config):
             self._shapes["critic"] = shape_of(self.config.critic.model)
         self._given = _given(self.config)
         self._on_gpu = self.hardware.device == "cuda"
@@ -180,8 +181,8 @@ class _Search:
             return True
         if key in _OFFLOADS and not self._on_gpu:
             return False
-        has_reference = self.config.uses_reference and not self.config.actor_rollout_ref.model.lora_rank
-        lacks_role = ("critic" in key and not self.config.uses_critic) or (".ref." in key and not has_reference)
+        has_reference = uses_reference(self.config) and not self.config.actor_rollout_ref.model.lora_rank
+        lacks_role = ("critic" in key and not uses_critic(self.config)) or (".ref." in key and not has_reference)
         return self.training and not lacks_role
 
 
@@ -212,7 +213,7 @@ def _remedies(config: Config, hardware: Hardware, training: bool) -> list[list[_
     nf4 = functools.reduce(_Remedy.plus, [*adapter, lora("lora.base_dtype", "base_dtype", "nf4")])
     lengths = [n for n in (rollout.max_model_len >> k for k in (1, 2, 3, 4)) if n >= 2 * rollout.response_length]
     is_plain_vllm = rollout.name == "vllm" and not rollout.replicas and rollout.tensor_model_parallel_size == 1
-    has_own_critic = training and config.uses_critic and not config.critic.enable
+    has_own_critic = training and uses_critic(config) and not config.critic.enable
     can_grow = hardware.device == "cuda" and config.trainer.launcher == "ray"
     gpus = [n for n in (2, 4, 8) if can_grow and n >= config.trainer.n_gpus_per_node]
     split = [{"trainer.n_gpus_per_node": n, f"{_ROLLOUT}.tensor_model_parallel_size": n} for n in gpus]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ragen.settings.schema import Config
 from ragen.workers.hardware import Hardware, Memory, choose_hardware, hardware_of, memory_here
-from ragen.workers.samplers.choice import engines_for, has_vllm, with_engine
+from ragen.workers.rollout_backends.choice import engines_for, has_vllm, with_engine
 
 if TYPE_CHECKING:
     from ragen.workers.plan.result import Plan

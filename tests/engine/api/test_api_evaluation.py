@@ -10,11 +10,11 @@ import yaml
 
 import ragen
 from ragen.errors import ConfigError
-from ragen.llm_agent.written import as_local
-from ragen.rollout import Reply, Written
+from ragen.llm_agent.context.api_text import as_local
+from ragen.rollout import Reply, TextCompletion
+from ragen.runtime.preflight import preflight
+from ragen.runtime.session import open_session
 from ragen.settings.secrets import public_part
-from ragen.trainer.preflight import preflight
-from ragen.trainer.session import open_session
 from tests.engine.api.mock_api import API, Answer, chat, error
 from tests.support import ROOT, read_lines, run_python
 
@@ -124,7 +124,7 @@ def test_training_batches_can_be_played_for_their_text(serve, tmp_path):
     ],
 )
 def test_a_reply_is_brought_into_the_local_form_and_no_further(text, reasoning, expected):
-    reply = Reply(finish_reason="stop", written=Written("m", text, reasoning))
+    reply = Reply(finish_reason="stop", written=TextCompletion("m", text, reasoning))
     assert as_local(reply, thinks=True, stop_strings=["</answer>"]) == expected
 
 

@@ -8,7 +8,7 @@ import pytest
 from ragen.engine.api.endpoints import PROVIDERS, endpoints_of
 from ragen.engine.interface import Message, Request, Sampling
 from ragen.errors import ConfigError, RagenError
-from ragen.rollout import Usage, Written, as_ids
+from ragen.rollout import TextCompletion, Usage, as_ids
 from ragen.settings.schema.api import ApiConfig
 from tests.engine.api.mock_api import DEFAULTS, Answer, ask, chat, claude, engine_for, error, request
 
@@ -30,7 +30,7 @@ def test_a_chat_request_and_its_reply(serve):
         "top_p": 0.9,
         "reasoning_effort": "low",
     }
-    assert reply.written == Written("m", "Hi", reasoning="", usage=Usage(30, 9, 20, 7))
+    assert reply.written == TextCompletion("m", "Hi", reasoning="", usage=Usage(30, 9, 20, 7))
     assert (reply.tokens, reply.logprobs, reply.finish_reason) == ([], [], "stop")
 
 
@@ -78,7 +78,7 @@ def test_a_setting_that_the_model_fixes_is_left_to_it(serve, caplog, field, word
 )
 def test_thinking_is_read_wherever_a_server_puts_it(serve, message):
     [reply] = ask(engine_for(serve(chat(None, **message))))
-    assert reply.written == Written("m", "Hi", "Hm", usage=Usage(10, 3))
+    assert reply.written == TextCompletion("m", "Hi", "Hm", usage=Usage(10, 3))
 
 
 @pytest.mark.parametrize("words", ["temperature: range: 0..1", "temperature must be 0 to 1, which is its range"])
@@ -124,7 +124,7 @@ def test_an_anthropic_request_and_its_reply(serve, monkeypatch):
     assert (call.path, call.headers["x-api-key"], call.body["system"]) == ("/v1/messages", KEY, "Be brief.")
     assert [message["content"] for message in call.body["messages"]] == ["Hello", "(no reply)", "Well?"]
     assert call.body.keys() == {"model", "system", "messages", "max_tokens", "temperature"}
-    assert reply.written == Written("m", "Hi", "Hm.", usage=Usage(35, 3, cached_tokens=20))
+    assert reply.written == TextCompletion("m", "Hi", "Hm.", usage=Usage(35, 3, cached_tokens=20))
 
 
 def test_anthropics_faults_and_endings(serve):

@@ -13,7 +13,7 @@ import pytest
 
 from ragen.env.data import Dataset, limits
 from ragen.env.math.data import load_problems
-from ragen.trainer.demonstrations.chats import read_chats
+from ragen.trainer.sft.chats import read_chats
 
 CAPPED = """
 import json, pathlib, resource, sys
@@ -27,8 +27,8 @@ from ragen.env.math.data import load_problems
 from ragen.env.sokoban.boxoban import load_levels
 from ragen.env.webshop.data import read_products
 from ragen.errors import DataError
-from ragen.trainer.demonstrations.chats import read_chats
-from ragen.trainer.demonstrations.scored_groups import holds_groups
+from ragen.trainer.sft.chats import read_chats
+from ragen.trainer.sft.scored_groups import holds_groups
 
 READERS = {
     "math": lambda path: load_problems(Dataset(path), None),

@@ -1,0 +1,13 @@
+"""Dr. GRPO: the return's distance from its group's mean, with no division by the spread."""
+
+from ragen.algo.batch import Advantages, Batch
+from ragen.algo.registry import Needs
+from ragen.algo.returns import compare_in_group
+from ragen.settings.schema import Config
+
+NEEDS = Needs(groups=True)
+
+
+def estimate(batch: Batch, config: Config) -> Advantages:
+    peers, index = compare_in_group(batch, config.agent_proxy.use_turn_scores)
+    return Advantages(peers.centred[index], peers.returns[index])

@@ -1,0 +1,73 @@
+"""Cuts an episode into flat sequences, which hold each reply in the very context that it was sampled in."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ragen.llm_agent.context.chat import unmarked
+from ragen.llm_agent.env_state import EnvState
+from ragen.rollout import Turn
+
+if TYPE_CHECKING:
+    from ragen.llm_agent.ctx_manager import ContextManager
+
+NOT_TRAINED = -100
+"""Atropos's mask where there is no loss. Elsewhere the mask is the token's id."""
+NO_LOGPROB = 1.0
+"""Atropos's log-prob there, which no real one can be."""
+
+
+@dataclass
+class Transcript:
+    """Turns of one episode, each of whose contexts continues the one before and its reply."""
+
+    messages: list[dict[str, str]] = field(default_factory=list)
+    replies: int = 0
+    """How many of the last assistant messages are these turns. Any before them are only context."""
+    tokens: list[int] = field(default_factory=list)
+    masks: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+
+    @property
+    def is_trainable(self) -> bool:
+        return any(mask != NOT_TRAINED for mask in self.masks)
+
+    def leads_to(self, shown: list[dict[str, str]], context: list[int]) -> bool:
+        return shown[: len(self.messages)] == self.messages and context[: len(self.tokens)] == self.tokens
+
+    def add_text(self, shown: list[dict[str, str]], text: str) -> None:
+        self.messages = [*shown, {"role": "assistant", "content": text}]
+        self.replies += 1
+
+    def add_tokens(self, context: list[int], turn: Turn) -> None:
+        reply, unseen = turn.reply, len(context) - len(self.tokens)
+        self.tokens = context + reply.tokens
+        self.masks += [NOT_TRAINED] * unseen
+        self.logprobs += [NO_LOGPROB] * unseen
+        for token, logprob, sampled in zip(reply.tokens, reply.logprobs, reply.sampled, strict=True):
+            self.masks.append(token if sampled else NOT_TRAINED)
+            self.logprobs.append(logprob if sampled else NO_LOGPROB)
+
+
+def transcripts_of(state: EnvState, contexts: "ContextManager", with_tokens: bool) -> list[Transcript]:
+    """One for a history that only grows. A window, dropped thinking or a template that rewrites starts another."""
+    transcripts: list[Transcript] = []
+    for before, turn in _turns(state):
+        shown = [{"role": m.role, "content": unmarked(m.content)} for m in contexts.messages(before)]
+        context = turn.context.ids().tolist() if with_tokens else []
+        if not transcripts or not transcripts[-1].leads_to(shown, context):
+            transcripts.append(Transcript())
+        transcripts[-1].add_text(shown, turn.text)
+        if with_tokens:
+            transcripts[-1].add_tokens(context, turn)
+    return transcripts
+
+
+def _turns(state: EnvState) -> Iterator[tuple[EnvState, Turn]]:
+    """Each turn, with the state as it was when the model was asked for it."""
+    for index, turns in enumerate(state.replies):
+        for number, turn in enumerate(turns):
+            before = copy.copy(state)
+            before.views, before.replies = state.views[: index + 1], [*state.replies[:index], turns[:number]]
+            yield before, turn

@@ -1,0 +1,140 @@
+"""Evaluates a model, a checkpoint or all of a run's checkpoints on the validation tasks."""
+
+import contextlib
+import itertools
+import logging
+import time
+from collections import deque
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from ragen.llm_agent.scores import by_task
+from ragen.rollout import Group
+from ragen.runtime.paired import Difference, Paired, Scored, TaskScore, TaskScores, pair, write_scores
+from ragen.runtime.session import Session, Trained, open_session
+from ragen.runtime.training_data import with_training_data
+from ragen.settings.schema import Config
+from ragen.settings.schema.run import OutputConfig
+from ragen.settings.stored import step_of
+from ragen.tracking.atomic_writes import naming_a_full_disk, write_atomically
+from ragen.tracking.console import api_summary, evaluation_table
+from ragen.tracking.episodes import to_json, write_episodes, write_games, write_tokens
+from ragen.workers.hardware import Hardware
+
+log = logging.getLogger(__name__)
+
+
+class Evaluation(NamedTuple):
+    metrics: dict[str, float]
+    """Under the names that they have in training."""
+    file: Path
+    """Its episodes. The metrics and each task's score are beside it."""
+
+
+def run_evaluation(config: Config, hardware: Hardware) -> dict[str, float]:
+    return evaluate_model(config, hardware).metrics
+
+
+def evaluate_model(config: Config, hardware: Hardware) -> Evaluation:
+    """Print and save the scores."""
+    config, trained = with_training_data(config)
+    with open_session(config, hardware, training=False, trained=trained) as session:
+        groups, metrics, scores = _validate(session)
+    table = evaluation_table(metrics, _task_counts(scores), config.es_manager.val.group_size)
+    log.info("\n%s\n%s", table, _coverage(session))
+    if session.api is not None:
+        log.info("%s", api_summary(metrics))
+    file = _save(config.output, groups, metrics, scores, has_tokens=session.api is None)
+    log.info(
+        "The rollouts took %.1f s. They are in %s, with all metrics beside them.", metrics["timing_s/testing"], file
+    )
+    return Evaluation(metrics, file)
+
+
+def run_evaluations(config: Config, hardware: Hardware, checkpoints: Sequence[Path]) -> dict[int, dict[str, float]]:
+    """As `run_evaluation`, for each of one run's `global_step_N` folders, each paired with the first."""
+    config, trained = with_training_data(config)
+    by_step: dict[int, dict[str, float]] = {}
+    name, first, changes = Path(config.output.filename), None, list[Difference]()
+    with contextlib.closing(_sessions(config, hardware, checkpoints, trained)) as sessions:
+        for step, session in zip(map(step_of, checkpoints), sessions, strict=True):
+            groups, metrics, scores = _validate(session)
+            output = config.output.with_changes({"filename": str(name.with_stem(f"{name.stem}_step_{step}"))})
+            file = _save(output, groups, metrics, scores, has_tokens=True)
+            header, *rows = evaluation_table(metrics, _task_counts(scores), config.es_manager.val.group_size).split(
+                "\n"
+            )
+            if first is None:
+                first = Scored(f"step {step}", scores)
+                log.info("\n%-7s %s", "step", header)
+            else:
+                changes += pair(first, Scored(f"step {step}", scores)).rows
+            for row in rows:
+                log.info("%-7d %s", step, row)
+            by_step[step] = metrics
+    log.info("%s", _coverage(session))
+    if changes:
+        log.info("%s\n", Paired(changes, []))
+    log.info("The episodes and all metrics of each step are in %s", file.parent)
+    if len(by_step) == 1:
+        log.info("The run has one checkpoint. To keep more, train with trainer.max_actor_ckpt_to_keep=null.")
+    return by_step
+
+
+def _sessions(
+    config: Config, hardware: Hardware, checkpoints: Sequence[Path], trained: Trained
+) -> Generator[Session, None, None]:
+    """A session on each checkpoint in turn. It is the same one throughout, if its engine can change models."""
+    paths = deque(str(checkpoint / "actor") for checkpoint in checkpoints)
+    while paths:
+        own = config.with_changes({"actor_rollout_ref": {"model": {"path": paths.popleft()}}})
+        with open_session(own, hardware, training=False, trained=trained) as session:
+            yield session
+            while paths and session.workers.can_load_another:
+                session.workers.load_another(paths.popleft())
+                yield session
+
+
+def _validate(session: Session) -> tuple[list[Group], dict[str, float], TaskScores]:
+    started, tasks = time.perf_counter(), session.proxy.val_es_manager.draw()
+    groups, metrics = session.validate()
+    scores: TaskScores = {}
+    for group in by_task(groups, len(tasks)):
+        success = fmean(episode.outcome == "success" for episode in group.episodes)
+        scores.setdefault(group.tag, {})[tasks[group.id].name] = TaskScore(group.id, success)
+    return groups, metrics | {"timing_s/testing": time.perf_counter() - started}, scores
+
+
+def _task_counts(scores: TaskScores) -> dict[str, int]:
+    return {tag: len(tasks) for tag, tasks in scores.items()}
+
+
+def _coverage(session: Session) -> str:
+    lines = [f"{tag} is scored on {text}\n" for tag, text in session.proxy.val_es_manager.coverage.items()]
+    return "".join(["\n", *lines]) if lines else ""
+
+
+def _save(
+    output: OutputConfig, groups: list[Group], metrics: dict[str, float], scores: TaskScores, has_tokens: bool
+) -> Path:
+    file = _output_file(output)
+    with naming_a_full_disk(file.parent, "Free some space, or set output.dir."):
+        write_episodes(file, groups)
+        write_games(file.with_suffix(".games.jsonl"), groups)
+        if has_tokens:
+            write_tokens(file.with_suffix(".safetensors"), groups, {})
+        write_atomically(file.with_suffix(".metrics.json"), to_json(metrics).encode())
+        write_scores(file, scores)
+    return file
+
+
+def _output_file(output: OutputConfig) -> Path:
+    """With a timestamp, a name that no earlier evaluation has."""
+    file = Path(output.dir).expanduser() / output.filename
+    if not output.append_timestamp:
+        return file
+    stem = file.stem + time.strftime("_%Y%m%d_%H%M%S")
+    names = (file.with_stem(f"{stem}_{count}" if count > 1 else stem) for count in itertools.count(1))
+    return next(name for name in names if not name.exists())

@@ -1,0 +1,134 @@
+"""What training and evaluation share: running workers or an API, an agent proxy on them, and validation."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ragen.engine.api.endpoints import api_of
+from ragen.engine.api.engine import ApiEngine
+from ragen.env.data.once import forget_edited_datasets
+from ragen.env.data.pool import Hashes
+from ragen.llm_agent.agent_proxy import LLMAgentProxy
+from ragen.llm_agent.games.players import has_own_weights, players_of, weights_of
+from ragen.llm_agent.scores import by_tag, by_task, random_success, rollout_metrics, success_interval
+from ragen.rewards.mix import RewardMix
+from ragen.rollout import Group
+from ragen.runtime.rollout_warnings import RolloutWarnings
+from ragen.seeds import seeded_globals
+from ragen.settings.schema import Config
+from ragen.tracking.start_model import start_of_checkpoints_run
+from ragen.workers.cluster.cluster import Cluster
+from ragen.workers.hardware import Hardware
+
+if TYPE_CHECKING:
+    from ragen.workers.group import WorkerGroup
+
+log = logging.getLogger(__name__)
+
+Trained = Callable[[], Hashes | None]
+"""Gives the rows that validation must leave out. By default, they are those of the config's own training tags."""
+
+
+@dataclass
+class Session:
+    _workers: "WorkerGroup | None"
+    proxy: LLMAgentProxy
+    random_baseline: dict[str, float]
+    _mix: RewardMix
+    _training: bool
+    api: ApiEngine | None = None
+    """Set where the model is behind an API, in place of workers."""
+    _cautions: RolloutWarnings = field(default_factory=RolloutWarnings)
+
+    @property
+    def workers(self) -> "WorkerGroup":
+        assert self._workers is not None, "an API model has no workers, and preflight refuses to train one"
+        return self._workers
+
+    def add_players(self, players: Iterable[str]) -> None:
+        """Tell the workers of those that are `base` or name a model. A checkpoint's `base` is its run's."""
+        for player in filter(has_own_weights, players):
+            source = weights_of(player) or (None if self._training else start_of_checkpoints_run(self.proxy.config))
+            self.workers.add_player(player, source)
+
+    def rollout(self, val: bool = False) -> list[Group]:
+        """Play a batch, then free the engine's cache: training needs its memory, and no batch depends on another."""
+        groups = self.proxy.rollout(val)
+        if self._workers is not None:
+            self._workers.free_cache()
+        self._mix.apply(groups)
+        self._cautions.about_rollout(groups)
+        return groups
+
+    def validate(self) -> tuple[list[Group], dict[str, float]]:
+        groups = self.rollout(val=True)
+        metrics = rollout_metrics(groups)
+        for tag, tagged in by_tag(by_task(groups, len(self.proxy.val_es_manager.draw()))).items():
+            metrics[f"{tag}/tasks"] = len(tagged)
+            metrics[f"{tag}/success_low"], metrics[f"{tag}/success_high"] = success_interval(tagged)
+            if tag in self.random_baseline:
+                metrics[f"{tag}/random_success"] = self.random_baseline[tag]
+        core = {f"val-core/unknown/reward/mean@{len(groups[0].episodes)}": metrics["episode_score"]}
+        usage = {} if self.api is None else self.api.metrics()
+        return groups, {f"val-env/{name}": value for name, value in metrics.items()} | core | usage
+
+
+@contextlib.contextmanager
+def open_session(
+    config: Config, hardware: Hardware, training: bool, trained: Trained | None = None
+) -> Iterator[Session]:
+    forget_edited_datasets()
+    is_api = config.actor_rollout_ref.rollout.name == "api"
+    with (
+        _with_api(config, hardware, trained)
+        if is_api
+        else _with_workers(config, hardware, training, trained) as session
+    ):
+        if trained is None:  # an evaluation says it under its table
+            for tag, coverage in session.proxy.val_es_manager.coverage.items():
+                log.info("%s is validated on %s", tag, coverage)
+        yield session
+
+
+@contextlib.contextmanager
+def _with_workers(config: Config, hardware: Hardware, training: bool, trained: Trained | None) -> Iterator[Session]:
+    from ragen.model.limits import within_positions
+    from ragen.workers.group import start_workers  # an API model needs no torch
+
+    config = within_positions(config, training)
+    model = config.actor_rollout_ref.model
+    if config.loads_model(training):
+        log.info("Loading %s on %s (%s).", model.path, hardware, config.trainer.launcher)
+    else:
+        log.info("Using %s.", ", ".join(config.actor_rollout_ref.rollout.server_urls))
+    with start_workers(config, hardware, training) as workers:
+        from ragen.model.tokenizer import load_tokenizer  # slow to import, so it waits until the workers are loading
+
+        tokenizer = load_tokenizer(model, model.custom_chat_template)
+        with contextlib.closing(LLMAgentProxy(config, workers.engine, tokenizer)) as proxy:
+            baseline = _random_baseline(proxy, trained)
+            workers.wait_until_loaded()
+            session = Session(workers, proxy, baseline, RewardMix(config, training), training)
+            session.add_players(players_of(config, config.es_manager.played_tags(training)))
+            yield session
+
+
+@contextlib.contextmanager
+def _with_api(config: Config, hardware: Hardware, trained: Trained | None) -> Iterator[Session]:
+    engine = ApiEngine(api_of(config))
+    log.info("Using %s.", engine)
+    tags = config.es_manager.played_tags()
+    with contextlib.ExitStack() as stack:
+        if any(entry.actors for tag, entry in config.custom_envs.items() if tag in tags):
+            stack.enter_context(contextlib.closing(Cluster(config, hardware)))
+        proxy = stack.enter_context(contextlib.closing(LLMAgentProxy(config, engine, None)))
+        stack.callback(lambda: proxy.run(engine.close()))
+        yield Session(None, proxy, _random_baseline(proxy, trained), RewardMix(config, training=False), False, engine)
+
+
+def _random_baseline(proxy: LLMAgentProxy, trained: Trained | None) -> dict[str, float]:
+    proxy.val_es_manager.trained = trained or proxy.val_es_manager.trained
+    with seeded_globals(0):
+        return random_success(proxy.val_es_manager)  # also tells training which tasks are validation's

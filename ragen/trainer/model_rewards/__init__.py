@@ -1,1 +1,0 @@
-"""Rewards that a model computes: VR-CLI, LaTRO and self-likelihood."""

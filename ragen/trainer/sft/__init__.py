@@ -1,0 +1,1 @@
+"""Supervised fine-tuning: the step, and the sources of its demonstrations."""

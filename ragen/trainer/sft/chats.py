@@ -1,0 +1,194 @@
+"""Demonstrations from a file whose rows have `messages`: each assistant message is a turn."""
+
+import json
+import logging
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jinja2
+
+from ragen.env.data import limits
+from ragen.env.data.counting import quick_row_count
+from ragen.env.data.rows import Column, Row
+from ragen.env.data.tables import read_table
+from ragen.errors import DataError
+from ragen.llm_agent.context.chat import NO_THINKING, Chat, Message
+from ragen.llm_agent.tools.syntax import tools_in_text
+from ragen.rollout import END_THINK, THINK, Context, Episode, Reply, Turn
+from ragen.trainer.sft.tool_calls import CallReader, calls_in_text, without_nulls
+
+if TYPE_CHECKING:
+    from ragen.llm_agent.ctx_manager import ContextManager
+
+log = logging.getLogger(__name__)
+
+_ROLES = ("system", "user", "assistant", "tool")
+_FORM = 'Write a list such as [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}].'
+
+
+class Conversation(NamedTuple):
+    where: str
+    messages: list[Message]
+    replies: int | None = None
+    """How many of the last assistant messages to imitate. None is all."""
+    tools: str | None = None
+    """For the chat template, as JSON."""
+
+
+def read_chats(path: Path) -> list[Conversation]:
+    if quick_row_count(path) > limits.MAX_ROWS:
+        raise limits.too_many_rows(path, "Give a part of it.")
+    rows = read_table(path, ["messages", Column("last_replies", optional=True), Column("tools", optional=True)])
+    if path.suffix.lower() == ".parquet":
+        rows = (Row(row.where, without_nulls(row.cells)) for row in rows)
+    return [Conversation(row.where, _composed(read_messages(row)), _last_replies(row), _tools(row)) for row in rows]
+
+
+def chat_episodes(chats: Sequence[Conversation], contexts: "ContextManager", path: Path) -> list[Episode]:
+    return fitting_episodes(((chat.where, chat_turns(chat, contexts)) for chat in chats), contexts, path)
+
+
+def chat_turns(chat: Conversation, contexts: "ContextManager") -> list[Turn]:
+    try:
+        return _turns(chat, contexts)
+    except (jinja2.TemplateError, TypeError) as error:
+        raise DataError(f"{chat.where}: the model's chat template refuses this chat: {error}") from None
+
+
+def fitting_episodes(found: Iterable[tuple[str, list[Turn]]], contexts: "ContextManager", path: Path) -> list[Episode]:
+    """Replies that do not fit in the model's context are left out, with a warning. None is cut short."""
+    limit = contexts.config.actor_rollout_ref.rollout.max_model_len
+    episodes, too_long = [], []
+    for number, (where, turns) in enumerate(found):
+        fitting = [turn for turn in turns if len(turn.context) + len(turn.reply.tokens) <= limit]
+        too_long += [where] * (len(turns) - len(fitting))
+        earlier = None
+        for turn in fitting:  # a run folder stores an episode's contexts as one chain
+            earlier = turn.context = Context.of(turn.context.ids(), after=earlier)
+        if fitting:
+            episodes.append(Episode(number, path.stem, number, number, fitting, "success", policy="data"))
+    advice = f"longer than actor_rollout_ref.rollout.max_model_len ({limit})"
+    if not episodes:
+        raise DataError(f"Every chat in {path} is {advice}. Raise it.")
+    if too_long:
+        log.warning(
+            "%d replies are left out, the first at %s: with their context they are %s.",
+            len(too_long),
+            too_long[0],
+            advice,
+        )
+    log.info("Imitating %d chats from %s.", len(episodes), path)
+    return episodes
+
+
+def read_messages(row: Row) -> list[Message]:
+    items = row.cells.get("messages")
+    if isinstance(items, str) and items.startswith("["):
+        items = row.structure("messages")
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise row.error("messages", _FORM)
+    calls = CallReader()
+    messages = [_message(item, f"{row.where}, message {number}", calls) for number, item in enumerate(items, 1)]
+    roles = [message.role for message in messages]
+    if "assistant" not in roles or "user" not in roles[: roles.index("assistant")]:
+        raise DataError(f"{row.where}: a chat needs a user message, and after it an assistant message. {_FORM}")
+    return messages
+
+
+def _composed(messages: list[Message]) -> list[Message]:
+    """An accent is one character with its letter, as in a dataset's questions, however the file stores it."""
+    return [message._replace(content=unicodedata.normalize("NFC", message.content)) for message in messages]
+
+
+def _last_replies(row: Row) -> int | None:
+    count = row.text("last_replies", required=False)
+    # A spreadsheet or a table library may write 2 as 2.0 or 2E+00.
+    whole = re.fullmatch(r"([1-9][0-9]{0,8})(?:[.,]0{1,2})?(?:[eE]\+?0+)?", unicodedata.normalize("NFKC", count))
+    if count and not whole:
+        raise row.error("last_replies", "Write how many of the last assistant messages to imitate, or leave it out.")
+    return int(whole[1]) if whole else None
+
+
+def _tools(row: Row) -> str | None:
+    """As JSON, in OpenAI's form."""
+    tools = row.structure("tools")
+    if not tools or tools != tools:  # a table library stores a gap as NaN
+        return None
+    if not isinstance(tools, list) or not all(isinstance(tool, dict) for tool in tools):
+        raise row.error("tools", 'Write a list such as [{"type": "function", "function": {"name": "...", ...}}].')
+    schemas = [tool if "function" in tool else {"type": "function", "function": tool} for tool in tools]
+    return json.dumps(schemas, ensure_ascii=False, default=str)
+
+
+def _message(item: dict[str, Any], where: str, calls: CallReader) -> Message:
+    role, content = item.get("role"), item.get("content")
+    role = role.strip().lower() if isinstance(role, str) else role
+    if role not in _ROLES:
+        raise DataError(f"{where}: role is {role!r:.40}, but it should be one of {', '.join(_ROLES)}.")
+    fields = calls.fields_of(role, item, where)
+    if content is None and fields:
+        content = ""
+    elif isinstance(content, list) and content and all(map(_is_text_part, content)):
+        content = "".join(part["text"] for part in content)
+    elif role == "tool" and isinstance(content, dict | list | int | float):
+        content = json.dumps(content, ensure_ascii=False, default=str)
+    if not isinstance(content, str):
+        raise DataError(f"{where}: only text and tool_calls can be imitated, and content is {content!r:.40}.")
+    thought = item.get("reasoning_content") or item.get("reasoning") or item.get("thinking")
+    if role == "assistant" and isinstance(thought, str) and not content.startswith(THINK):
+        content = THINK + thought + END_THINK + content
+    return Message(role, content, tool_fields=fields)
+
+
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)
+
+
+def _turns(conversation: Conversation, contexts: "ContextManager") -> list[Turn]:
+    thinks = any(message.role == "assistant" and message.content.startswith(THINK) for message in conversation.messages)
+    chat, opening, turns = contexts.chat_of(None, thinks), contexts.format_of(None).prefill, list[Turn]()
+    messages, tools = _for_template(conversation, chat, contexts.config.ctx_manager.prompts.tools)
+    history = list[Message]()
+    imitated = [n for n, m in enumerate(messages) if m.role == "assistant"][-(conversation.replies or 0) :]
+    for number, (role, content, _, fields) in enumerate(messages):
+        message = Message(role, chat.tagged(content), None, fields and chat.tagged(fields))
+        if role != "assistant":
+            history.append(message)
+            continue
+        # In a rollout, the opening tag is written for the model. Splitting there gives the tokens that it will meet.
+        prefill: str | None
+        if fields:
+            prefill, ids = chat.spell_calls(message, opening, tools)
+            content = (opening if prefill == opening else "") + chat.decode(ids[:-1])
+        else:
+            prefill = chat.prefill_of(content, opening)
+            given = prefill.removeprefix(NO_THINKING)
+            ids = chat.encode(chat.tagged(content.removeprefix(given))).tolist()
+            message = Message(role, content, (*chat.encode(given).tolist(), *ids))
+            ids += chat.end_of_turn_ids()[:1]
+        if number in imitated:
+            reply = Reply(finish_reason="stop")
+            for token in ids:
+                reply.append(token)
+            context = Context(chat.prompt(tuple(history), prefill, tools))
+            turns.append(Turn(context, reply, messages[number - 1].content, content))
+        history.append(message)
+    return turns
+
+
+def _for_template(conversation: Conversation, chat: Chat, description: str) -> tuple[list[Message], str | None]:
+    """The messages and the tools. What the template would drop of the tools, calls and results is written as text."""
+    messages, tools = conversation.messages, conversation.tools
+    if any(message.tool_fields for message in messages):
+        in_text = not chat.writes_calls
+    else:
+        in_text = any(message.role == "tool" for message in messages) and not chat.shows_tool_results(tools)
+    messages = calls_in_text(messages) if in_text else messages
+    if tools is None or chat.shows_tools(tools):
+        return messages, tools
+    system = [message.content for message in messages[:1] if message.role == "system"]
+    described = "\n\n".join([*system, tools_in_text(json.loads(tools), description)])
+    return [Message("system", described), *messages[len(system) :]], None
