@@ -1,4 +1,4 @@
-"""A credit function and a loss of your own. own_algorithm.yaml trains with both."""
+"""An advantage estimator and a loss of your own. own_algorithm.yaml trains with both."""
 
 import torch
 from torch import Tensor

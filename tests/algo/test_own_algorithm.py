@@ -11,7 +11,7 @@ from tests.support import ROOT, SMALL_RUN, made_up_group, small_config
 BATCH = Batch([made_up_group(0, 100, 1, 1), made_up_group(5, 5, number=1)])
 
 
-def test_the_examples_credit_ranks_within_groups():
+def test_the_examples_estimator_ranks_within_groups():
     config = small_config(f"algorithm.adv_estimator={ROOT}/examples/own_algorithm.py:rank_credit")
     assert estimate_advantages(BATCH, config).advantages.tolist() == [-0.75, 0.75, 0, 0, 0, 0]
 
@@ -36,10 +36,10 @@ def test_the_example_trains_on_ray_and_its_option_reaches_the_workers(tmp_path, 
         ("return 1 / 0", r"ZeroDivisionError: division by zero \(mine.py:2\)"),
     ],
 )
-def test_a_faulty_credit_function_is_named_with_its_fault(tmp_path, body, message):
-    (tmp_path / "mine.py").write_text(f"def credit(batch, config):\n    {body}\n")
-    with pytest.raises(RagenError, match=f"mine.py:credit .*{message}"):
-        estimate_advantages(BATCH, small_config(f"algorithm.adv_estimator={tmp_path}/mine.py:credit"))
+def test_a_faulty_estimator_is_named_with_its_fault(tmp_path, body, message):
+    (tmp_path / "mine.py").write_text(f"def estimate(batch, config):\n    {body}\n")
+    with pytest.raises(RagenError, match=f"mine.py:estimate .*{message}"):
+        estimate_advantages(BATCH, small_config(f"algorithm.adv_estimator={tmp_path}/mine.py:estimate"))
 
 
 def own_loss(tmp_path, source):

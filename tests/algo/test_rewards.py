@@ -5,7 +5,7 @@ from ragen.settings.schema.agent import RewardNormalizationConfig
 from tests.support import made_up_group, made_up_turn
 
 
-def credited(groups, grouping="state", method="mean", per_turn=False):
+def train_rewards(groups, grouping="state", method="mean", per_turn=False):
     assign_rewards(groups, RewardNormalizationConfig(grouping=grouping, method=method), per_turn)
     return [turn.train_reward for group in groups for episode in group.valid_episodes for turn in episode.turns]
 
@@ -33,7 +33,7 @@ def test_normalisation(scores, method, expected):
 )
 def test_grouping_chooses_the_baseline(grouping, expected):
     groups = [made_up_group(0, 2), made_up_group(4, 6, number=1), made_up_group(8, 10, number=2, tag="Other")]
-    assert credited(groups, grouping) == pytest.approx(expected)
+    assert train_rewards(groups, grouping) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -42,21 +42,21 @@ def test_grouping_chooses_the_baseline(grouping, expected):
 def test_a_failed_episode_stays_out_of_the_baseline(method, expected):
     group = made_up_group(1, 1, 0, 0)
     group.episodes[1].outcome = "error"
-    assert credited([group], method=method) == pytest.approx(expected, abs=1e-3)
+    assert train_rewards([group], method=method) == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize(("per_turn", "expected"), [(False, [0, 0.9]), (True, [-0.1, 1])])
 def test_the_format_penalty_counts_wherever_rewards_are_placed(per_turn, expected):
     group = made_up_group([made_up_turn(penalty=-0.1), made_up_turn(reward=1)])
-    assert credited([group], method="identity", per_turn=per_turn) == pytest.approx(expected)
+    assert train_rewards([group], method="identity", per_turn=per_turn) == pytest.approx(expected)
 
 
 def test_a_custom_score_is_paid_whole_at_the_end():
     group = made_up_group([made_up_turn(reward=1), made_up_turn(reward=2)])
     group.episodes[0].custom_score = 7
-    assert credited([group], method="identity", per_turn=True) == [0, 7]
+    assert train_rewards([group], method="identity", per_turn=True) == [0, 7]
 
 
 def test_turn_scores_add_up_to_the_normalised_return():
     group = made_up_group([made_up_turn(reward=0.5), made_up_turn(reward=0.5)], 0, 0, 0)
-    assert credited([group], method="mean_std", per_turn=True) == pytest.approx([1, 0.5, -0.5, -0.5, -0.5], abs=1e-4)
+    assert train_rewards([group], method="mean_std", per_turn=True) == pytest.approx([1, 0.5, -0.5, -0.5, -0.5], abs=1e-4)
