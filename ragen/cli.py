@@ -261,3 +261,7 @@ def _own_command() -> str:
     if script is None or script == shutil.which("ragen"):
         return "ragen"
     return shlex.quote(str(Path(script).relative_to(Path.cwd()) if Path(script).is_relative_to(Path.cwd()) else script))
+
+
+if __name__ == "__main__":
+    main()

@@ -146,9 +146,3 @@ def check_usable(episodes: list[Episode], config: Config) -> None:
             f"No first prompt leaves room for a reply of {rollout.response_length} tokens within "
             f"{rollout.max_model_len}. Raise actor_rollout_ref.rollout.max_model_len, or lower response_length."
         )
-
-
-if __name__ == "__main__":
-    from ragen.cli import eval_main
-
-    eval_main()
