@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from ragen.data_export.process import ProcessResult
     from ragen.data_export.serve import ServeResult
     from ragen.league.registry import Registry
-    from ragen.runtime.paired import Paired
-    from ragen.sweeps.comparison import Comparison
+    from ragen.runtime.paired import PairedComparison
+    from ragen.sweeps.comparison import RunComparison
     from ragen.sweeps.sweep import SweepResult
     from ragen.trainer.agent_trainer import TrainResult
     from ragen.workers.plan.result import Plan
@@ -87,7 +87,7 @@ def sweep(
     dry_run: bool = False,
 ) -> "SweepResult":
     """Do what `ragen sweep` does, with a file or a dict like one. A failed job raises nothing: see `failed`."""
-    from ragen.sweeps.named import select, sweep_of
+    from ragen.sweeps.ablation import select, sweep_of
     from ragen.sweeps.sweep import run_sweep
     from ragen.trainer import agent_trainer
 
@@ -99,14 +99,14 @@ def sweep(
 
 def compare(
     runs: str | Path | Sequence[str | Path], *, metrics: Sequence[str] = (), step: int | None = None
-) -> "Comparison":
+) -> "RunComparison":
     """Do what `ragen compare` does, but write nothing: the result prints as the table, and can write a plot or CSV."""
     from ragen.sweeps.comparison import compare_runs
 
     return compare_runs([Path(run).expanduser() for run in _listed(runs)], _listed(metrics), step)
 
 
-def compare_evaluations(evaluations: Sequence[str | Path], overrides: Sequence[str] = ()) -> "Paired":
+def compare_evaluations(evaluations: Sequence[str | Path], overrides: Sequence[str] = ()) -> "PairedComparison":
     """Do what `ragen compare` does with checkpoints or the files of evaluations. See `rows` and `notes`."""
     from ragen.sweeps import evaluations as paired
 

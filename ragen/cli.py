@@ -26,8 +26,7 @@ from ragen.settings.stored import register_checkpoint_config, run_of
 from ragen.settings.sweeps import check_grid_size, has_plug_in, is_multirun, is_search
 from ragen.settings.validation import validate
 from ragen.sweep_commands import add_sweep_options, compare_main, sweep_main
-from ragen.sweeps.multirun import Multirun, PrivateRecords, show_plug_ins_logs
-from ragen.sweeps.objective import DEFAULT_METRIC, objective_of
+from ragen.sweeps.multirun import DEFAULT_METRIC, Multirun, PrivateRecords, objective_of, show_plug_ins_logs
 from ragen.sweeps.overrides import for_shell
 from ragen.trainer.agent_trainer import train as train_config
 from ragen.web.commands import report_main, ui_main

@@ -28,7 +28,7 @@ def league_main(arguments: list[str]) -> None:
     else:
         registry = league_table(options.run)
         title = f"{registry.tag}, after step {registry.step}"
-    from ragen.league.standings import table_rows  # only now, so that --help need not wait for it
+    from ragen.league.registry import table_rows  # only now, so that --help need not wait for it
 
     print(f"{title}. The rating is mu - 3 sigma.\n\n{aligned(table_rows(registry))}")
     if options.json:

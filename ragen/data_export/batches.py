@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from ragen.data_export.transcripts import Transcript, transcripts_of
+from ragen.data_export.records import Transcript, transcripts_of
 from ragen.errors import ConfigError
 from ragen.llm_agent.games.players import players_of
 from ragen.llm_agent.scores import rollout_metrics
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Played(NamedTuple):
+class PlayedGroup(NamedTuple):
     place: int
     """Of its task, in the stream of training tasks."""
     group: Group
@@ -32,7 +32,7 @@ class Played(NamedTuple):
     """Of each of `group.played_episodes`."""
 
 
-class Batches:
+class BatchPlayer:
     def __init__(self, session: "Session", with_tokens: bool) -> None:
         self._session = session
         self._with_tokens = with_tokens
@@ -46,7 +46,7 @@ class Batches:
             return ()
         return cast("VllmServerBackend", self._session.workers.backend).members
 
-    def play(self, number: int) -> list[Played]:
+    def play(self, number: int) -> list[PlayedGroup]:
         """The number alone decides the tasks and the sampling seeds, so a batch can be played again."""
         proxy = self._session.proxy
         tasks = proxy.config.es_manager.train.env_groups
@@ -55,7 +55,7 @@ class Batches:
         groups = self._session.rollout()
         states = {state.episode.id: state for state in proxy.train_es_manager.states}
         return [
-            Played(
+            PlayedGroup(
                 first + group.id % tasks,
                 group,
                 [transcripts_of(states[e.id], self.contexts, self._with_tokens) for e in group.played_episodes],
@@ -91,13 +91,13 @@ def check_tasks(config: Config) -> Hardware:
 
 
 @contextlib.contextmanager
-def open_batches(config: Config, hardware: Hardware, with_tokens: bool) -> Iterator[Batches]:
+def open_batches(config: Config, hardware: Hardware, with_tokens: bool) -> Iterator[BatchPlayer]:
     from ragen.runtime.session import open_session  # after the checks, so that an error needs no torch
 
     config = config.with_changes({"es_manager": {"curriculum": {"stages": [], "retire_at": None}}})
     with open_session(config, hardware, training=False) as session:
         try:
-            yield Batches(session, with_tokens)
+            yield BatchPlayer(session, with_tokens)
         finally:
             if session.api is not None:
                 log.info("%s", api_summary(session.api.metrics()))
@@ -108,7 +108,7 @@ def gives_tokens(config: Config) -> bool:
     return config.actor_rollout_ref.rollout.name != "api"
 
 
-def describe(batch: Sequence[Played]) -> str:
+def describe(batch: Sequence[PlayedGroup]) -> str:
     metrics = rollout_metrics([played.group for played in batch])
     return f"reward {metrics['episode_score']:6.3f}  success {metrics['success']:.3f}"
 

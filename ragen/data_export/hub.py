@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import httpx2
 
-from ragen.data_export.records import Record
+from ragen.data_export.records import GroupRecord
 from ragen.errors import RagenError
 from ragen.settings.schema.data_export import ServeConfig
 
 log = logging.getLogger(__name__)
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 5.0
-GOODBYE_S = 5.0
+DISCONNECT_TIMEOUT_S = 5.0
 _BUSY = (408, 429, 502, 503, 504)  # from a proxy in front of it
 
 
@@ -23,7 +23,7 @@ class HubFault(RagenError):
     """A hub that was restarted or reset has no trainer at first, and answers a forgotten environment with HTTP 500."""
 
 
-class Trainer(NamedTuple):
+class HubTrainer(NamedTuple):
     batch_size: int
     """In sequences."""
     max_token_len: int
@@ -35,7 +35,7 @@ class Registration(NamedTuple):
     num_steps: int
 
 
-class Status(NamedTuple):
+class HubStatus(NamedTuple):
     current_step: int
     self_queue_size: int
     """The groups of ours that are waiting."""
@@ -54,9 +54,9 @@ class Hub:
         limits = httpx2.Limits(max_keepalive_connections=0)
         self._client = httpx2.Client(base_url=url, timeout=config.hub_timeout_s, limits=limits)
 
-    def trainer(self) -> Trainer | None:
+    def trainer(self) -> HubTrainer | None:
         """None until a trainer has registered."""
-        trainer = Trainer(*self._numbers(self._call("GET", "/info"), Trainer._fields))
+        trainer = HubTrainer(*self._numbers(self._call("GET", "/info"), HubTrainer._fields))
         if trainer.batch_size > 0:
             return trainer
         self._env_id = None  # the hub has started again, and will give that id to another environment
@@ -74,10 +74,10 @@ class Hub:
         self._env_id = registration.env_id
         return registration
 
-    def status(self) -> Status:
-        return Status(*self._numbers(self._call("GET", "/status-env", {"env_id": self._env_id}), Status._fields))
+    def status(self) -> HubStatus:
+        return HubStatus(*self._numbers(self._call("GET", "/status-env", {"env_id": self._env_id}), HubStatus._fields))
 
-    def send(self, group: Record) -> None:
+    def send(self, group: GroupRecord) -> None:
         """A hub that gets data before its trainer has registered is of no use until it is started again."""
         self._call("POST", "/scored_data", group | {"env_id": self._env_id}, before_each_try=self._confirm_known)
 
@@ -85,7 +85,7 @@ class Hub:
         """Give our share of the batches back. It is tried once, because the hub may be the reason for leaving."""
         with contextlib.closing(self._client), contextlib.suppress(httpx2.HTTPError):
             if self._env_id is not None:
-                timeout = min(GOODBYE_S, self._config.hub_timeout_s)
+                timeout = min(DISCONNECT_TIMEOUT_S, self._config.hub_timeout_s)
                 self._client.post("/disconnect-env", json={"env_id": self._env_id}, timeout=timeout)
 
     def _confirm_known(self) -> None:
@@ -95,19 +95,23 @@ class Hub:
         self.status()
 
     def _call(
-        self, method: str, path: str, body: Record | None = None, before_each_try: Callable[[], None] = lambda: None
+        self,
+        method: str,
+        path: str,
+        body: GroupRecord | None = None,
+        before_each_try: Callable[[], None] = lambda: None,
     ) -> dict[str, Any]:
-        response = self._persist(method, path, body, before_each_try)
+        response = self._request_with_retries(method, path, body, before_each_try)
         said = f"answered {path} with HTTP {response.status_code} {' '.join(response.text.split())[:200]!r}"
         if response.status_code == 500:
             raise HubFault(f"The {self.name} {said}. Its own log has the cause.")
         with contextlib.suppress(ValueError):
             if response.is_success and isinstance(answer := response.json(), dict):
                 return answer
-        raise self._stranger(said)
+        raise self._not_a_hub(said)
 
-    def _persist(
-        self, method: str, path: str, body: Record | None, before_each_try: Callable[[], None]
+    def _request_with_retries(
+        self, method: str, path: str, body: GroupRecord | None, before_each_try: Callable[[], None]
     ) -> httpx2.Response:
         patience, pause = self._config.hub_timeout_s, FIRST_PAUSE_S
         deadline = time.monotonic() + patience
@@ -132,10 +136,10 @@ class Hub:
 
     def _numbers(self, answer: dict[str, Any], names: tuple[str, ...]) -> list[int]:
         if missing := [name for name in names if not isinstance(answer.get(name), int)]:
-            raise self._stranger(f"gave no {missing[0]} in {answer!s:.200}")
+            raise self._not_a_hub(f"gave no {missing[0]} in {answer!s:.200}")
         return [answer[name] for name in names]
 
-    def _stranger(self, said: str) -> RagenError:
+    def _not_a_hub(self, said: str) -> RagenError:
         return RagenError(
             f"The {self.name} {said}. Set serve.hub_url to the address of `run-api` from atroposlib 0.4, "
             "and not to that of the inference server."

@@ -2,16 +2,19 @@
 
 import contextlib
 import logging
+import secrets
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from ragen.data_export.batches import Batches, Played, check_tasks, describe, gives_tokens, open_batches
-from ragen.data_export.hub import Hub, HubFault, Registration, Trainer
-from ragen.data_export.hub_groups import REMEDIES, hub_groups, reason_to_drop
-from ragen.data_export.trainers_vllm import TrainersVllm
+from ragen.algo.rewards import tied_scores
+from ragen.data_export.batches import BatchPlayer, PlayedGroup, check_tasks, describe, gives_tokens, open_batches
+from ragen.data_export.hub import Hub, HubFault, HubTrainer, Registration
+from ragen.data_export.records import GroupRecord, scored_group
+from ragen.engine.interface import Sampling
+from ragen.engine.vllm.spans import Span, span_parameters
 from ragen.errors import ConfigError, RagenError, WorkerDied
 from ragen.llm_agent.es_manager import REPLICATE_STRIDE
 from ragen.seeds import derive_seed
@@ -19,7 +22,21 @@ from ragen.settings.schema import Config
 
 log = logging.getLogger(__name__)
 
+
 POLL_S = 0.25
+REMEDIES = {
+    "incomplete": "An episode of each failed, or sampled no token. See the warnings above.",
+    "equal_scores": "Try other tasks or a larger es_manager.train.group_size, or set serve.keep_equal_scores=true.",
+    "too_long": "Raise the trainer's max_token_len, or shorten the episodes, as with agent_proxy.max_context_window.",
+}
+"""By the reason for dropping a task's group."""
+
+
+STEPS_WITHOUT_CHANGE = 10
+"""By default the trainer passes on its weights every third step."""
+_PROBE_TOKENS = 4
+
+
 Answer = TypeVar("Answer")
 
 
@@ -54,6 +71,45 @@ def run_serve(config: Config) -> ServeResult:
     return sender.result
 
 
+class TrainersVllm:
+    def __init__(self, servers: Sequence["Server"]) -> None:
+        self._servers = servers
+        self._fingerprints: dict[str, tuple[list[float], int]] = {}
+        """For each server, its log-probs of a probe, and the trainer's step when they first came."""
+
+    def catch_up(self, step: int) -> None:
+        """Call it before each batch. `WorkerDied` means that a server is not ready, as while it starts again."""
+        for server in self._servers:
+            server.read_models()
+            self._take_newest_adapter(server)
+            self._warn_if_unchanged(server, step)
+
+    def _take_newest_adapter(self, server: "Server") -> None:
+        """Adapters named `ragen-...` belong to a training run of RAGEN's own that shares the server."""
+        names = [card["id"] for card in server.adapters if not card["id"].startswith("ragen-")]
+        if not names and server.sampled_adapter is not None:
+            raise WorkerDied(f"{server.name} no longer holds the trainer's adapter, only the base model.")
+        if names and names[-1] != server.sampled_adapter:
+            server.sampled_adapter = names[-1]
+            log.info("Sampling from the adapter %s at %s.", names[-1], server.url)
+
+    def _warn_if_unchanged(self, server: "Server", step: int) -> None:
+        parameters = span_parameters(Sampling(_PROBE_TOKENS), None, (), _PROBE_TOKENS, seed=0)
+        now = [drawn.logprob for drawn in server.ask(Span([0, 1], parameters, cache_salt=secrets.token_hex(8)))]
+        before, since = self._fingerprints.get(server.url, (None, step))
+        is_stale = now == before and step - since >= STEPS_WITHOUT_CHANGE
+        if is_stale:
+            log.warning(
+                "%s has sampled from the same %s for %d of the trainer's steps, so its updates may not be arriving. "
+                "Check that this is the server at the trainer's --vllm-port, and that it takes the trainer's weights.",
+                server.name,
+                "adapter" if server.sampled_adapter else "base model",
+                step - since,
+            )
+        if now != before or is_stale or step < since:
+            self._fingerprints[server.url] = now, step
+
+
 class _Sender:
     def __init__(self, config: Config, hub: Hub) -> None:
         self.result = ServeResult()
@@ -64,7 +120,7 @@ class _Sender:
         """The trainer's, when the hub was last asked."""
         self._trainer, self._registration = self._join()
 
-    def run(self, batches: Batches) -> None:
+    def run(self, batches: BatchPlayer) -> None:
         number, sent_at_fault, vllm = self._first_batch(), None, TrainersVllm(batches.servers)
         while not self._has_sent_all():
             try:
@@ -80,7 +136,7 @@ class _Sender:
                 log.warning("The %s no longer knows us, as after a restart. Registering again.", self._hub.name)
                 self._trainer, self._registration = self._join()
 
-    def _play(self, batches: Batches, vllm: TrainersVllm, number: int) -> list[Played] | None:
+    def _play(self, batches: BatchPlayer, vllm: TrainersVllm, number: int) -> list[PlayedGroup] | None:
         """None once the trainer needs no more. It may stop its server at any moment, to restart it or for good."""
         patience, down_since = self._config.actor_rollout_ref.rollout.server_wait_s, None
         while self._wait_for_room():
@@ -101,7 +157,7 @@ class _Sender:
                 time.sleep(POLL_S)
         return None
 
-    def _join(self) -> tuple[Trainer, Registration]:
+    def _join(self) -> tuple[HubTrainer, Registration]:
         config, train = self._config, self._config.es_manager.train
         hint = "If one has already, another environment sent data before it, and the hub must be started again"
         trainer = _wait_for(self._hub.trainer, f"a trainer to register with the {self._hub.name}. {hint}")
@@ -135,7 +191,7 @@ class _Sender:
                 return True
             time.sleep(POLL_S)
 
-    def _offer(self, batch: list[Played]) -> None:
+    def _offer(self, batch: list[PlayedGroup]) -> None:
         dropped = Counter[str]()
         for played in batch:
             if self._has_sent_all():
@@ -184,3 +240,35 @@ def _warn_about_sampling(config: Config) -> None:
             "It will train as if each had been drawn from the whole.",
             " and ".join(used),
         )
+
+
+def reason_to_drop(played: PlayedGroup, config: Config, max_tokens: int) -> str | None:
+    trainable = [
+        [transcript for transcript in transcripts if transcript.is_trainable] for transcripts in played.transcripts
+    ]
+    if sum(map(bool, trainable)) < config.es_manager.train.group_size:
+        return "incomplete"
+    if len(set(tied_scores(played.group))) == 1 and not config.serve.keep_equal_scores:
+        return "equal_scores"
+    if any(len(transcript.tokens) > max_tokens for transcripts in trainable for transcript in transcripts):
+        return "too_long"
+    return None
+
+
+def hub_groups(played: PlayedGroup, config: Config) -> list[GroupRecord]:
+    """As many groups as an episode has sequences at most. An episode with fewer starts over.
+
+    So every turn is sent, and each group has the scores of all the episodes, which a trainer's baseline is made of.
+    """
+    trainable = [
+        [transcript for transcript in transcripts if transcript.is_trainable] for transcripts in played.transcripts
+    ]
+    scores = tied_scores(played.group)
+    return [
+        scored_group([transcripts[number % len(transcripts)] for transcripts in trainable], scores, config)
+        for number in range(max(map(len, trainable)))
+    ]
+
+
+if TYPE_CHECKING:
+    from ragen.engine.vllm.server import Server

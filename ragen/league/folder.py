@@ -56,7 +56,7 @@ class LeagueFolder:
                 remove_folder(folder)
 
     @contextlib.contextmanager
-    def kept_whole(self) -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
         """Meanwhile a live run removes no weights. Read the registry inside the block."""
         with contextlib.ExitStack() as stack:
             if os.access(self.path, os.W_OK):

@@ -1,30 +1,30 @@
-"""The registry: a league's members, their ratings and their results, as one JSON object."""
+"""A league's registry: its members, their ratings and their results. It is stored as one JSON object."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field, model_validator
 
 from ragen.errors import DataError
-from ragen.league import elo
-from ragen.league.skill import Skill
+from ragen.league.ratings import START_ELO, Skill, elo_changes, fit_elo, rate_skills
 from ragen.llm_agent.games.results import Scores, duels
 from ragen.rollout import LEARNER
 from ragen.settings.schema.kinds import Natural, NonNegative
+from ragen.settings.schema.league import LeagueConfig
 
 FORMAT_VERSION = 1
 RECENT_GAMES = 100
-Kind = Literal["learner", "bot", "api", "base", "model", "checkpoint", "inherited"]
+MemberKind = Literal["learner", "bot", "api", "base", "model", "checkpoint", "inherited"]
 FolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
-class _Record(BaseModel):
+class _StoredModel(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class Results(_Record):
+class Results(_StoredModel):
     wins: Natural = 0
     draws: Natural = 0
     losses: Natural = 0
@@ -35,8 +35,8 @@ class Results(_Record):
         self.losses += result == 0
 
 
-class Member(_Record):
-    kind: Kind
+class Member(_StoredModel):
+    kind: MemberKind
     elo: float
     mu: float
     sigma: NonNegative
@@ -49,8 +49,8 @@ class Member(_Record):
     """The folder of its weights, beside the registry. A checkpoint with none is retired."""
 
     @classmethod
-    def unrated(cls, kind: Kind, **details: Any) -> Self:
-        return cls(kind=kind, elo=elo.START, **Skill()._asdict(), **details)
+    def unrated(cls, kind: MemberKind, **details: Any) -> Self:
+        return cls(kind=kind, elo=START_ELO, **Skill()._asdict(), **details)
 
     @property
     def skill(self) -> Skill:
@@ -65,7 +65,7 @@ class Member(_Record):
         return self.kind in ("checkpoint", "inherited") and self.path is None
 
 
-class Registry(_Record):
+class Registry(_StoredModel):
     format_version: int = FORMAT_VERSION
     tag: str
     step: Natural = 0
@@ -138,3 +138,46 @@ def registry_from(content: Any, file: Path) -> Registry:
 def _damaged(file: Path, cause: str) -> DataError:
     rebuilt = ", or train the run further, which writes it anew" if file.name == "registry.json" else ""
     return DataError(f"The league in {file} is damaged ({cause}). Restore the file{rebuilt}.")
+
+
+def rate_step(registry: Registry, games: Sequence[Scores], config: LeagueConfig) -> None:
+    """The learner's sigma grows first, so that what it has learnt is credited to it, not taken from its opponents.
+
+    The anchor never moves. Without one the whole scale would wander, and leave retired checkpoints behind.
+    """
+    members = registry.members
+    skills = {name: member.skill for name, member in members.items()}
+    skills[LEARNER] = skills[LEARNER].widened(config.ratings.learner_drift)
+    for name, after in rate_skills(skills, games, seed=registry.step).items():
+        members[name].mu, members[name].sigma = after
+    before = {name: member.elo for name, member in members.items()}
+    for name, change in elo_changes(before, games, config.ratings.elo_k).items():
+        members[name].elo += 0.0 if skills[name].is_anchor else change
+    registry.count(games)
+
+
+def set_anchor(registry: Registry, players: Sequence[str]) -> None:
+    """The first of the fixed `players`, unless one of them anchors the ratings already."""
+    if not any(registry.members[player].skill.is_anchor for player in players):
+        registry.members[players[0]].sigma = 0.0
+
+
+def rate_afresh(registry: Registry, games: Sequence[Scores]) -> None:
+    """For members who do not change, and of whom nothing else is known."""
+    members = registry.members
+    for name, after in rate_skills(dict.fromkeys(members, Skill()), games, seed=0).items():
+        members[name].mu, members[name].sigma = after
+    for name, rating in fit_elo(games).items():
+        members[name].elo = rating
+    registry.count(games)
+
+
+def table_rows(registry: Registry) -> list[list[str]]:
+    """A heading, then the members from the highest rating down."""
+    rows = [["rank", "player", "kind", "rating", "mu", "sigma", "elo", "games", "won", "drawn", "lost"]]
+    for rank, name in enumerate(registry.ranking(), 1):
+        member, results = registry.members[name], registry.results_of(name)
+        ratings = f"{member.rating:.1f}", f"{member.mu:.1f}", f"{member.sigma:.2f}", f"{member.elo:.0f}"
+        counts = member.games, results.wins, results.draws, results.losses
+        rows.append([str(rank), name, "retired" if member.is_retired else member.kind, *ratings, *map(str, counts)])
+    return rows

@@ -1,38 +1,89 @@
-"""Tournaments: every pair of players meets, and the ratings come from those games alone."""
+"""Games outside training: the learner's matches against fixed opponents, and round-robin tournaments."""
 
 import contextlib
+import itertools
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
 from ragen.engine.interface import Request
+from ragen.env.multi_agent import RESULTS
 from ragen.errors import ConfigError, RagenError, suggest
-from ragen.league.checks import check_players, game_of
 from ragen.league.folder import LeagueFolder
-from ragen.league.matches import play_round_robin
-from ragen.league.membership import kind_of
-from ragen.league.registry import Member, Registry
-from ragen.league.standings import rate_afresh
+from ragen.league.matchmaking import kind_of
+from ragen.league.registry import Member, Registry, rate_afresh
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
-from ragen.llm_agent.games.players import API, BASE, BOT
+from ragen.llm_agent.games.players import API, BASE, BOT, Lineup, MatchSpec
 from ragen.llm_agent.games.results import Game, scores_of, why_unfinished
 from ragen.model.source import quiet_libraries
 from ragen.rollout import LEARNER, Reply
-from ragen.runtime.preflight import preflight
+from ragen.runtime.pinning import with_kept_model
+from ragen.runtime.preflight import check_players, game_of, preflight
 from ragen.runtime.session import open_session
+from ragen.seeds import derive_seed
 from ragen.settings.loading import load_config
 from ragen.settings.schema import Config
 from ragen.settings.stored import usable_config
 from ragen.tracking.console import show_logs
 from ragen.tracking.digests import check_digests
-from ragen.tracking.start_model import with_kept_model
 
 log = logging.getLogger(__name__)
+
+
+GAMES_AT_ONCE = 256
+SeatAssigner = Callable[[int, Sequence[str]], Lineup]
+"""From a game's number and the seats, who sits where."""
+
+
+def play_match(proxy: LLMAgentProxy, tag: str, opponent: str, count: int) -> dict[str, float]:
+    """The learner's results, in all and by seat. It takes the seats in turn, and `opponent` has all the others."""
+
+    def seat_players(number: int, seats: Sequence[str]) -> Lineup:
+        return dict.fromkeys(seats, opponent) | {seats[number % len(seats)]: LEARNER}
+
+    games = list(_play(proxy, tag, count, seat_players))
+    own = [(e.seating, e.metrics) for game in games if scores_of(game) for e in game if e.seating and not e.is_opponent]
+    if len(own) < count:
+        log.warning("Against %s: %s", opponent, why_unfinished(games))
+    values: dict[str, list[float]] = {}
+    for seating, metrics in own:
+        values.setdefault("standing", []).append(seating.standing or 0.0)
+        for result in RESULTS:
+            for name in (result, f"{seating.seat}/{result}"):
+                values.setdefault(name, []).append(metrics[result])
+    return {"games": len(own)} | {name: fmean(each) for name, each in values.items()}
+
+
+def play_round_robin(proxy: LLMAgentProxy, tag: str, players: Sequence[str], count: int) -> Iterator[Game]:
+    """`count` games for each pair, who share the seats. Each task is played twice, with the seats exchanged."""
+    for pair in itertools.combinations(players, 2):
+        yield from _play(proxy, tag, count - count // 2, _sharing_seats(pair))
+        yield from _play(proxy, tag, count // 2, _sharing_seats(pair[::-1]))
+
+
+def _sharing_seats(pair: Sequence[str]) -> SeatAssigner:
+    def seat_players(number: int, seats: Sequence[str]) -> Lineup:
+        shuffled = random.Random(derive_seed("seats", number)).sample(seats, len(seats))
+        return dict(zip(shuffled, itertools.cycle(pair)))
+
+    return seat_players
+
+
+def _play(proxy: LLMAgentProxy, tag: str, count: int, seat_players: SeatAssigner) -> Iterator[Game]:
+    for first in range(0, count, GAMES_AT_ONCE):
+
+        def matchmaker(match: MatchSpec, first: int = first) -> Lineup:
+            return seat_players(first + match.group, match.seats)
+
+        yield from proxy.play_games(tag, min(GAMES_AT_ONCE, count - first), matchmaker, proxy.config.seed.val + first)
+
 
 Weights = Mapping[str, Path | None]
 """The folders of players whose names do not say where they are. None is the config's own model."""
@@ -50,7 +101,7 @@ def tournament_of_run(
 ) -> Registry:
     """By default among the members that are not retired. The run's own registry stays as it is."""
     folder = LeagueFolder(run)
-    with folder.kept_whole():
+    with folder.reading():
         league = folder.read()
         playing = [name for name, member in league.members.items() if name != LEARNER and not member.is_retired]
         names = list(playing if players is None else players)

@@ -6,17 +6,25 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ragen.league import membership
-from ragen.league.checks import league_tag
+from ragen.errors import ConfigError, suggest
 from ragen.league.folder import STATE_KEY, LeagueFolder
-from ragen.league.matches import play_match
-from ragen.league.matchmaking import draw_lineup, seat_odds
-from ragen.league.registry import Member, Registry, registry_from
-from ragen.league.standings import rate_step, set_anchor
-from ragen.llm_agent.games.players import Lineup, MatchSpec, tags_lineup
+from ragen.league.matchmaking import (
+    admit,
+    checkpoint_name,
+    draw_lineup,
+    enrol,
+    inherit,
+    is_due,
+    retire_surplus,
+    seat_odds,
+)
+from ragen.league.registry import Member, Registry, rate_step, registry_from, set_anchor
+from ragen.league.tournament import play_match
+from ragen.llm_agent.games.players import Lineup, MatchSpec, game_tags, tags_lineup
 from ragen.llm_agent.games.results import Game, by_game, scores_of
 from ragen.rollout import LEARNER, Group
 from ragen.runtime.metrics import Metrics
+from ragen.runtime.preflight import check_players, game_of
 from ragen.runtime.session import Session
 from ragen.settings.schema import Config
 from ragen.tracking.digests import check_digests
@@ -37,7 +45,7 @@ class LeagueTraining:
         self._state: dict[str, Any] = {}
         self._odds: Mapping[str, float] = {}
         """All that the rollout thread reads. It is replaced whole, never changed."""
-        self._lately_in_play: deque[dict[str, str]] = deque(maxlen=config.trainer.max_lag + 1)
+        self._recently_active: deque[dict[str, str]] = deque(maxlen=config.trainer.max_lag + 1)
         """Batches that are played ahead may have seated a checkpoint that has since retired."""
         self._loaded: dict[str, str] = {}
 
@@ -57,9 +65,9 @@ class LeagueTraining:
         league = self._league
         if league.inherit and not self._is_restored:
             other = LeagueFolder(Path(league.inherit).expanduser().resolve())
-            with other.kept_whole():
-                self._take_weights(other, membership.inherit(self._registry, other.read(), other.run.name, league))
-        membership.enrol(self._registry, [*league.players, *self._config.custom_envs[self._tag].seats.values()])
+            with other.reading():
+                self._take_weights(other, inherit(self._registry, other.read(), other.run.name, league))
+        enrol(self._registry, [*league.players, *self._config.custom_envs[self._tag].seats.values()])
         set_anchor(self._registry, league.players)
         self._session.add_players(dict.fromkeys([*league.players, *self._match_opponents()]))
         self._session.proxy.train_es_manager.matchmaker = self._lineup
@@ -81,12 +89,12 @@ class LeagueTraining:
         """After the update."""
         registry, every = self._registry, self._league.matches.every
         with metrics.timed("league"):
-            if is_due := membership.is_due(registry, self._league):
+            if due := is_due(registry, self._league):
                 self._admit()
-                membership.retire_surplus(registry, self._league)
+                retire_surplus(registry, self._league)
             metrics.add("league", {"size": len(registry.members), "checkpoints": len(registry.paths())})
             self._state = registry.model_dump()
-            if is_last and not is_due:  # left out of the state, so a run that is extended equals one that was longer
+            if is_last and not due:  # left out of the state, so a run that is extended equals one that was longer
                 self._admit()
             self._publish()
         if every > 0 and (registry.step % every == 0 or is_last):
@@ -96,20 +104,20 @@ class LeagueTraining:
     def free_disk(self) -> None:
         self._folder.remove_unneeded(self._loaded.values())
 
-    def _lineup(self, fixture: MatchSpec) -> Lineup:
-        if fixture.tag != self._tag:
-            return tags_lineup(self._config, fixture)
-        return draw_lineup(self._odds, self._config.custom_envs[self._tag], fixture)
+    def _lineup(self, match: MatchSpec) -> Lineup:
+        if match.tag != self._tag:
+            return tags_lineup(self._config, match)
+        return draw_lineup(self._odds, self._config.custom_envs[self._tag], match)
 
     def _admit(self) -> None:
-        self._folder.add_weights(membership.checkpoint_name(self._registry.step), self._session.workers.export_actor)
-        membership.admit(self._registry, self._league)
+        self._folder.add_weights(checkpoint_name(self._registry.step), self._session.workers.export_actor)
+        admit(self._registry, self._league)
 
     def _publish(self) -> None:
         """In this order, so that nobody is seated or listed whose weights are not there."""
         workers = self._session.workers
-        self._lately_in_play.append(self._registry.paths())
-        needed = {name: path for paths in self._lately_in_play for name, path in paths.items()}
+        self._recently_active.append(self._registry.paths())
+        needed = {name: path for paths in self._recently_active for name, path in paths.items()}
         for name in [name for name in needed if name not in self._loaded]:
             workers.add_player(name, str((self._folder.path / needed[name]).absolute()))
         self._odds = seat_odds(self._registry, self._league)
@@ -147,3 +155,50 @@ class LeagueTraining:
         seats = Counter(pools.get(kind, "fixed") for kind in kinds)
         seats["self_play"] -= len(games)
         return {pool: seats[pool] / seats.total() for pool in ("self_play", "checkpoints", "fixed") if games}
+
+
+def league_tag(config: Config) -> str:
+    """Ratings mean something only within one game, so a league plays one tag."""
+    games, named = game_tags(config, config.es_manager.train_tags()), config.league.tag
+    if not games:
+        raise ConfigError(
+            "league.enable needs a game with several seats, and es_manager.train.env_configs.tags has none. "
+            "Train on one, such as TicTacToeDuel."
+        )
+    if named is None and len(games) > 1:
+        raise ConfigError(f"A league rates one game, and this run trains on {', '.join(games)}. Set league.tag to one.")
+    if named is not None and named not in games:
+        raise ConfigError(f"league.tag is '{named}', which is no game that this run trains on. {suggest(named, games)}")
+    return named or games[0]
+
+
+def check_league(config: Config) -> None:
+    league = config.league
+    if not league.enable:
+        return
+    if config.sft.source:
+        raise ConfigError("Fine-tuning plays no opponents, so league.enable has no effect. Drop it, or sft.source.")
+    if not any(league.shares.model_dump().values()):
+        raise ConfigError("league.shares are all 0, so nobody can take a seat. Raise one.")
+    tag = league_tag(config)
+    with game_of(tag, config) as game:
+        if set(game.seats) <= set(config.custom_envs[tag].seats) or len(game.seats) < 2:
+            raise ConfigError(f"{tag} leaves the league no seat to fill. Open one in custom_envs.{tag}.seats.")
+        for key, players in {"players": league.players, "matches.opponents": league.matches.opponents or []}.items():
+            if LEARNER in players:
+                raise ConfigError(f"league.{key} names {LEARNER}, which always plays. Drop it; see league.shares.")
+            check_players(players, game, f"league.{key}", config)
+    if league.inherit and RunFolder(config).starting_point() is None:
+        _check_inheritance(Path(league.inherit).expanduser(), tag, config)
+
+
+def _check_inheritance(run: Path, tag: str, config: Config) -> None:
+    if run.resolve() == RunFolder(config).path.resolve():
+        raise ConfigError("league.inherit names this very run. Name another, or drop it.")
+    try:
+        other = LeagueFolder(run).read()
+    except ConfigError as error:
+        raise ConfigError(f"league.inherit: {error}") from None
+    kinds = {config.custom_envs[name].env_type for name in (tag, other.tag) if name in config.custom_envs}
+    if other.tag not in config.custom_envs or len(kinds) > 1:
+        raise ConfigError(f"league.inherit names a league of {other.tag}, but this run plays {tag}. Name another run.")

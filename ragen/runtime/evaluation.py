@@ -5,19 +5,33 @@ import itertools
 import logging
 import time
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from ragen.env.data.locations import is_on_hub
+from ragen.env.data.pool import Hashes
+from ragen.errors import ConfigError, RagenError
 from ragen.llm_agent.scores import by_task
+from ragen.llm_agent.task_lists import TaskLists, data_of
 from ragen.rollout import Group
-from ragen.runtime.paired import Difference, Paired, Scored, TaskScore, TaskScores, pair, write_scores
-from ragen.runtime.session import Session, Trained, open_session
-from ragen.runtime.training_data import with_training_data
+from ragen.runtime.paired import (
+    LabelledScores,
+    PairedComparison,
+    PairedDifference,
+    TaskScore,
+    TaskScores,
+    pair,
+    write_scores,
+)
+from ragen.runtime.session import Session, TrainingRows, open_session
+from ragen.settings.loading import load_config
 from ragen.settings.schema import Config
 from ragen.settings.schema.run import OutputConfig
-from ragen.settings.stored import step_of
+from ragen.settings.stored import run_of, step_of
 from ragen.tracking.atomic_writes import naming_a_full_disk, write_atomically
 from ragen.tracking.console import api_summary, evaluation_table
 from ragen.tracking.episodes import to_json, write_episodes, write_games, write_tokens
@@ -57,7 +71,7 @@ def run_evaluations(config: Config, hardware: Hardware, checkpoints: Sequence[Pa
     """As `run_evaluation`, for each of one run's `global_step_N` folders, each paired with the first."""
     config, trained = with_training_data(config)
     by_step: dict[int, dict[str, float]] = {}
-    name, first, changes = Path(config.output.filename), None, list[Difference]()
+    name, first, changes = Path(config.output.filename), None, list[PairedDifference]()
     with contextlib.closing(_sessions(config, hardware, checkpoints, trained)) as sessions:
         for step, session in zip(map(step_of, checkpoints), sessions, strict=True):
             groups, metrics, scores = _validate(session)
@@ -67,16 +81,16 @@ def run_evaluations(config: Config, hardware: Hardware, checkpoints: Sequence[Pa
                 "\n"
             )
             if first is None:
-                first = Scored(f"step {step}", scores)
+                first = LabelledScores(f"step {step}", scores)
                 log.info("\n%-7s %s", "step", header)
             else:
-                changes += pair(first, Scored(f"step {step}", scores)).rows
+                changes += pair(first, LabelledScores(f"step {step}", scores)).rows
             for row in rows:
                 log.info("%-7d %s", step, row)
             by_step[step] = metrics
     log.info("%s", _coverage(session))
     if changes:
-        log.info("%s\n", Paired(changes, []))
+        log.info("%s\n", PairedComparison(changes, []))
     log.info("The episodes and all metrics of each step are in %s", file.parent)
     if len(by_step) == 1:
         log.info("The run has one checkpoint. To keep more, train with trainer.max_actor_ckpt_to_keep=null.")
@@ -84,7 +98,7 @@ def run_evaluations(config: Config, hardware: Hardware, checkpoints: Sequence[Pa
 
 
 def _sessions(
-    config: Config, hardware: Hardware, checkpoints: Sequence[Path], trained: Trained
+    config: Config, hardware: Hardware, checkpoints: Sequence[Path], trained: TrainingRows
 ) -> Generator[Session, None, None]:
     """A session on each checkpoint in turn. It is the same one throughout, if its engine can change models."""
     paths = deque(str(checkpoint / "actor") for checkpoint in checkpoints)
@@ -138,3 +152,68 @@ def _output_file(output: OutputConfig) -> Path:
     stem = file.stem + time.strftime("_%Y%m%d_%H%M%S")
     names = (file.with_stem(f"{stem}_{count}" if count > 1 else stem) for count in itertools.count(1))
     return next(name for name in names if not name.exists())
+
+
+_ABOUT_THE_RUNS_FILES = ("val_data_path", "val_split", "val_columns", "max_instances")
+
+
+def with_training_data(config: Config) -> tuple[Config, TrainingRows]:
+    """The config to evaluate with, and the training rows of the model's run and of `es_manager.held_out_from`."""
+    model, named = Path(config.actor_rollout_ref.model.path), config.es_manager.held_out_from
+    if named and not _is_checkpoint(Path(named)):
+        raise ConfigError(f"es_manager.held_out_from is {named}, which is no run or checkpoint. Correct the path.")
+    tags, rows = config.es_manager.played_tags(training=False), list[Hashes]()
+    checkpoints = {run_of(path): path for path in (model, Path(named or model)) if _is_checkpoint(path)}
+    for checkpoint in checkpoints.values() if any(data_of(config, tag) for tag in tags) else ():
+        run = _with_moved_files(load_config(str(checkpoint.absolute())), config)
+        if named and checkpoint == Path(named):
+            config = _with_named_files(config, run)
+        rows += _training_rows(run, config)
+    return config, lambda: np.concatenate(rows) if rows else None
+
+
+def _is_checkpoint(path: Path) -> bool:
+    return path.is_dir() and run_of(path) is not None
+
+
+def _with_moved_files(run: Config, config: Config) -> Config:
+    """Where a training file is gone and the evaluation names one of that name elsewhere, that is the same file."""
+    given = (data_of(config, tag).get("data_path") for tag in config.es_manager.played_tags())
+    by_name = {Path(path).name: path for path in given if path and Path(path).expanduser().exists()}
+    for tag in run.es_manager.train_tags():
+        for key, path in (run.custom_envs[tag].env_config or {}).items():
+            is_local = key.endswith("path") and isinstance(path, str) and not is_on_hub(path)  # or one of its aliases
+            if is_local and Path(path).name in by_name and not Path(path).expanduser().exists():
+                run = _with_settings(run, tag, {key: by_name[Path(path).name]})
+    return run
+
+
+def _with_named_files(config: Config, run: Config) -> Config:
+    """A `data_path` or a `split` in place of the run's is the data to score, whatever the run validated on."""
+    for tag in run.custom_envs.keys() & set(config.es_manager.played_tags(training=False)):
+        now, then = config.custom_envs[tag].env_config or {}, run.custom_envs[tag].env_config or {}
+        is_alike = config.custom_envs[tag].env_type == run.custom_envs[tag].env_type
+        new, old = data_of(config, tag), data_of(run, tag) if is_alike else {}
+        if "data_path" in new and any(new.get(key) != old.get(key) for key in ("data_path", "split")):
+            inherited = [key for key in _ABOUT_THE_RUNS_FILES if key in then and now.get(key) == then[key]]
+            config = _with_settings(config, tag, dict.fromkeys(inherited))
+    return config
+
+
+def _training_rows(run: Config, config: Config) -> Iterator[Hashes]:
+    """A file that cannot be read stops only an evaluation that would score it."""
+    lists = TaskLists(run)
+    scored = [data_of(config, tag) for tag in config.es_manager.played_tags(training=False)]
+    for tag in run.es_manager.train_tags():
+        own: dict[str, str] = {}
+        try:
+            if (own := data_of(run, tag)).get("data_path") and (rows := lists.trained_hashes([tag])) is not None:
+                yield rows
+        except RagenError as error:
+            if {key: value for key, value in own.items() if key != "val_data_path"} in scored and own:
+                raise
+            log.warning("The tasks cannot be checked against the run's training data for %s. %s", tag, error)
+
+
+def _with_settings(config: Config, tag: str, settings: dict[str, Any]) -> Config:
+    return config.with_changes({"custom_envs": {tag: {"env_config": settings}}})

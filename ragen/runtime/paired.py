@@ -31,12 +31,12 @@ TaskScores = dict[str, dict[str, TaskScore]]
 """By tag, and then by a hash of the task that is the same in every evaluation."""
 
 
-class Scored(NamedTuple):
+class LabelledScores(NamedTuple):
     label: str
     scores: TaskScores
 
 
-class Difference(NamedTuple):
+class PairedDifference(NamedTuple):
     """In success, on the tasks that both evaluations have."""
 
     tag: str
@@ -55,8 +55,8 @@ class Difference(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Paired:
-    rows: list[Difference]
+class PairedComparison:
+    rows: list[PairedDifference]
     notes: list[str]
     """What only one of two evaluations has."""
 
@@ -72,7 +72,7 @@ class Paired:
         return "\n".join([aligned(cells), *(f"note: {note}" for note in self.notes)])
 
 
-def pair(first: Scored, second: Scored) -> Paired:
+def pair(first: LabelledScores, second: LabelledScores) -> PairedComparison:
     rows, notes = [], []
     for tag in first.scores | second.scores:
         before, after = first.scores.get(tag, {}), second.scores.get(tag, {})
@@ -86,11 +86,13 @@ def pair(first: Scored, second: Scored) -> Paired:
             changes = [b - a for a, b in shared]
             means = fmean(a for a, _ in shared), fmean(b for _, b in shared), fmean(changes)
             counts = sum(change > 0 for change in changes), sum(change < 0 for change in changes)
-            rows.append(Difference(tag, first.label, second.label, len(shared), *means, *interval(changes), *counts))
+            rows.append(
+                PairedDifference(tag, first.label, second.label, len(shared), *means, *interval(changes), *counts)
+            )
     if not rows:
         advice = "Evaluate both with the same tags, data and seed.val."
         raise DataError("\n".join([f"{first.label} and {second.label} have no task in common.", *notes, advice]))
-    return Paired(rows, notes)
+    return PairedComparison(rows, notes)
 
 
 def interval(changes: Sequence[float]) -> tuple[float, float]:

@@ -3,26 +3,40 @@
 import contextlib
 import logging
 import numbers
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ragen.algo.registry import uses_critic
 from ragen.engine.api.checks import check_api
-from ragen.env.multi_agent import is_game
-from ragen.errors import ConfigError, RagenError, describe_fault
+from ragen.engine.api.endpoints import endpoints_of
+from ragen.env.extras import import_extra
+from ragen.env.multi_agent import bots_of, check_names, is_game
+from ragen.errors import ConfigError, RagenError, describe_fault, nearest
 from ragen.extensions import extensions_of
 from ragen.llm_agent.context.reply_format import ReplyFormat
 from ragen.llm_agent.custom_reward import load_reward_function
+from ragen.llm_agent.env_calls import check_forks
 from ragen.llm_agent.es_manager import build_factory
-from ragen.llm_agent.games.players import has_own_weights, players_of, weights_of
+from ragen.llm_agent.games.players import (
+    API,
+    BASE,
+    BOT,
+    api_key_of,
+    api_of_player,
+    has_own_weights,
+    players_of,
+    weights_of,
+)
 from ragen.llm_agent.tools.toolbox import Toolbox
 from ragen.model.source import fetch, quiet_libraries
 from ragen.plugins import forget_edited_files, load_estimator, load_loss
-from ragen.runtime.game_checks import check_memory, check_seating, check_warm_up
-from ragen.runtime.pinning import pinned, with_stored_shape
+from ragen.rollout import LEARNER
+from ragen.runtime.pinning import pinned, with_kept_model, with_stored_shape
 from ragen.settings.checks import check_evaluation, check_training
 from ragen.settings.schema import Config
+from ragen.settings.schema.agent import TagConfig
 from ragen.settings.schema.algorithm import SOLVER
 from ragen.settings.secrets import keep_out_of_messages
 from ragen.settings.stored import run_of
@@ -31,7 +45,6 @@ from ragen.tracking.digests import check_digests
 from ragen.tracking.inputs import edited_files, inputs_of
 from ragen.tracking.manifest import read_manifest
 from ragen.tracking.run_folder import RunFolder
-from ragen.tracking.start_model import with_kept_model
 from ragen.tracking.trackers.group import check_trackers
 from ragen.workers.hardware import Hardware, choose_hardware, memory_here
 from ragen.workers.plan.settle import fitting_plan, plan_run
@@ -56,7 +69,7 @@ def preflight(config: Config, training: bool, also_check: Callable[[Config], Non
     for tag in config.es_manager.played_tags(training):
         warnings += _try_environment(tag, config, trained_on=tag in train_tags)
         _try_agent(tag, config, trained_on=tag in train_tags)
-    check_memory(config)
+    _check_agent_memory(config)
     if training:
         config = with_stored_shape(config)
         run = RunFolder(config)
@@ -174,9 +187,9 @@ def _building(tag: str) -> Iterator[None]:
 def _try_environment(tag: str, config: Config, trained_on: bool) -> list[str]:
     with _building(tag):
         env = build_factory(tag, config)()
-    check_seating(env, tag, config)
+    _check_seating(env, tag, config)
     if trained_on:
-        check_warm_up(env, tag, config)
+        _check_warm_up(env, tag, config)
         for extension in extensions_of(config):
             extension.check_environment(env, tag)
     lists_actions = hasattr(env, "legal_actions") or hasattr(getattr(env, "config", None), "action_lookup")
@@ -199,3 +212,100 @@ def _try_environment(tag: str, config: Config, trained_on: bool) -> list[str]:
     if trained_on and config.es_manager.curriculum.retire_at is not None and not hasattr(env, "task_key"):
         warnings.append(f"{tag} has no task_key(), so es_manager.curriculum.retire_at retires none of its tasks.")
     return warnings
+
+
+def _check_seating(env: Any, tag: str, config: Config) -> None:
+    entry, key = config.custom_envs[tag], f"custom_envs.{tag}"
+    if not is_game(env):
+        if entry.seats or entry.opponents != TagConfig(env_type=entry.env_type).opponents:
+            raise ConfigError(f"{key} has one seat, so its seats and opponents have no effect. Drop them.")
+        return
+    check_names(env, entry.seats, (), key)
+    if len(entry.seats) == len(env.seats) and LEARNER not in entry.seats.values():
+        raise ConfigError(f"{key}.seats fills every seat, and none with {LEARNER}. Give it one, or leave one open.")
+    if hasattr(env, "reply_form") and config.parsers_of(tag):
+        raise ConfigError(f"{tag} reads whole replies itself, so parsers have no effect. Set {key}.parsers=[].")
+    for player in (*entry.seats.values(), *entry.opponents):
+        _check_player(player, env, key, config)
+
+
+def check_players(players: Sequence[str], game: Any, key: str, config: Config) -> None:
+    for player in players:
+        if players.count(player) > 1:
+            raise ConfigError(f"{key} names {player} twice. Drop one.")
+        _check_player(player, game, key, config)
+
+
+@contextlib.contextmanager
+def game_of(tag: str, config: Config) -> Iterator[Any]:
+    """Build a tag's environment, which must have several seats, and close it afterwards."""
+    with _building(tag):
+        game = build_factory(tag, config)()
+    with contextlib.closing(game) if hasattr(game, "close") else contextlib.nullcontext():
+        if not is_game(game):
+            raise ConfigError(f"{tag} has one seat. Choose a game with several, such as TicTacToeDuel.")
+        yield game
+
+
+def _check_player(player: str, game: Any, key: str, config: Config) -> None:
+    """`key` is the setting or the argument that names `player`."""
+    if player.startswith(BOT):
+        check_names(game, (), [player], key)
+        if player == f"{BOT}random" and not hasattr(game, "legal_actions") and not hasattr(game, "reply_form"):
+            _check_own_random_bot(game, key)
+    elif player.startswith(API):
+        name = player.removeprefix(API)
+        if name not in config.agent_proxy.api_players or not config.agent_proxy.api_players[name].model:
+            raise ConfigError(f"{key} names {player}. Set {api_key_of(player)}.model to say which it is.")
+        endpoints_of(api_of_player(config, player), api_key_of(player))
+    elif has_own_weights(player):
+        if config.actor_rollout_ref.rollout.name == "api":
+            raise ConfigError(f"{key} names {player}, but beside an API model no weights are loaded. Use bot: or api:.")
+        if source := weights_of(player):
+            _check_is_meant_as_a_model(player, game, key)
+            try:
+                fetch(source)
+            except ConfigError as error:
+                kinds = f"{LEARNER}, {BASE}, {BOT}NAME, {API}NAME or a model"
+                raise ConfigError(f"{key} names '{player}', but a player is {kinds}. {error}") from None
+
+
+def _check_warm_up(env: Any, tag: str, config: Config) -> None:
+    entry = config.custom_envs[tag]
+    if entry.warm_up[0] > entry.warm_up[1]:
+        raise ConfigError(f"custom_envs.{tag}.warm_up is {entry.warm_up}. Give the fewest steps, then the most.")
+    if any(entry.warm_up):
+        has_lookup = hasattr(getattr(env, "config", None), "action_lookup")
+        if not (has_lookup or any(hasattr(env, name) for name in ("legal_actions", "sample_action", "active_seats"))):
+            raise ConfigError(f"custom_envs.{tag}.warm_up plays at random, so {tag} needs legal_actions(). Drop it.")
+        check_forks(env, tag, f"custom_envs.{tag}.warm_up")
+
+
+def _check_agent_memory(config: Config) -> None:
+    memory, prompts = config.agent_proxy.memory, config.ctx_manager.prompts
+    if not memory.enable:
+        return
+    if "{notes}" not in prompts.system + prompts.task + prompts.feedback + prompts.turn:
+        raise ConfigError("No prompt shows what agent_proxy.memory recalls. Add {notes} to ctx_manager.prompts.turn.")
+    import_extra("faiss", "memory")
+    fetch(memory.encoder)
+
+
+def _check_is_meant_as_a_model(player: str, game: Any, key: str) -> None:
+    """Any other name would be looked for on the hub."""
+    if player in bots_of(game):
+        raise ConfigError(f"{key} names '{player}'. For the bot, write {BOT}{player}.")
+    if "/" in player or Path(player).exists():
+        return
+    if re.fullmatch(r"step_\d+", player):
+        raise ConfigError(f"{key} names '{player}'. For a league's checkpoint, give its folder: RUN/league/{player}.")
+    if meant := nearest(player, [LEARNER, BASE]):
+        raise ConfigError(f"{key} names '{player}'. Did you mean '{meant}'?")
+
+
+def _check_own_random_bot(game: Any, key: str) -> None:
+    if bots_of(game)["random"] is bots_of(None)["random"]:
+        raise ConfigError(
+            f"{key} has {BOT}random, which needs legal_actions(seat) or reply_form(seat). Add one to the game, "
+            f"or name other opponents, such as [{LEARNER}] for self-play."
+        )

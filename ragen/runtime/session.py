@@ -2,8 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ragen.engine.api.endpoints import api_of
@@ -12,35 +11,55 @@ from ragen.env.data.once import forget_edited_datasets
 from ragen.env.data.pool import Hashes
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from ragen.llm_agent.games.players import has_own_weights, players_of, weights_of
-from ragen.llm_agent.scores import by_tag, by_task, random_success, rollout_metrics, success_interval
+from ragen.llm_agent.games.results import by_game, scores_of, why_unfinished
+from ragen.llm_agent.scores import by_tag, by_task, random_success, rollout_metrics, success_interval, truncated_share
 from ragen.rewards.mix import RewardMix
 from ragen.rollout import Group
-from ragen.runtime.rollout_warnings import RolloutWarnings
+from ragen.runtime.pinning import start_of_checkpoints_run
 from ragen.seeds import seeded_globals
 from ragen.settings.schema import Config
-from ragen.tracking.start_model import start_of_checkpoints_run
 from ragen.workers.cluster.cluster import Cluster
 from ragen.workers.hardware import Hardware
+
+log = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from ragen.workers.group import WorkerGroup
 
-log = logging.getLogger(__name__)
 
-Trained = Callable[[], Hashes | None]
+MANY_TRUNCATED = 0.05
+
+
+TrainingRows = Callable[[], Hashes | None]
 """Gives the rows that validation must leave out. By default, they are those of the config's own training tags."""
 
 
-@dataclass
 class Session:
-    _workers: "WorkerGroup | None"
-    proxy: LLMAgentProxy
-    random_baseline: dict[str, float]
-    _mix: RewardMix
-    _training: bool
-    api: ApiEngine | None = None
-    """Set where the model is behind an API, in place of workers."""
-    _cautions: RolloutWarnings = field(default_factory=RolloutWarnings)
+    """A loaded model with environments to play: all that is needed to produce rollouts.
+
+    Training, evaluation, tournaments and data export each open one with `open_session`, and stop it by leaving the
+    `with` block. `rollout` plays one batch of tasks, and `validate` plays the validation tasks and scores them.
+
+    - `workers` hold the model's weights and the engine that samples from them. In training they also update it.
+    - `proxy` runs the agent loops, which pass observations to the engine and its replies to the environments.
+    - `api` is set, in place of `workers`, when the model is behind an API.
+    - `random_baseline` is the success rate of a random policy on the validation tasks, by tag.
+
+    A session keeps no record of progress. Steps, checkpoints and the run folder belong to the trainer.
+    """
+
+    def __init__(
+        self,
+        workers: "WorkerGroup | None",
+        proxy: LLMAgentProxy,
+        random_baseline: dict[str, float],
+        training: bool,
+        api: ApiEngine | None = None,
+    ) -> None:
+        self.proxy, self.random_baseline, self.api = proxy, random_baseline, api
+        self._workers, self._training = workers, training
+        self._reward_mix = RewardMix(proxy.config, training)
+        self._warnings = RolloutWarnings()
 
     @property
     def workers(self) -> "WorkerGroup":
@@ -58,8 +77,8 @@ class Session:
         groups = self.proxy.rollout(val)
         if self._workers is not None:
             self._workers.free_cache()
-        self._mix.apply(groups)
-        self._cautions.about_rollout(groups)
+        self._reward_mix.apply(groups)
+        self._warnings.about_rollout(groups)
         return groups
 
     def validate(self) -> tuple[list[Group], dict[str, float]]:
@@ -77,7 +96,7 @@ class Session:
 
 @contextlib.contextmanager
 def open_session(
-    config: Config, hardware: Hardware, training: bool, trained: Trained | None = None
+    config: Config, hardware: Hardware, training: bool, trained: TrainingRows | None = None
 ) -> Iterator[Session]:
     forget_edited_datasets()
     is_api = config.actor_rollout_ref.rollout.name == "api"
@@ -93,7 +112,9 @@ def open_session(
 
 
 @contextlib.contextmanager
-def _with_workers(config: Config, hardware: Hardware, training: bool, trained: Trained | None) -> Iterator[Session]:
+def _with_workers(
+    config: Config, hardware: Hardware, training: bool, trained: TrainingRows | None
+) -> Iterator[Session]:
     from ragen.model.limits import within_positions
     from ragen.workers.group import start_workers  # an API model needs no torch
 
@@ -110,13 +131,13 @@ def _with_workers(config: Config, hardware: Hardware, training: bool, trained: T
         with contextlib.closing(LLMAgentProxy(config, workers.engine, tokenizer)) as proxy:
             baseline = _random_baseline(proxy, trained)
             workers.wait_until_loaded()
-            session = Session(workers, proxy, baseline, RewardMix(config, training), training)
+            session = Session(workers, proxy, baseline, training)
             session.add_players(players_of(config, config.es_manager.played_tags(training)))
             yield session
 
 
 @contextlib.contextmanager
-def _with_api(config: Config, hardware: Hardware, trained: Trained | None) -> Iterator[Session]:
+def _with_api(config: Config, hardware: Hardware, trained: TrainingRows | None) -> Iterator[Session]:
     engine = ApiEngine(api_of(config))
     log.info("Using %s.", engine)
     tags = config.es_manager.played_tags()
@@ -125,10 +146,52 @@ def _with_api(config: Config, hardware: Hardware, trained: Trained | None) -> It
             stack.enter_context(contextlib.closing(Cluster(config, hardware)))
         proxy = stack.enter_context(contextlib.closing(LLMAgentProxy(config, engine, None)))
         stack.callback(lambda: proxy.run(engine.close()))
-        yield Session(None, proxy, _random_baseline(proxy, trained), RewardMix(config, training=False), False, engine)
+        yield Session(None, proxy, _random_baseline(proxy, trained), training=False, api=engine)
 
 
-def _random_baseline(proxy: LLMAgentProxy, trained: Trained | None) -> dict[str, float]:
+def _random_baseline(proxy: LLMAgentProxy, trained: TrainingRows | None) -> dict[str, float]:
     proxy.val_es_manager.trained = trained or proxy.val_es_manager.trained
     with seeded_globals(0):
         return random_success(proxy.val_es_manager)  # also tells training which tasks are validation's
+
+
+class RolloutWarnings:
+    """Failures are told each time. What comes from the setup is told once."""
+
+    def __init__(self) -> None:
+        self._has_told_of_cut_games = False
+        self._checked_for_success: set[str] = set()
+        self._told_of_truncation: set[str] = set()
+
+    def about_rollout(self, groups: Sequence[Group]) -> None:
+        failed = [episode for group in groups for episode in group.episodes if episode.outcome == "error"]
+        if failed:
+            what = "%d episode(s) failed. They count as losses, and are not trained on. %s: %s"
+            log.warning(what, len(failed), failed[0].tag, failed[0].error)
+        elif not self._has_told_of_cut_games:
+            self._about_cut_games(groups)
+        for tag, tagged in by_tag(groups).items():
+            if tag not in self._checked_for_success:
+                self._about_success(tag, tagged)
+            if tag not in self._told_of_truncation and (share := truncated_share(tagged)) >= MANY_TRUNCATED:
+                self._told_of_truncation.add(tag)
+                log.warning(
+                    "%.0f%% of the replies in %s were cut off, and one with no answer yet is a lost turn. "
+                    "To give them room, raise actor_rollout_ref.rollout.response_length.",
+                    100 * share,
+                    tag,
+                )
+
+    def _about_cut_games(self, groups: Sequence[Group]) -> None:
+        games = by_game(episode for group in groups for episode in (*group.episodes, *group.opponents))
+        if not all(map(scores_of, games)):
+            self._has_told_of_cut_games = True
+            log.warning("%s", why_unfinished(games))
+
+    def _about_success(self, tag: str, groups: Sequence[Group]) -> None:
+        """The first batch in which the environment was stepped settles it."""
+        alone = (episode for group in groups for episode in group.valid_episodes if not episode.seating)
+        if acted := [episode for episode in alone if episode.metrics.get("num_actions")]:
+            self._checked_for_success.add(tag)
+            if not any("success" in turn.info for episode in acted for turn in episode.turns):
+                log.warning("No step of %s has had 'success' in its info. Without it, no episode counts as won.", tag)

@@ -1,7 +1,7 @@
 """An ablation file: a hypothesis, and the named runs that test it, each with several seeds."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,8 +15,10 @@ from ragen.errors import ConfigError, DataError, RagenError, suggest
 from ragen.settings.loading import load_config
 from ragen.settings.schema import Config
 from ragen.settings.schema.kinds import Text
+from ragen.sweeps.jobs import Work
 from ragen.sweeps.overrides import as_overrides, key_of, last_of_each
-from ragen.sweeps.text import MAX_NAME_BYTES
+from ragen.sweeps.sweep import SweepSpec
+from ragen.sweeps.text import MAX_NAME_BYTES, printable
 
 _SET_BY_SWEEP = {"trainer.seed": "List the seeds under seeds.", "trainer.experiment_name": "The names give it."}
 
@@ -56,11 +58,11 @@ Overrides = Annotated[list[str], BeforeValidator(_checked_overrides)]
 Name = Annotated[str, BeforeValidator(_folder_name)]
 
 
-class _Part(BaseModel):
+class _StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
 
 
-class Run(_Part):
+class AblationRun(_StrictModel):
     description: Text | None = None
     base: Text | None = None
     """In place of the ablation's."""
@@ -69,10 +71,10 @@ class Run(_Part):
 
 def _in_full(run: Any) -> Any:
     """A run may be written as its overrides alone."""
-    return run if isinstance(run, Mapping) and run.keys() & Run.model_fields.keys() else {"overrides": run}
+    return run if isinstance(run, Mapping) and run.keys() & AblationRun.model_fields.keys() else {"overrides": run}
 
 
-class Ablation(_Part):
+class Ablation(_StrictModel):
     name: Name
     hypothesis: Text | None = None
     base: Text = "base"
@@ -81,7 +83,7 @@ class Ablation(_Part):
     seeds: Annotated[list[int], Field(min_length=1), AfterValidator(_distinct)] = [0]
     metrics: Annotated[list[str], BeforeValidator(_listed)] = []
     runs: Annotated[
-        dict[Name, Annotated[Run, BeforeValidator(_in_full)]], Field(min_length=1), AfterValidator(_distinct)
+        dict[Name, Annotated[AblationRun, BeforeValidator(_in_full)]], Field(min_length=1), AfterValidator(_distinct)
     ]
 
     def configs(self, folder: Path, overrides: Sequence[str] = ()) -> dict[str, Config | RagenError]:
@@ -134,7 +136,7 @@ def _describe(problem: ErrorDetails) -> str:
     key, value = ".".join(path), problem["input"]
     match problem["type"]:
         case "extra_forbidden":
-            known = (Run if len(path) > 1 else Ablation).model_fields
+            known = (AblationRun if len(path) > 1 else Ablation).model_fields
             return f"Unknown key {key}. {suggest(path[-1], known)} A config's keys go under overrides."
         case "missing":
             return f"{key} is missing."
@@ -147,3 +149,32 @@ def _describe(problem: ErrorDetails) -> str:
         case "too_short":
             return f"{key} is empty. Give at least one."
     return f"{key} is {value!r}, but it {problem['msg'].partition(' ')[2]}."
+
+
+def sweep_of(source: str | Path | Mapping[str, Any], overrides: Sequence[str], train: Work) -> SweepSpec:
+    """`source` is an ablation's file, or what that would hold."""
+    if isinstance(source, Mapping):
+        ablation, home = ablation_of(source, "The ablation"), Path()
+    else:
+        ablation, home = read_ablation(Path(source).expanduser()), Path(source).expanduser().parent
+    jobs = ablation.configs(home, overrides)
+    usable = [job for job in jobs.values() if isinstance(job, Config)]
+    if not usable:
+        raise ConfigError("\n".join(dict.fromkeys(map(str, jobs.values()))))
+    folder = Path(usable[0].trainer.local_log_dir).expanduser() / ablation.name
+    return SweepSpec(folder, jobs, train, heading=_heading(ablation), metrics=ablation.metrics)
+
+
+def select(jobs: Collection[str], wanted: Sequence[str]) -> set[str]:
+    """The jobs that `wanted` names, as `grpo`, `seed-1` or `grpo/seed-1`."""
+    names = {job: {job, *job.split("/")} for job in jobs}
+    for name in wanted:
+        if name not in (known := set().union(*names.values())):
+            raise ConfigError(f"The ablation has no run '{name}'. {suggest(name, known)}")
+    return {job for job, own in names.items() if own.intersection(wanted)}
+
+
+def _heading(ablation: Ablation) -> str:
+    said = {"Hypothesis": ablation.hypothesis} | {f"  {name}": run.description for name, run in ablation.runs.items()}
+    lines = [line for subject, text in said.items() if text for line in f"{subject}: {text.strip()}".splitlines()]
+    return "".join(f"{printable(line)}\n" for line in lines) + "\n" * bool(lines)

@@ -10,10 +10,8 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
 from ragen.errors import ConfigError, DataError, nearest
-from ragen.sweeps.grouping import Group, differing_keys, group_runs
-from ragen.sweeps.intervals import Range, estimate
-from ragen.sweeps.ranges import range_of
-from ragen.sweeps.records import Record
+from ragen.sweeps.intervals import MetricRange, estimate, range_of
+from ragen.sweeps.records import RunRecord, SeedGroup, differing_keys, group_runs
 from ragen.sweeps.text import printable, spreadsheet_text
 from ragen.tracking.atomic_writes import write_atomically
 from ragen.tracking.console import aligned
@@ -25,7 +23,7 @@ _TAG_SUCCESS = re.compile(r"val-env/.+/success_low")
 
 
 @dataclass(frozen=True)
-class Row:
+class ComparisonRow:
     metric: str
     group: str
     step: int
@@ -42,12 +40,12 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    rows: list[Row]
+class RunComparison:
+    rows: list[ComparisonRow]
     notes: list[str]
     """What was left out, and what to know before trusting the rows."""
     metrics: list[str]
-    groups: dict[str, Group]
+    groups: dict[str, SeedGroup]
     """The runs that count."""
 
     def __str__(self) -> str:
@@ -57,7 +55,7 @@ class Comparison:
 
     def write_csv(self, file: str | Path) -> None:
         text = io.StringIO()
-        writer = csv.DictWriter(text, [field.name for field in fields(Row)])
+        writer = csv.DictWriter(text, [field.name for field in fields(ComparisonRow)])
         writer.writeheader()
         for row in self.rows:
             seeds = " ".join(f"{seed}={value}" for seed, value in row.seeds.items())
@@ -85,7 +83,7 @@ class Comparison:
                 yield [label, "-", "0", "-", "-", "-", "-"]
 
 
-def compare_runs(paths: Iterable[Path], metrics: Sequence[str] = (), step: int | None = None) -> Comparison:
+def compare_runs(paths: Iterable[Path], metrics: Sequence[str] = (), step: int | None = None) -> RunComparison:
     """Finished runs at their last values, or with `step`, all the runs that have come so far, at that step."""
     notes: list[str] = []
     runs = _read(paths, notes)
@@ -94,11 +92,11 @@ def compare_runs(paths: Iterable[Path], metrics: Sequence[str] = (), step: int |
     ranges = {metric: range_of(metric, [run for group in groups.values() for run in group]) for metric in chosen}
     rows = [_row(name, ranges[name], label, group, step, notes) for name in chosen for label, group in groups.items()]
     found = [row for row in rows if row is not None]
-    notes += _cautions(found, [group for group in groups.values() if group])
-    return Comparison(found, list(dict.fromkeys(notes)), chosen, groups)
+    notes += _warnings(found, [group for group in groups.values() if group])
+    return RunComparison(found, list(dict.fromkeys(notes)), chosen, groups)
 
 
-def _read(paths: Iterable[Path], notes: list[str]) -> list[Record]:
+def _read(paths: Iterable[Path], notes: list[str]) -> list[RunRecord]:
     folders: dict[Path, Path] = {}
     for path in paths:
         if not (found := find_runs(path)):
@@ -108,7 +106,7 @@ def _read(paths: Iterable[Path], notes: list[str]) -> list[Record]:
     runs = []
     for folder in folders.values():
         try:
-            runs.append(Record.read(folder))
+            runs.append(RunRecord.read(folder))
         except DataError as error:
             notes.append(f"Left out: {error}")
     if not runs:
@@ -116,8 +114,8 @@ def _read(paths: Iterable[Path], notes: list[str]) -> list[Record]:
     return runs
 
 
-def _counted(group: Group, step: int | None, notes: list[str]) -> Iterator[Record]:
-    seen: dict[int, Record] = {}
+def _counted(group: SeedGroup, step: int | None, notes: list[str]) -> Iterator[RunRecord]:
+    seen: dict[int, RunRecord] = {}
     for run in sorted(group, key=lambda run: run.seed):
         if step is None and not run.is_finished:
             so_far = f"step {run.last_step} of {run.config['trainer']['total_training_steps']}"
@@ -130,7 +128,7 @@ def _counted(group: Group, step: int | None, notes: list[str]) -> Iterator[Recor
             yield run
 
 
-def _choose_metrics(runs: Sequence[Record], asked: Sequence[str], notes: list[str]) -> list[str]:
+def _choose_metrics(runs: Sequence[RunRecord], asked: Sequence[str], notes: list[str]) -> list[str]:
     """By default, each tag's success in validation."""
     known = list(dict.fromkeys(name for run in runs for line in run.lines for name in line if name != "step"))
     if not known:
@@ -150,7 +148,9 @@ def _unknown(metric: str, known: Sequence[str]) -> str:
     return f"No run has logged '{metric}'. {hint}"
 
 
-def _row(metric: str, possible: Range, label: str, group: Group, step: int | None, notes: list[str]) -> Row | None:
+def _row(
+    metric: str, possible: MetricRange, label: str, group: SeedGroup, step: int | None, notes: list[str]
+) -> ComparisonRow | None:
     steps, values, baselines = [], {}, []
     curves = [run.curve(metric) for run in group]
     for run, curve in zip(group, curves, strict=True):
@@ -171,10 +171,12 @@ def _row(metric: str, possible: Range, label: str, group: Group, step: int | Non
         notes.append(f"The seeds of {label} end at steps {min(steps)} to {max(steps)}. --step compares at one step.")
     known = [baseline for baseline in baselines if baseline is not None]
     random = statistics.fmean(known) if known else None
-    return Row(metric, label, min(steps), len(values), *estimate(list(values.values()), possible), random, values)
+    return ComparisonRow(
+        metric, label, min(steps), len(values), *estimate(list(values.values()), possible), random, values
+    )
 
 
-def _cautions(rows: Sequence[Row], groups: Sequence[Group]) -> Iterator[str]:
+def _warnings(rows: Sequence[ComparisonRow], groups: Sequence[SeedGroup]) -> Iterator[str]:
     if any(row.n == 1 for row in rows):
         yield "One seed gives no interval. Add runs with other values of trainer.seed."
     if len({(row.metric, row.step) for row in rows}) > len({row.metric for row in rows}):

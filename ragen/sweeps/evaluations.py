@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ragen.errors import ConfigError, DataError
-from ragen.runtime.paired import SUFFIX, Difference, Paired, Scored, pair, read_scores
+from ragen.runtime.paired import SUFFIX, LabelledScores, PairedComparison, PairedDifference, pair, read_scores
 from ragen.settings.loading import load_config
 from ragen.settings.stored import run_of
 from ragen.sweeps.comparison import write_file
@@ -19,7 +19,7 @@ def is_evaluation(path: Path) -> bool:
     return path.is_file() or _is_checkpoint(path) or (any(path.glob(f"*{SUFFIX}")) and not find_runs(path))
 
 
-def compare_evaluations(paths: Sequence[Path], overrides: Sequence[str] = ()) -> Paired:
+def compare_evaluations(paths: Sequence[Path], overrides: Sequence[str] = ()) -> PairedComparison:
     """Each against the first. A checkpoint is evaluated as `ragen eval CHECKPOINT OVERRIDES...` would."""
     for path in paths:
         if not is_evaluation(path):
@@ -39,16 +39,17 @@ def compare_evaluations(paths: Sequence[Path], overrides: Sequence[str] = ()) ->
         own = config.with_changes({"output": {"append_timestamp": True}})
         scores[path] = read_scores(evaluate_model(own, preflight(own, training=False)).file.with_suffix(SUFFIX))
     first, *others = (
-        Scored(printable(str(path)), {printable(tag): tasks for tag, tasks in scores[path].items()}) for path in paths
+        LabelledScores(printable(str(path)), {printable(tag): tasks for tag, tasks in scores[path].items()})
+        for path in paths
     )
     pairs = [pair(first, other) for other in others]
-    return Paired([row for one in pairs for row in one.rows], [note for one in pairs for note in one.notes])
+    return PairedComparison([row for one in pairs for row in one.rows], [note for one in pairs for note in one.notes])
 
 
-def write_csv(paired: Paired, file: Path) -> None:
+def write_csv(paired: PairedComparison, file: Path) -> None:
     text = io.StringIO()
     rows = ([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in paired.rows)
-    csv.writer(text).writerows([Difference._fields, *rows])
+    csv.writer(text).writerows([PairedDifference._fields, *rows])
     write_file(file, text.getvalue().encode())
 
 

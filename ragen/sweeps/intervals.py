@@ -1,22 +1,25 @@
-"""The mean over seeds, and its Student-t interval."""
+"""The mean of a metric over seeds, with a Student-t interval that is cut to the values the metric can take."""
 
 import functools
 import math
+import re
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ragen.sweeps.records import RunRecord
+
 CONFIDENCE = 0.95
 
 
-class Range(NamedTuple):
+class MetricRange(NamedTuple):
     """The values that a metric can take."""
 
     low: float = -math.inf
     high: float = math.inf
 
 
-class Estimate(NamedTuple):
+class MeanEstimate(NamedTuple):
     """One value gives no spread, and so no interval."""
 
     mean: float
@@ -25,14 +28,14 @@ class Estimate(NamedTuple):
     std: float | None = None
 
 
-def estimate(values: Sequence[float], possible: Range) -> Estimate:
+def estimate(values: Sequence[float], possible: MetricRange) -> MeanEstimate:
     """The true mean lies in `possible`, so an interval that is cut to it holds that mean just as often."""
     mean = statistics.fmean(values)
     if len(values) == 1:
-        return Estimate(mean)
+        return MeanEstimate(mean)
     std = statistics.stdev(values)
     margin = t_critical(len(values) - 1) * std / math.sqrt(len(values))
-    return Estimate(mean, max(mean - margin, possible.low), min(mean + margin, possible.high), std)
+    return MeanEstimate(mean, max(mean - margin, possible.low), min(mean + margin, possible.high), std)
 
 
 @functools.cache
@@ -57,3 +60,37 @@ def _mass_within(angle: float, freedom: int) -> float:
         integral = (cosine ** (power - 1) * sine + (power - 1) * integral) / power
         whole *= (power - 1) / power
     return integral / whole
+
+
+# Each pattern is the end of a metric's name, from a slash on. The first that fits counts.
+_SHARES = (
+    r"(random_)?success(_\w+)?|pass@\d+|overflow|truncated|terminated|action_is_\w+|win|draw|loss",
+    r"\w+_rate|\w+_share|acc|\w*accuracy|\w*clipfrac\w*|warning(/\w+)?|share/\w+",
+    r"unfinished|illegal|parse_error|survived|solo_win|negotiation|tests_passed|correct_placement|end_of_page",
+)
+_NOT_NEGATIVE = (
+    r"(timing_s|perf|api|curriculum|prompt_length|response_length)/.+|response_length|\w*batch_size|num_\w+",
+    r"entropy|grad_norm|vf_loss|sft_loss|kl_coef|tis_weight|skipped_updates|\w+_std|logprob_gap_\w+|lag_\w+",
+    r"errors|tasks|\w+_groups|\w*games|league/(size|checkpoints|sigma)|tool_calls|tool_failures|notes|centres|rank",
+    r"\w+_orders|\w*promises_\w+|\w*messages_\w+|cells_\w+|steps_remaining",
+)
+_BY_NAME = {
+    "|".join(_SHARES): MetricRange(0.0, 1.0),
+    "|".join(_NOT_NEGATIVE): MetricRange(0.0, math.inf),
+    "vf_explained_var": MetricRange(-math.inf, 1.0),
+}
+
+
+def range_of(metric: str, runs: Sequence[RunRecord]) -> MetricRange:
+    """A user's metric may borrow one of our names, so a range that any logged value breaks does not apply."""
+    named = (known for pattern, known in _BY_NAME.items() if re.search(rf"(^|/)({pattern})$", metric))
+    low, high = found = MetricRange(0.0, 1.0) if _is_flag(metric, runs) else next(named, MetricRange())
+    rounding = 1e-9  # a mean of ones, summed in parts, can come out just above 1
+    fits = all(low - rounding <= value <= high + rounding for run in runs for value in run.curve(metric).values())
+    return found if fits else MetricRange()
+
+
+def _is_flag(metric: str, runs: Sequence[RunRecord]) -> bool:
+    """Whether an environment's own number has only ever been 0 or 1, as its mean where it is not 0 shows."""
+    where_not_zero = re.sub(r"^((?:train|val-env)/[^/]+)/", r"\1/non-zero/", metric)
+    return where_not_zero != metric and {v for run in runs for v in run.curve(where_not_zero).values()} == {1}

@@ -11,20 +11,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from ragen.errors import ConfigError, RagenError
+from ragen.errors import ConfigError, RagenError, nearest
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
 from ragen.settings.sweeps import in_own_folder, label_of, swept_values, with_lasting_name
 from ragen.settings.validation import validate
 
-if TYPE_CHECKING:
-    from ragen.sweeps.job import Work
-    from ragen.sweeps.sweep import SweepResult
-
 log = logging.getLogger(__name__)
+
+if TYPE_CHECKING:
+    from ragen.sweeps.jobs import Work
+    from ragen.sweeps.sweep import SweepResult
 
 
 class Multirun:
@@ -40,7 +41,7 @@ class Multirun:
 
     def run_now(self, composed: DictConfig, work: "Work", trains: bool) -> Mapping[str, Any]:
         """Run one job in this process, unless it has finished before, and return the last value of each metric."""
-        from ragen.sweeps.progress import progress_of
+        from ragen.sweeps.sweep import progress_of
         from ragen.tracking.console import show_logs
         from ragen.tracking.run_folder import RunFolder
 
@@ -57,14 +58,14 @@ class Multirun:
         return {name: value for line in run.read_metrics() for name, value in line.items()}
 
     def run(self, work: "Work", trains: bool, parallel: int, dry_run: bool) -> "SweepResult":
-        from ragen.sweeps.sweep import Sweep, run_sweep  # every command imports this module
+        from ragen.sweeps.sweep import SweepSpec, run_sweep  # every command imports this module
 
         usable = [job for job in self.jobs.values() if isinstance(job, Config)]
         if not usable:
             raise ConfigError("\n".join(dict.fromkeys(map(str, self.jobs.values()))))
         places = [Path(c.trainer.local_log_dir, c.trainer.experiment_name) if trains else c.output.dir for c in usable]
         folder = _shared_parent([Path(place).expanduser() for place in places])
-        return run_sweep(Sweep(folder, self.jobs, work, trains), parallel, dry_run)
+        return run_sweep(SweepSpec(folder, self.jobs, work, trains), parallel, dry_run)
 
     def _job(self, composed: DictConfig) -> tuple[str, Config | RagenError]:
         """Its name, and its config with a folder of its own, or why it has none."""
@@ -98,3 +99,30 @@ def show_plug_ins_logs() -> None:
 def _shared_parent(folders: Sequence[Path]) -> Path:
     parents = {folder.parent for folder in folders}
     return parents.pop() if len(parents) == 1 else Path(os.path.commonpath(map(Path.absolute, parents)))
+
+
+DEFAULT_METRIC = "val-env/success"
+
+
+def objective_of(metrics: Mapping[str, Any], asked: Sequence[str]) -> float | list[float]:
+    """The value of each metric that was `asked` for, or else the success in validation.
+
+    Optuna minimises unless it is told otherwise, and nobody searches for the least success, so then it gets the rest.
+    """
+    names = list(asked) or [DEFAULT_METRIC]
+    values = [_value(metrics, name) for name in names]
+    direction = HydraConfig.get().sweeper.get("direction")
+    if not asked and getattr(direction, "name", direction) == "minimize":
+        names, values = [f"1 - {DEFAULT_METRIC}"], [1 - values[0]]
+    log.info("Objective: %s", ", ".join(f"{name} = {value:g}" for name, value in zip(names, values, strict=True)))
+    return values if len(values) > 1 else values[0]
+
+
+def _value(metrics: Mapping[str, Any], name: str) -> float:
+    if name not in metrics:
+        match = None if name == DEFAULT_METRIC else nearest(name, metrics)
+        advice = "Name one that it logs with --objective, or have it validate, with trainer.test_freq."
+        raise ConfigError(f"The job has logged no {name}. " + (f"Did you mean '{match}'?" if match else advice))
+    if metrics[name] is None:
+        raise ConfigError(f"The job's last {name} is not finite, so it has no objective.")
+    return float(metrics[name])

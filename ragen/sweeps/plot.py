@@ -11,9 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ragen.errors import ConfigError
-from ragen.sweeps.grouping import Group
-from ragen.sweeps.intervals import Range, estimate
-from ragen.sweeps.ranges import range_of
+from ragen.sweeps.intervals import MetricRange, estimate, range_of
+from ragen.sweeps.records import SeedGroup
 from ragen.sweeps.text import printable
 
 FORMATS = ("png", "svg", "pdf")
@@ -26,7 +25,7 @@ _PLAIN_TEXT: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False, "
 
 
 @rc_context(_PLAIN_TEXT)
-def draw(groups: Mapping[str, Group], baselines: Mapping[str, Sequence[float | None]], form: str) -> bytes:
+def draw(groups: Mapping[str, SeedGroup], baselines: Mapping[str, Sequence[float | None]], form: str) -> bytes:
     """A panel for each metric in `baselines`, which has what a random policy scores in each group."""
     if form not in FORMATS:
         raise ConfigError(f"A plot's name must end in one of {', '.join(f'.{known}' for known in FORMATS)}.")
@@ -49,7 +48,7 @@ def draw(groups: Mapping[str, Group], baselines: Mapping[str, Sequence[float | N
     return content.getvalue()
 
 
-def _draw_panel(axes: Axes, metric: str, groups: Mapping[str, Group], baselines: Sequence[float]) -> None:
+def _draw_panel(axes: Axes, metric: str, groups: Mapping[str, SeedGroup], baselines: Sequence[float]) -> None:
     possible = range_of(metric, [run for group in groups.values() for run in group])
     for number, (label, group) in enumerate(groups.items()):
         if curves := [curve for run in group if (curve := run.curve(metric))]:
@@ -61,7 +60,7 @@ def _draw_panel(axes: Axes, metric: str, groups: Mapping[str, Group], baselines:
     axes.grid(alpha=0.25)
 
 
-def _draw_group(axes: Axes, curves: Sequence[dict[int, float]], possible: Range, label: str, number: int) -> None:
+def _draw_group(axes: Axes, curves: Sequence[dict[int, float]], possible: MetricRange, label: str, number: int) -> None:
     """Only at the steps that every seed has, or the mean would jump where a run ends."""
     steps = sorted(set(curves[0]).intersection(*curves))
     points = [estimate([curve[step] for curve in curves], possible) for step in steps]

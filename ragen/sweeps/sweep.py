@@ -1,21 +1,26 @@
 """A sweep from start to end: check each job, run those that have not finished, and compare them all."""
 
 import logging
+import tempfile
 import textwrap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ragen.errors import ConfigError, RagenError
+from ragen.settings.resuming import other_settings
 from ragen.settings.schema import Config
-from ragen.sweeps.checks import problems_of
-from ragen.sweeps.comparison import Comparison, compare_runs
-from ragen.sweeps.job import Job, Work
-from ragen.sweeps.pool import Pool
-from ragen.sweeps.progress import progress_of
+from ragen.settings.secrets import public_part
+from ragen.settings.stored import checkpoints_in, step_of
+from ragen.sweeps.comparison import RunComparison, compare_runs
+from ragen.sweeps.jobs import Job, JobPool, Work
+from ragen.sweeps.records import RunRecord, settings_of
 from ragen.tracking.atomic_writes import write_atomically
 from ragen.tracking.console import aligned, show_logs
+from ragen.tracking.inputs import refuse_changes
+from ragen.tracking.manifest import changed_settings
 from ragen.tracking.run_folder import RunFolder
+from ragen.workers.hardware import count_cores
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +29,7 @@ REPORT_STEM = "compare"
 
 
 @dataclass(frozen=True)
-class Sweep:
+class SweepSpec:
     folder: Path
     jobs: Mapping[str, Config | RagenError]
     """By name, each job's config, or why it has none."""
@@ -44,11 +49,11 @@ class SweepResult:
     ran: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
     """What went wrong with each of the others."""
-    comparison: Comparison | None = None
+    comparison: RunComparison | None = None
 
 
 def run_sweep(
-    sweep: Sweep, parallel: int = 1, dry_run: bool = False, only: Collection[str] | None = None
+    sweep: SweepSpec, parallel: int = 1, dry_run: bool = False, only: Collection[str] | None = None
 ) -> SweepResult:
     """`only` names the jobs to run. The comparison also has the others that have finished."""
     if parallel < 1:
@@ -62,16 +67,16 @@ def run_sweep(
     try:
         _run(sweep, jobs, parallel, result)
     except KeyboardInterrupt:
-        log.info("\nStopped, with %s. To go on, run the same command again.", _tally(result, len(chosen)))
+        log.info("\nStopped, with %s. To go on, run the same command again.", _summary(result, len(chosen)))
         raise
     if sweep.trains:
         result.comparison = _compare(sweep)
     _report(result.failed)
-    log.info("\nDone, with %s.", _tally(result, len(chosen)))
+    log.info("\nDone, with %s.", _summary(result, len(chosen)))
     return result
 
 
-def _plan(sweep: Sweep, names: Sequence[str], result: SweepResult) -> list[Job]:
+def _plan(sweep: SweepSpec, names: Sequence[str], result: SweepResult) -> list[Job]:
     """Print what is to become of each job, and return those that are to run."""
     jobs, states = [], dict.fromkeys(names, "to run")
     for name in names:
@@ -96,9 +101,9 @@ def _plan(sweep: Sweep, names: Sequence[str], result: SweepResult) -> list[Job]:
     return [job for job in jobs if job.name not in result.failed]
 
 
-def _run(sweep: Sweep, jobs: Sequence[Job], parallel: int, result: SweepResult) -> None:
+def _run(sweep: SweepSpec, jobs: Sequence[Job], parallel: int, result: SweepResult) -> None:
     width = max((len(job.name) for job in jobs), default=0)
-    pool = Pool(jobs, parallel, show=lambda job, line: log.info("%s", f"{job.name:{width}} | {line}".rstrip()))
+    pool = JobPool(jobs, parallel, show=lambda job, line: log.info("%s", f"{job.name:{width}} | {line}".rstrip()))
     try:
         pool.run()
     finally:
@@ -112,7 +117,7 @@ def _run(sweep: Sweep, jobs: Sequence[Job], parallel: int, result: SweepResult) 
                 result.failed[job.name] = f"{failure}\nIts log is {job.log}"
 
 
-def _compare(sweep: Sweep) -> Comparison | None:
+def _compare(sweep: SweepSpec) -> RunComparison | None:
     """Of finished jobs alone: the folder of any other may hold a run from before the sweep was edited."""
     runs = [RunFolder(job).path for job in sweep.jobs.values() if isinstance(job, Config) and not _why_unfinished(job)]
     if not runs:
@@ -146,7 +151,72 @@ def _report(failed: Mapping[str, str]) -> None:
         log.error("%s: %s", names, message.replace("\n", "\n  "))
 
 
-def _tally(result: SweepResult, total: int) -> str:
+def _summary(result: SweepResult, total: int) -> str:
     earlier = f" ({len(result.skipped)} before this start)" * bool(result.skipped)
     failed = f" and {len(result.failed)} failed" * bool(result.failed)
     return f"{len(result.skipped) + len(result.ran)} of {total} jobs finished{earlier}{failed}"
+
+
+@dataclass(frozen=True)
+class JobProgress:
+    is_finished: bool
+    description: str
+
+
+def progress_of(config: Config) -> JobProgress:
+    """Raises if the folder holds a run that this job can neither reuse nor continue."""
+    run = RunFolder(config)
+    record = RunRecord.read(run.path) if (run.path / "run.json").exists() else None
+    if record is not None and record.lines and (record.last_step or record.is_finished):
+        _refuse_another_run(record, config)
+        if record.has_finished(public_part(config)):
+            refuse_changes(run.path, run.changed_inputs(), config, "move that folder away to run it again")
+            lacks = " (it has no checkpoint)" * (not checkpoints_in(run.path))
+            return JobProgress(True, f"finished at step {record.last_step}{lacks}{_changes_since(record, config)}")
+    run.check()
+    if saved := checkpoints_in(run.path):
+        return JobProgress(False, f"to resume from step {step_of(saved[-1])}")
+    if record is not None and record.last_step:
+        return JobProgress(False, f"to start again: it reached step {record.last_step}, but has no checkpoint")
+    return JobProgress(False, "to run")
+
+
+def _refuse_another_run(record: RunRecord, config: Config) -> None:
+    changes = changed_settings(record.path, config)
+    if record.last_step > (steps := config.trainer.total_training_steps):
+        changes.append(f"it is at step {record.last_step}, and trainer.total_training_steps is now {steps}")
+    if changes:
+        raise ConfigError(
+            f"{other_settings(record.path, changes)}\n"
+            "To use it, restore them. To run the new ones, give the run or the sweep a new name, or move that folder."
+        )
+
+
+def _changes_since(record: RunRecord, config: Config) -> str:
+    """A run may resume on another engine or with lag, but whoever changed that should know that it was not redone."""
+    now = settings_of(public_part(config))
+    changed = [f"{key}={value}" for key, value in record.settings.items() if now.get(key) != value]
+    return f", but with {', '.join(changed)}; move its folder to run it again" if changed else ""
+
+
+def problems_of(jobs: Sequence[Job]) -> dict[str, str]:
+    """What is wrong with each job that cannot train. A check imports the user's code, so it has its own process."""
+    keys = {job.name: _key(job.config) for job in jobs}
+    distinct = {keys[job.name]: job for job in jobs}
+    with tempfile.TemporaryDirectory() as folder:
+        checks = [Job(job.name, job.config, _check, Path(folder, str(n))) for n, job in enumerate(distinct.values())]
+        pool = JobPool(checks, count_cores(), show=lambda job, line: None, shares_machine=False)
+        pool.run()
+    return {name: problem for name, key in keys.items() if (problem := pool.failures[distinct[key].name])}
+
+
+def _key(config: Config) -> str:
+    """Seeds of one run pass or fail together."""
+    nameless = config.with_changes({"trainer": {"seed": 0, "experiment_name": ""}, "output": {"dir": ""}})
+    return repr(nameless)
+
+
+def _check(config: Config) -> None:
+    from ragen.runtime.preflight import check_settings  # slow to import
+
+    check_settings(config, training=True)

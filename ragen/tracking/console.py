@@ -19,7 +19,7 @@ _STEP_COLUMNS = {
     "grad": ("actor/grad_norm", "7.3f"),
     "vf_loss": ("critic/vf_loss", ".3f"),
 }
-_API_TROUBLES = {
+_API_PROBLEMS = {
     "retries": "retries",
     "failed_requests": "failed requests",
     "cut_off": "replies cut off",
@@ -30,7 +30,7 @@ _API_TROUBLES = {
 }
 
 
-class _Lines(logging.Handler):
+class _ConsoleHandler(logging.Handler):
     """Prints to whatever the streams are now, because the progress bar swaps them to keep lines above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -45,8 +45,8 @@ def show_logs(progress: bool = True) -> None:
     root = logging.getLogger("ragen")
     root.setLevel(logging.INFO if progress else logging.WARNING)
     root.propagate = False
-    if not any(isinstance(handler, _Lines) for handler in root.handlers):
-        root.addHandler(_Lines())
+    if not any(isinstance(handler, _ConsoleHandler) for handler in root.handlers):
+        root.addHandler(_ConsoleHandler())
 
 
 class StepReporter:
@@ -98,11 +98,11 @@ def evaluation_table(metrics: Mapping[str, float], tasks: Mapping[str, int], gro
         of = {key.removeprefix(f"val-env/{tag}/"): f"{value:.3f}" for key, value in metrics.items()}
         interval = f"{of['success_low']} to {of['success_high']}"
         scores = of["success"], interval, of[f"pass@{group_size}"], of["episode_reward"], of.get("random_success", "-")
-        rows.append([tag, f"{count} x {group_size}", *scores, _troubles(metrics, f"val-env/{tag}/")])
+        rows.append([tag, f"{count} x {group_size}", *scores, _problems(metrics, f"val-env/{tag}/")])
     return aligned(rows)
 
 
-def _troubles(metrics: Mapping[str, float], prefix: str) -> str:
+def _problems(metrics: Mapping[str, float], prefix: str) -> str:
     """What cost a tag episodes or replies, apart from how they were played."""
     forms = {"errors": ".0f", "truncated": ".3f", "overflow": ".3f"}
     return "  ".join(f"{name} {value:{form}}" for name, form in forms.items() if (value := metrics.get(prefix + name)))
@@ -115,7 +115,7 @@ def api_summary(metrics: Mapping[str, float]) -> str:
     if "prompt_tokens" in of:
         line += f" took {of['prompt_tokens']:,} prompt tokens ({of['cached_tokens']:,} cached)"
         line += f" and {of['completion_tokens']:,} completion tokens ({of['reasoning_tokens']:,} of reasoning)"
-    troubles = ", ".join(f"{label} {of[name]:,}" for name, label in _API_TROUBLES.items() if of.get(name))
+    troubles = ", ".join(f"{label} {of[name]:,}" for name, label in _API_PROBLEMS.items() if of.get(name))
     return f"{line}.\n{troubles.capitalize()}." if troubles else f"{line}."
 
 
@@ -133,7 +133,7 @@ def _validation_cells(metrics: Mapping[str, float]) -> Iterator[str]:
             )
             interval = f"{metrics[key]:.2f} to {metrics[prefix + 'success_high']:.2f}"
             score = f"{prefix[len('val-env/') : -1]} success {metrics[prefix + 'success']:.3f} ({interval}{chance})"
-            yield f"{score} {_troubles(metrics, prefix)}".rstrip()
+            yield f"{score} {_problems(metrics, prefix)}".rstrip()
 
 
 def _match_cells(metrics: Mapping[str, float]) -> Iterator[str]:

@@ -19,13 +19,13 @@ from ragen.tracking.atomic_writes import write_atomically
 
 def write_episodes(path: Path, groups: Sequence[Group], kept: Collection[int] | None = None) -> None:
     """One line for each episode. `kept` holds the ids of the episodes that were trained on; None outside training."""
-    lines = [to_json(_record(episode, kept)) + "\n" for episode in _everyone(groups)]
+    lines = [to_json(_record(episode, kept)) + "\n" for episode in _all_episodes(groups)]
     write_atomically(path, "".join(lines).encode())
 
 
 def write_tokens(path: Path, groups: Sequence[Group], advantages: Mapping[int, Sequence[float]]) -> None:
     """The turns' tokens, in the order of the lines. `advantages` has one value per sampled token, by episode id."""
-    episodes = _everyone(groups)
+    episodes = _all_episodes(groups)
     turns = [turn for episode in episodes for turn in episode.turns]
     sampled = np.array([flag for turn in turns for flag in turn.reply.sampled], dtype=bool)
     per_token = np.full(len(sampled), np.nan, dtype=np.float32)
@@ -48,14 +48,14 @@ def write_tokens(path: Path, groups: Sequence[Group], advantages: Mapping[int, S
 
 def write_games(path: Path, groups: Sequence[Group]) -> None:
     """One line for each game that its environment can save, in the order of their numbers. With none, no file."""
-    seatings = (episode.seating for episode in _everyone(groups) if episode.seating)
+    seatings = (episode.seating for episode in _all_episodes(groups) if episode.seating)
     games = {seating.game: seating.saved_game for seating in seatings if seating.saved_game is not None}
     if games:
         numbered = (saved | {"game": n} if isinstance(saved, dict) else saved for n, saved in sorted(games.items()))
         write_atomically(path, "".join(to_json(saved) + "\n" for saved in numbered).encode())
 
 
-def _everyone(groups: Sequence[Group]) -> list[Episode]:
+def _all_episodes(groups: Sequence[Group]) -> list[Episode]:
     return [episode for group in groups for episode in (*group.episodes, *group.opponents)]
 
 

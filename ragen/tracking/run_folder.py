@@ -2,9 +2,12 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import logging
 import os
+import re
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,18 +23,32 @@ from ragen.settings.resuming import listed, other_settings
 from ragen.settings.schema import Config
 from ragen.settings.secrets import SECRETS_FILE
 from ragen.settings.stored import checkpoints_in, step_of
-from ragen.tracking.atomic_writes import atomic_folder, flush, remove_folder, remove_leftovers, write_atomically
+from ragen.tracking.atomic_writes import (
+    atomic_folder,
+    flush,
+    link_or_copy,
+    remove_folder,
+    remove_leftovers,
+    write_atomically,
+)
 from ragen.tracking.digests import check_digests, write_digests
 from ragen.tracking.episodes import to_json, write_episodes, write_games, write_tokens
-from ragen.tracking.history import rewind
 from ragen.tracking.inputs import Inputs, changed_files, inputs_of, refuse_changes
-from ragen.tracking.manifest import changed_secrets, changed_settings, read_config, read_manifest, write_manifest
+from ragen.tracking.manifest import (
+    changed_secrets,
+    changed_settings,
+    copy_manifest,
+    read_config,
+    read_manifest,
+    write_manifest,
+)
 from ragen.tracking.reading import ABANDONED, read_metrics
+
+log = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-log = logging.getLogger(__name__)
 
 STATE_FILE = "state/trainer.json"
 """In a checkpoint, what the driver needs to go on."""
@@ -233,3 +250,33 @@ class RunFolder:
                 f"{other_settings(self.path, changes)}\n"
                 f"To continue it, restore them. Otherwise choose {_ANOTHER_NAME}{branch}."
             )
+
+
+def rewind(run: Path, step: int) -> None:
+    """Leave `run` with the records up to `step`. The others are first kept whole in `abandoned/N`."""
+    lines = read_metrics(run)
+    later = [line for line in lines if line["step"] > step]
+    files = [file for file in (*run.glob("episodes/*"), *run.glob("games/*")) if _step_of(file) > step]
+    if later or files:
+        aside = next(path for n in itertools.count(1) if not (path := run / ABANDONED / str(n)).exists())
+        with atomic_folder(aside) as folder:
+            copy_manifest(run, folder)
+            if lines:
+                shutil.copyfile(run / "metrics.jsonl", folder / "metrics.jsonl")
+            # A checkpoint that has been moved away needs its league, whose members the run would now replace.
+            had_checkpoint = step < 0 or any("timing_s/save_checkpoint" in line for line in later)
+            league = [*run.glob("league/registry.json"), *run.glob("league/*/**/*.*")] if had_checkpoint else []
+            for file in filter(Path.is_file, (*files, *league, run / "tokenizer.json")):
+                (folder / file.relative_to(run)).parent.mkdir(parents=True, exist_ok=True)
+                link_or_copy(file, folder / file.relative_to(run))
+        since = f"after step {step}, the last checkpoint," if step >= 0 else "before, with no checkpoint to go on from,"
+        log.warning("What this run logged %s is set aside in %s", since, aside)
+    for file in files:
+        file.unlink()
+    if (run / "metrics.jsonl").exists():  # a killed run may have left half a line, too
+        kept = (to_json(line) + "\n" for line in lines if line["step"] <= step)
+        write_atomically(run / "metrics.jsonl", "".join(kept).encode())
+
+
+def _step_of(file: Path) -> int:
+    return int(match[1]) if (match := re.fullmatch(r"(?:train|val)_step_(\d+)", file.stem)) else -1

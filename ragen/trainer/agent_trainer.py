@@ -15,12 +15,11 @@ from typing import Any
 from omegaconf import DictConfig
 
 from ragen.errors import ClusterError, Interrupted, WorkerDied
-from ragen.league.checks import check_league
-from ragen.league.training import LeagueTraining
+from ragen.league.training import LeagueTraining, check_league
 from ragen.patches.collector import sparing_what_is_loaded
 from ragen.rollout import Group
 from ragen.runtime.metrics import Metrics
-from ragen.runtime.pinning import pinned, record_pins, with_stored_shape
+from ragen.runtime.pinning import keep_start_model, pinned, record_pins, with_stored_shape
 from ragen.runtime.preflight import preflight
 from ragen.runtime.session import Session, open_session
 from ragen.seeds import derive_seed, seeded_globals
@@ -30,7 +29,6 @@ from ragen.settings.validation import validate
 from ragen.tracking.atomic_writes import naming_a_full_disk
 from ragen.tracking.console import report_steps
 from ragen.tracking.run_folder import STATE_FILE, RunFolder
-from ragen.tracking.start_model import keep_start_model
 from ragen.tracking.trackers.group import Trackers
 from ragen.trainer.monitors.divergence import DivergenceMonitor
 from ragen.trainer.sft.demonstrations import check_demonstrations

@@ -11,8 +11,7 @@ import yaml
 
 from ragen.env.base import Mode
 from ragen.errors import DataError, RagenError
-from ragen.league.registry import read_registry
-from ragen.league.standings import table_rows
+from ragen.league.registry import read_registry, table_rows
 from ragen.settings.dotted import dotted, map_leaves
 from ragen.settings.secrets import hidden_value
 from ragen.tracking.episodes import to_json

@@ -59,4 +59,6 @@ def test_a_custom_score_is_paid_whole_at_the_end():
 
 def test_turn_scores_add_up_to_the_normalised_return():
     group = made_up_group([made_up_turn(reward=0.5), made_up_turn(reward=0.5)], 0, 0, 0)
-    assert train_rewards([group], method="mean_std", per_turn=True) == pytest.approx([1, 0.5, -0.5, -0.5, -0.5], abs=1e-4)
+    assert train_rewards([group], method="mean_std", per_turn=True) == pytest.approx(
+        [1, 0.5, -0.5, -0.5, -0.5], abs=1e-4
+    )

@@ -9,8 +9,7 @@ from ragen.data_export.records import fingerprint
 from ragen.errors import DataError
 from ragen.llm_agent.ctx_manager import ContextManager
 from ragen.tracking.episodes import read_episodes
-from ragen.trainer.sft.scored_episodes import scored_episodes
-from ragen.trainer.sft.scored_groups import best_scored, holds_groups
+from ragen.trainer.sft.rejection_sampling import best_scored, holds_groups, scored_episodes
 from tests.llm_agent.scripted import TOKENIZER
 from tests.support import read_lines, small_config
 

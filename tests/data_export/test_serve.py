@@ -13,10 +13,10 @@ import httpx2
 import pytest
 
 import ragen
-from ragen.data_export.batches import Played
+from ragen.data_export.batches import PlayedGroup
 from ragen.data_export.hub import Hub
-from ragen.data_export.hub_groups import hub_groups, reason_to_drop
-from ragen.data_export.transcripts import Transcript
+from ragen.data_export.records import Transcript
+from ragen.data_export.serve import hub_groups, reason_to_drop
 from ragen.errors import ConfigError, RagenError
 from tests.support import ROOT, SMALL_RUN, made_up_group, small_config
 
@@ -205,7 +205,7 @@ def test_groups_that_the_trainer_cannot_take_stop_it_with_the_cause(hub):
 def played(*episodes, scores=(0, 1, 2, 3)):
     """Each episode is its sequences' tokens. A token of 0 is not trained."""
     pieces = [[Transcript(tokens=ids, masks=[token or -100 for token in ids]) for ids in own] for own in episodes]
-    return Played(0, made_up_group(*scores), pieces)
+    return PlayedGroup(0, made_up_group(*scores), pieces)
 
 
 def test_episodes_of_several_sequences_make_several_whole_groups():

@@ -3,7 +3,7 @@ import copy
 import numpy as np
 import pytest
 
-from ragen.data_export.transcripts import Transcript, transcripts_of
+from ragen.data_export.records import Transcript, transcripts_of
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from tests.llm_agent.scripted import TOKENIZER, ScriptedEngine, counter_config
 from tests.support import made_up_turn

@@ -1,9 +1,8 @@
 import pytest
 
 from ragen import load_config
-from ragen.league.membership import enrol
-from ragen.league.registry import Registry
-from ragen.league.standings import set_anchor
+from ragen.league.matchmaking import enrol
+from ragen.league.registry import Registry, set_anchor
 
 
 @pytest.fixture(scope="session")

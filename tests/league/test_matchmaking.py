@@ -44,9 +44,9 @@ def test_the_learner_stands_in_until_there_is_a_checkpoint(registry, config):
 
 def test_lineups_follow_the_odds_and_the_pinned_seats(config):
     entry = config.custom_envs["TicTacToeDuel"].with_changes({"seats": {"C": "pinned"}})
-    fixtures = [MatchSpec("T", ("A", "B", "C"), 0, seed, seed) for seed in range(1000)]
-    lineups = [draw_lineup({"a": 0.8, "b": 0.2}, entry, fixture) for fixture in fixtures]
+    matches = [MatchSpec("T", ("A", "B", "C"), 0, seed, seed) for seed in range(1000)]
+    lineups = [draw_lineup({"a": 0.8, "b": 0.2}, entry, match) for match in matches]
     seated = Counter(pair for lineup in lineups for pair in lineup.items())
     assert (seated["A", "learner"], seated["B", "learner"], seated["C", "pinned"]) == (500, 500, 1000)
     assert seated["A", "a"] + seated["B", "a"] == pytest.approx(800, abs=40)
-    assert lineups == [draw_lineup({"a": 0.8, "b": 0.2}, entry, fixture) for fixture in fixtures]
+    assert lineups == [draw_lineup({"a": 0.8, "b": 0.2}, entry, match) for match in matches]

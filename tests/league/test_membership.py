@@ -2,17 +2,18 @@ import random
 
 import pytest
 
-from ragen.league import elo, membership
+from ragen.league import matchmaking
 from ragen.league.matchmaking import draw_lineup, seat_odds
-from ragen.league.standings import rate_step
+from ragen.league.ratings import expected_result
+from ragen.league.registry import rate_step
 from ragen.llm_agent.games.players import MatchSpec
 
 
 def admit_until(registry, league, last):
     for registry.step in range(1, last + 1):
-        if membership.is_due(registry, league):
-            membership.admit(registry, league)
-            membership.retire_surplus(registry, league)
+        if matchmaking.is_due(registry, league):
+            matchmaking.admit(registry, league)
+            matchmaking.retire_surplus(registry, league)
     return [member.step for member in registry.members.values() if member.kind == "checkpoint"]
 
 
@@ -36,11 +37,11 @@ def test_those_that_stay_are_spread_out_and_include_the_best_and_the_newest(regi
     league = config.league.with_changes({"max_checkpoints": 100})
     admit_until(registry, league, 100)
     registry.members["step_90"].mu = 40
-    membership.retire_surplus(registry, league.with_changes({"max_checkpoints": 4}))
+    matchmaking.retire_surplus(registry, league.with_changes({"max_checkpoints": 4}))
     first, middle, *last = registry.paths()
     assert (first, last) == ("step_1", ["step_90", "step_100"])
     assert 30 <= registry.members[middle].step <= 60
-    membership.retire_surplus(registry, league.with_changes({"max_checkpoints": 1}))
+    matchmaking.retire_surplus(registry, league.with_changes({"max_checkpoints": 1}))
     assert list(registry.paths()) == ["step_100"]
     assert registry.members["step_90"].is_retired
 
@@ -52,15 +53,15 @@ def test_ratings_follow_a_learner_that_improves(registry, config, seed):
     for registry.step in range(1, 101):
         true["learner"], odds, games = 1000 + 4 * registry.step, seat_odds(registry, league), []
         for group in range(16):
-            fixture = MatchSpec("T", ("X", "O"), group, (seed * 101 + registry.step) * 16 + group, number=group)
-            first, second = draw_lineup(odds, config.custom_envs["TicTacToeDuel"], fixture).values()
-            chance = elo.expected_result(true[first] + 100, true[second])
+            match = MatchSpec("T", ("X", "O"), group, (seed * 101 + registry.step) * 16 + group, number=group)
+            first, second = draw_lineup(odds, config.custom_envs["TicTacToeDuel"], match).values()
+            chance = expected_result(true[first] + 100, true[second])
             points = [(rng.random() < chance) + (rng.random() < chance) for _ in range(8)]
             games += [{first: own, second: 1} for own in points if first != second]
         rate_step(registry, games, league)
-        if membership.is_due(registry, league):
-            membership.admit(registry, league)
-            membership.retire_surplus(registry, league)
+        if matchmaking.is_due(registry, league):
+            matchmaking.admit(registry, league)
+            matchmaking.retire_surplus(registry, league)
             true[f"step_{registry.step}"] = true["learner"]
     chosen = [registry.members[f"step_{step}"] for step in (1, 30, 60, 100)]
     assert [m.rating for m in chosen] == sorted(m.rating for m in chosen)

@@ -7,7 +7,7 @@ from ragen import load_config
 from ragen.llm_agent.env_calls import ActionResult, check_step
 from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.llm_agent.scores import pass_at_k, random_success, rollout_metrics, success_interval
-from ragen.runtime.rollout_warnings import RolloutWarnings
+from ragen.runtime.session import RolloutWarnings
 from ragen.tracking.console import evaluation_table
 from tests.llm_agent.scripted import Counter, counter_config, play
 from tests.support import made_up_group

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ragen import load_config
 from ragen.errors import ClusterError, ConfigError
-from ragen.sweeps.job import Job
+from ragen.sweeps.jobs import Job
 from ragen.tracking.manifest import write_manifest
 from ragen.workers.hardware import choose_hardware
 

@@ -4,7 +4,7 @@ import ragen
 from ragen.errors import RagenError
 from ragen.settings.schema import Config
 from ragen.sweeps.ablation import read_ablation
-from ragen.sweeps.progress import progress_of
+from ragen.sweeps.sweep import progress_of
 from tests.support import ROOT
 from tests.sweeps.made_up import config_of, write_run
 

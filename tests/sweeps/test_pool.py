@@ -7,7 +7,7 @@ from collections import defaultdict
 import psutil
 import pytest
 
-from ragen.sweeps.pool import Pool
+from ragen.sweeps.jobs import JobPool
 from tests.support import ROOT, is_alive
 from tests.sweeps import made_up
 from tests.sweeps.made_up import job
@@ -15,17 +15,17 @@ from tests.sweeps.made_up import job
 SWEEP_THAT_LASTS = """
 import pathlib, sys
 from ragen.exit_handling import short_errors
-from ragen.sweeps.pool import Pool
+from ragen.sweeps.jobs import JobPool
 from tests.sweeps.made_up import job, lasts
 with short_errors():
     jobs = [job(pathlib.Path(sys.argv[1]), name, lasts) for name in "abc"]
-    Pool(jobs, 2, lambda job, line: print(line, flush=True)).run()
+    JobPool(jobs, 2, lambda job, line: print(line, flush=True)).run()
 """
 
 
 def run(jobs, parallel):
     said = defaultdict(list)
-    pool = Pool(jobs, parallel, lambda job, line: said[job.name].append(line))
+    pool = JobPool(jobs, parallel, lambda job, line: said[job.name].append(line))
     pool.run()
     return pool.failures, said
 

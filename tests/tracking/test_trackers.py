@@ -11,8 +11,7 @@ import pytest
 from ragen.errors import ConfigError
 from ragen.tracking.trackers import group
 from ragen.tracking.trackers.axiom_client import _connect
-from ragen.tracking.trackers.generations import MAX_CHARS, choose_generations
-from ragen.tracking.trackers.group import Trackers, check_trackers
+from ragen.tracking.trackers.group import MAX_CHARS, Trackers, check_trackers, choose_generations
 from tests.support import is_alive, made_up_group, made_up_turn, run_python, small_config
 from tests.tracking import written
 from tests.tracking.services import KEYS, Axiom

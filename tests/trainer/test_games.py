@@ -10,7 +10,7 @@ import ragen
 from ragen.errors import ConfigError, RagenError
 from ragen.runtime.preflight import preflight
 from ragen.tracking.episodes import read_episodes
-from ragen.trainer.sft.past_run import best_episodes
+from ragen.trainer.sft.rejection_sampling import best_episodes
 from tests.engine.api.mock_api import MockApi, chat, error
 from tests.llm_agent.games import game_config, game_overrides
 from tests.support import read_lines

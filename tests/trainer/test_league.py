@@ -8,9 +8,8 @@ from safetensors.torch import load_file
 
 import ragen
 from ragen.errors import ConfigError, Interrupted
-from ragen.league.checks import check_league
 from ragen.league.folder import LeagueFolder
-from ragen.league.training import LeagueTraining
+from ragen.league.training import LeagueTraining, check_league
 from tests.support import SMALL_RUN, read_lines, results_of, run_python
 
 LEAGUE = [
@@ -94,7 +93,7 @@ def test_sigkill_in_an_admission_and_an_early_end_change_nothing(unbroken, tmp_p
     train(tmp_path, "trainer.total_training_steps=3")
     assert "step_3" in weights_on_disk(tmp_path / "run")
     arguments = ["--config-name", "tiny", *LEAGUE, f"trainer.local_log_dir={tmp_path}"]
-    killed = run_python("-m", "tests.trainer.faults", "SIGKILL", "ragen.league.membership.admit", 1, *arguments)
+    killed = run_python("-m", "tests.trainer.faults", "SIGKILL", "ragen.league.training.admit", 1, *arguments)
     assert killed.returncode == -9
     assert everything_in(train(tmp_path)) == everything_in(unbroken)
 
@@ -144,7 +143,7 @@ def test_no_weights_are_removed_under_a_tournament(tmp_path):
     folder = LeagueFolder(tmp_path)
     folder.add_weights("step_1", lambda to: (to / "weights").touch())
     (folder.path / ".reader-killed.lock").touch()
-    with LeagueFolder(tmp_path).kept_whole():
+    with LeagueFolder(tmp_path).reading():
         folder.remove_unneeded([])
         assert weights_on_disk(tmp_path) == ["step_1"]
     folder.remove_unneeded([])

@@ -12,7 +12,7 @@ import pytest
 import ragen
 from ragen.errors import ConfigError, DataError
 from ragen.settings.stored import checkpoints_in
-from ragen.sweeps.progress import progress_of
+from ragen.sweeps.sweep import progress_of
 from ragen.tracking.inputs import inputs_of
 from ragen.tracking.reading import find_runs
 from tests.support import read_lines, results_of

@@ -73,7 +73,7 @@ def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
         (save_learner, 2, [2], True),  # the actor is on disk, and the critic is not
         ("ragen.tracking.atomic_writes.flush", 3, [2], True),  # all is written and logged, but not yet renamed
         (
-            "ragen.tracking.history.write_atomically",
+            "ragen.tracking.run_folder.write_atomically",
             1,
             [2],
             False,

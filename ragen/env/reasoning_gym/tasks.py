@@ -15,7 +15,7 @@ from ragen.env.isolated import MEMORY_MB, PACKAGE, GaveUp, Helper
 from ragen.env.reasoning_gym.config import ReasoningGymEnvConfig
 from ragen.env.reasoning_gym.guards import EVALUATING
 from ragen.env.sandbox import Limits, Process, Sandbox, SandboxKind
-from ragen.env.sandbox.launch import PYTHON
+from ragen.env.sandbox.process import PYTHON
 
 GENERATING_CPU_SECONDS = 30
 SCORING_CPU_SECONDS = 5

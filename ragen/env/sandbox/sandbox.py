@@ -3,20 +3,59 @@
 import contextlib
 import functools
 import logging
+import math
 import os
 import shlex
 import shutil
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from types import MappingProxyType
 from typing import IO, Any, Literal, get_args
 
 from ragen.env.data.once import once_per_process
-from ragen.env.sandbox.launch import PYTHON, Launch, launch_bare, launch_isolated, memory_file
-from ragen.env.sandbox.limits import Limits, Result, SandboxError
-from ragen.env.sandbox.process import PATIENCE, Process
+from ragen.env.sandbox.process import (
+    PATIENCE,
+    PYTHON,
+    Exceeded,
+    Launch,
+    Process,
+    SandboxError,
+    launch_bare,
+    launch_isolated,
+    memory_file,
+)
 from ragen.errors import ConfigError, suggest
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each limit is on a program and all its descendants together."""
+
+    seconds: float = 5.0
+    """Processor time plus time asleep. Waiting for a free core is not charged."""
+    memory_mb: int = 256
+    """Memory that was written to, plus scratch files. Mapped files and reserved addresses are free."""
+    processes: int = 32
+    """Threads count too. Past the limit, starting another fails."""
+    output_kb: int = 1024
+    """Standard output plus standard error."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not 0 < value < math.inf:
+                raise ConfigError(f"The sandbox's limit on {name} is {value!r}, but it must be finite and above 0.")
+
+
+@dataclass(frozen=True)
+class Result:
+    stdout: str
+    stderr: str
+    exit_code: int
+    """Negative where a signal ended the program, and never 0 where it exceeded a limit."""
+    exceeded: Exceeded | None = None
+
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,7 @@ from typing import Any
 
 import axiom_py
 
-from ragen.tracking.trackers.client import Client, Ending, Generation
-from ragen.tracking.trackers.faults import cause_of
+from ragen.tracking.trackers.client import Generation, RunStatus, TrackerClient, cause_of
 
 BATCH = 5_000
 """Axiom takes up to 10,000 events in a request."""
@@ -32,11 +31,11 @@ _HEADLINES = {
         "seconds": "timing_s/testing",
     },
 }
-_ENDINGS = {"finished": "training_complete", "interrupted": "training_interrupted", "failed": "training_error"}
+_FINAL_EVENTS = {"finished": "training_complete", "interrupted": "training_interrupted", "failed": "training_error"}
 _REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
 
-class AxiomClient(Client):
+class AxiomClient(TrackerClient):
     def open(self) -> None:
         self._dataset = os.environ.get("AXIOM_DATASET") or self.run.project
         self._unsent: deque[dict[str, Any]] = deque(maxlen=MAX_UNSENT)
@@ -45,9 +44,9 @@ class AxiomClient(Client):
         self._axiom = None
         if token := os.environ.get("AXIOM_TOKEN", "").strip():
             self._axiom = _connect(token, self.run.answer_timeout_s)
-            self.tell(f"sending events to the dataset {self._dataset}, with run_id {self.run.id}")
+            self.notify(f"sending events to the dataset {self._dataset}, with run_id {self.run.id}")
         else:
-            self.tell("there is no login, so no events are sent. Set AXIOM_TOKEN.", warning=True)
+            self.notify("there is no login, so no events are sent. Set AXIOM_TOKEN.", warning=True)
 
     def begin(self, step: int) -> None:
         self._step = step
@@ -77,12 +76,14 @@ class AxiomClient(Client):
             if getattr(error, "status", None) in _REFUSALS:
                 self._axiom = None
                 advice = self._advice(str(error))
-                self.tell(f"its server refuses events ({cause_of(error)}), so no more are sent. {advice}", warning=True)
+                self.notify(
+                    f"its server refuses events ({cause_of(error)}), so no more are sent. {advice}", warning=True
+                )
             else:
-                self.tell(f"its server is not taking events ({cause_of(error)}). It keeps trying.", warning=True)
+                self.notify(f"its server is not taking events ({cause_of(error)}). It keeps trying.", warning=True)
 
-    def close(self, ending: Ending, error: str | None) -> None:
-        self._add(_ENDINGS[ending], **({"error": error} if error else {}))
+    def close(self, status: RunStatus, error: str | None) -> None:
+        self._add(_FINAL_EVENTS[status], **({"error": error} if error else {}))
         self.flush()
 
     def _advice(self, refusal: str) -> str:
@@ -101,12 +102,12 @@ class AxiomClient(Client):
 
     def _send_oldest(self, axiom: Any) -> None:
         batch = list(itertools.islice(self._unsent, BATCH))
-        status = axiom.ingest_events(self._dataset, batch)
+        result = axiom.ingest_events(self._dataset, batch)
         for _ in batch:
             self._unsent.popleft()
-        if status.failed:
-            reason = "".join(f": {failure.error}" for failure in status.failures[:1])
-            self.tell(f"its server rejected {status.failed} events{reason}.", warning=True)
+        if result.failed:
+            reason = "".join(f": {failure.error}" for failure in result.failures[:1])
+            self.notify(f"its server rejected {result.failed} events{reason}.", warning=True)
 
 
 def _connect(token: str, timeout_s: float) -> Any:

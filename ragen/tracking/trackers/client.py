@@ -5,8 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypedDict
 
+from ragen.credentials import redact
+
 GENERATIONS = "val/generations"
-Ending = Literal["finished", "interrupted", "failed"]
+MAX_CAUSE_CHARS = 400
+
+
+RunStatus = Literal["finished", "interrupted", "failed"]
 
 
 class NoLogin(Exception):
@@ -36,19 +41,19 @@ class TrackedRun:
         return self.timeout_s * 2 / 3
 
 
-class Tell(Protocol):
+class Notify(Protocol):
     def __call__(self, text: str, warning: bool = False) -> None: ...
 
 
-class Client(ABC):
+class TrackerClient(ABC):
     """One tracker's side of a run. Any method may block or raise: training sees neither."""
 
     mode_variable: str | None = None
     """For a client that can do without its server, the variable to set to `offline`."""
 
-    def __init__(self, run: TrackedRun, folder: Path, tell: Tell) -> None:
-        """`folder` is for the client's files, and `tell` reaches the user."""
-        self.run, self.folder, self.tell = run, folder, tell
+    def __init__(self, run: TrackedRun, folder: Path, notify: Notify) -> None:
+        """`folder` is for the client's files, and `notify` reaches the user."""
+        self.run, self.folder, self.notify = run, folder, notify
 
     @abstractmethod
     def open(self) -> None:
@@ -67,8 +72,13 @@ class Client(ABC):
         """No more messages are waiting, for now."""
 
     @abstractmethod
-    def close(self, ending: Ending, error: str | None) -> None: ...
+    def close(self, status: RunStatus, error: str | None) -> None: ...
 
 
 def caption(generation: Generation) -> str:
     return "{tag}, seed {seed}: {outcome}, score {score:.3g}".format(**generation)
+
+
+def cause_of(error: BaseException) -> str:
+    """One short line."""
+    return " ".join(redact(f"{type(error).__name__}: {error}").split())[:MAX_CAUSE_CHARS].rstrip(".")

@@ -18,12 +18,11 @@ import psutil
 from filelock import FileLock
 
 from ragen.credentials import redact
-from ragen.tracking.trackers.client import Client, NoLogin, TrackedRun
-from ragen.tracking.trackers.faults import cause_of
+from ragen.tracking.trackers.client import NoLogin, TrackedRun, TrackerClient, cause_of
 
 POLL_S = 0.1
 _SERVERLESS_MODES = ("offline", "local", "disabled")
-Message = tuple[str, dict[str, Any]]
+_Call = tuple[str, dict[str, Any]]
 
 
 def kill_with_children(pid: int) -> None:
@@ -39,7 +38,7 @@ def _kill(processes: list[psutil.Process]) -> None:
             process.kill()
 
 
-class Host:
+class TrackerHost:
     def __init__(self, name: str, folder: Path, trainer_pid: int) -> None:
         self._name, self._folder, self._trainer_pid = name, folder, trainer_pid
         self._queue, self._notices = _take_streams()
@@ -49,16 +48,16 @@ class Host:
 
     def serve(self) -> None:
         run = TrackedRun(**json.loads(self._next_line())[1])
-        threading.Thread(target=self._follow_trainer_out, args=(run.timeout_s,), daemon=True).start()
+        threading.Thread(target=self._exit_after_trainer, args=(run.timeout_s,), daemon=True).start()
         try:
             with FileLock(self._folder / ".lock"):  # a killed run's client may still be finishing
                 kind = pkgutil.resolve_name(f"ragen.tracking.trackers.{self._name}_client:{self._name.title()}Client")
-                self._drive(kind(run, self._folder, self._tell))
+                self._drive(kind(run, self._folder, self._notify))
         except Exception as error:
             print(redact(traceback.format_exc()), file=sys.stderr)
-            self._tell(f"stopped with {cause_of(error)}. Training goes on without it.", warning=True)
+            self._notify(f"stopped with {cause_of(error)}. Training goes on without it.", warning=True)
 
-    def _drive(self, client: Client) -> None:
+    def _drive(self, client: TrackerClient) -> None:
         self._open(client)
         for method, arguments in self._messages():
             getattr(client, method)(**arguments)
@@ -66,7 +65,7 @@ class Host:
                 return
         client.close("failed", "The training process was killed.")
 
-    def _open(self, client: Client) -> None:
+    def _open(self, client: TrackerClient) -> None:
         """The clients' own timeouts leave some of their waits out, so the limit is kept here."""
         if (variable := client.mode_variable) is None or os.environ.get(variable) in _SERVERLESS_MODES:
             client.open()
@@ -86,14 +85,14 @@ class Host:
     def _go_offline(self, variable: str, why: str) -> None:
         """Start this process again, since a client that has failed or hangs cannot be trusted to start twice."""
         self._decided.acquire()
-        self._tell(f"{why} It logs offline, for you to upload later.", warning=True)
+        self._notify(f"{why} It logs offline, for you to upload later.", warning=True)
         _kill(psutil.Process().children(recursive=True))
         os.dup2(self._queue.fileno(), 0)
         os.dup2(self._notices.fileno(), 1)
         os.lseek(0, 0, os.SEEK_SET)
         os.execve(sys.executable, sys.orig_argv, self._first_environment | {variable: "offline"})
 
-    def _messages(self) -> Iterator[Message]:
+    def _messages(self) -> Iterator[_Call]:
         while line := self._next_line():
             yield json.loads(line)
             if not self._queue.peek(1):
@@ -111,7 +110,7 @@ class Host:
                 return b""
             time.sleep(POLL_S)
 
-    def _follow_trainer_out(self, timeout_s: float) -> None:
+    def _exit_after_trainer(self, timeout_s: float) -> None:
         """A client that hangs must not outlive its run by more than the timeout."""
         while not self._trainer_is_gone():
             time.sleep(POLL_S)
@@ -121,7 +120,7 @@ class Host:
     def _trainer_is_gone(self) -> bool:
         return os.getppid() != self._trainer_pid if os.name == "posix" else not psutil.pid_exists(self._trainer_pid)
 
-    def _tell(self, text: str, warning: bool = False) -> None:
+    def _notify(self, text: str, warning: bool = False) -> None:
         text = redact(text)
         print(text, file=sys.stderr)  # the console shows only the first warning
         with contextlib.suppress(OSError):
@@ -140,4 +139,4 @@ if __name__ == "__main__":
     # A scheduler signals every process of a job, and the trainer has its last step still to send.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
-    Host(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])).serve()
+    TrackerHost(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])).serve()

@@ -10,12 +10,12 @@ from typing import Any
 import swanlab
 from swanlab import Settings
 
-from ragen.tracking.trackers.client import GENERATIONS, Client, Ending, Generation, NoLogin, Tell, caption
+from ragen.tracking.trackers.client import GENERATIONS, Generation, NoLogin, Notify, RunStatus, TrackerClient, caption
 
 _PROBES = ("hardware", "runtime", "requirements", "conda", "git", "swanlab", "monitor")
 
 
-class SwanlabClient(Client):
+class SwanlabClient(TrackerClient):
     mode_variable = "SWANLAB_MODE"
 
     def open(self) -> None:
@@ -25,15 +25,15 @@ class SwanlabClient(Client):
             if "no API key" in str(error):
                 raise NoLogin("Set SWANLAB_API_KEY, or run `swanlab login`.") from None
             raise
-        self.tell(self._whereabouts())
-        logging.getLogger("swanlab.internal").addHandler(_FailedUploads(self.tell))
+        self.notify(self._location())
+        logging.getLogger("swanlab.internal").addHandler(_FailedUploads(self.notify))
 
     def log(self, step: int, metrics: dict[str, float], generations: list[Generation]) -> None:
         texts = [swanlab.Text(generation["transcript"], caption(generation)) for generation in generations]
         self._swanlab.log(metrics | ({GENERATIONS: texts} if texts else {}), step=step)
 
-    def close(self, ending: Ending, error: str | None) -> None:
-        self._swanlab.finish({"finished": "success", "failed": "crashed", "interrupted": "aborted"}[ending], error)
+    def close(self, status: RunStatus, error: str | None) -> None:
+        self._swanlab.finish({"finished": "success", "failed": "crashed", "interrupted": "aborted"}[status], error)
 
     def _init(self) -> Any:
         settings = Settings(
@@ -53,7 +53,7 @@ class SwanlabClient(Client):
             settings=settings,
         )
 
-    def _whereabouts(self) -> str:
+    def _location(self) -> str:
         match self._swanlab.mode:
             case "online":
                 return self._swanlab.url
@@ -69,10 +69,10 @@ class SwanlabClient(Client):
 class _FailedUploads(logging.Handler):
     """swanlab uploads from a thread that retries for ever, and says so only in its own log."""
 
-    def __init__(self, tell: Tell) -> None:
+    def __init__(self, notify: Notify) -> None:
         super().__init__()
-        self._tell = tell
+        self._notify = notify
 
     def emit(self, record: logging.LogRecord) -> None:
         if "Upload failed" in record.getMessage():
-            self._tell("its server is not taking uploads. It keeps trying.", warning=True)
+            self._notify("its server is not taking uploads. It keeps trying.", warning=True)

@@ -10,13 +10,13 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-from ragen.tracking.trackers.client import GENERATIONS, Client, Ending, Generation, caption
+from ragen.tracking.trackers.client import GENERATIONS, Generation, RunStatus, TrackerClient, caption
 
 
-class TensorboardClient(Client):
+class TensorboardClient(TrackerClient):
     def open(self) -> None:
         self._writer = EventFileWriter(str(self.folder))
-        self.tell(f"logging for `tensorboard --logdir {shlex.quote(str(self.folder))}`")
+        self.notify(f"logging for `tensorboard --logdir {shlex.quote(str(self.folder))}`")
 
     def begin(self, step: int) -> None:
         """A session's start hides the events at and after its step, which is all that PyTorch's `purge_step` does."""
@@ -32,7 +32,7 @@ class TensorboardClient(Client):
     def flush(self) -> None:
         self._writer.flush()
 
-    def close(self, ending: Ending, error: str | None) -> None:
+    def close(self, status: RunStatus, error: str | None) -> None:
         self._writer.close()
 
     def _write(self, step: int, **content: Any) -> None:

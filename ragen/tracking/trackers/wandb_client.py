@@ -9,12 +9,12 @@ from typing import Any
 
 import wandb
 
-from ragen.tracking.trackers.client import GENERATIONS, Client, Ending, Generation, NoLogin
+from ragen.tracking.trackers.client import GENERATIONS, Generation, NoLogin, RunStatus, TrackerClient
 
 _COLUMNS = ["step", *Generation.__annotations__]
 
 
-class WandbClient(Client):
+class WandbClient(TrackerClient):
     mode_variable = "WANDB_MODE"
 
     def open(self) -> None:
@@ -24,7 +24,7 @@ class WandbClient(Client):
             if "No API key" in str(error):
                 raise NoLogin("Set WANDB_API_KEY, or run `wandb login`.") from None
             raise
-        self.tell(self._whereabouts())
+        self.notify(self._location())
         self._wandb.define_metric("*", step_metric="step")
         self._next_row = self._wandb.step
         with contextlib.suppress(OSError, ValueError):  # offline, wandb does not know how far the run has come
@@ -40,8 +40,8 @@ class WandbClient(Client):
         (self.folder / "next_row").write_text(str(self._next_row))
         self._wandb.log(values, step=row, commit=True)
 
-    def close(self, ending: Ending, error: str | None) -> None:
-        self._wandb.finish(exit_code={"finished": 0, "failed": 1, "interrupted": 255}[ending])
+    def close(self, status: RunStatus, error: str | None) -> None:
+        self._wandb.finish(exit_code={"finished": 0, "failed": 1, "interrupted": 255}[status])
 
     def _init(self) -> Any:
         for kind in ("cache", "data"):
@@ -50,7 +50,7 @@ class WandbClient(Client):
             console="off",
             init_timeout=self.run.timeout_s,
             use_dot_wandb=False,
-            stop_fn=lambda: self.tell("its Stop button does not stop training. Use Ctrl-C or SIGTERM.", warning=True),
+            stop_fn=lambda: self.notify("its Stop button does not stop training. Use Ctrl-C or SIGTERM.", warning=True),
         )
         return wandb.init(
             id=self.run.id,
@@ -62,7 +62,7 @@ class WandbClient(Client):
             settings=settings,
         )
 
-    def _whereabouts(self) -> str:
+    def _location(self) -> str:
         if self._wandb.disabled:
             return "disabled by its own settings"
         if self._wandb.offline:

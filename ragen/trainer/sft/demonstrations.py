@@ -13,9 +13,13 @@ from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
 from ragen.settings.schema.algorithm import SOLVER
 from ragen.trainer.sft.chats import chat_episodes, read_chats
-from ragen.trainer.sft.past_run import best_episodes, check_suit_the_model
-from ragen.trainer.sft.scored_episodes import scored_episodes
-from ragen.trainer.sft.scored_groups import best_scored, holds_groups
+from ragen.trainer.sft.rejection_sampling import (
+    best_episodes,
+    best_scored,
+    check_suit_the_model,
+    holds_groups,
+    scored_episodes,
+)
 
 if TYPE_CHECKING:
     from ragen.llm_agent.agent_proxy import LLMAgentProxy

@@ -11,8 +11,8 @@ from hydra.core.config_store import ConfigStore
 from ragen.env.multi_agent import BOT, bots_of, is_game
 from ragen.env.registry import class_of, shipped_tags
 from ragen.errors import ConfigError
-from ragen.league.checks import game_of
 from ragen.llm_agent.games.players import API
+from ragen.runtime.preflight import game_of
 from ragen.settings.loading import explained, load_config
 from ragen.settings.presets import preset_of
 from ragen.settings.schema import Config

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ragen.data_export.transcripts import transcripts_of
+from ragen.data_export.records import transcripts_of
 from ragen.llm_agent.context.chat import unmarked
 from ragen.web.play.match import Match
 

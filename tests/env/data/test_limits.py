@@ -28,7 +28,7 @@ from ragen.env.sokoban.boxoban import load_levels
 from ragen.env.webshop.data import read_products
 from ragen.errors import DataError
 from ragen.trainer.sft.chats import read_chats
-from ragen.trainer.sft.scored_groups import holds_groups
+from ragen.trainer.sft.rejection_sampling import holds_groups
 
 READERS = {
     "math": lambda path: load_problems(Dataset(path), None),

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from ragen.env.sandbox import Limits, Result, Sandbox, SandboxError, run_python
-from ragen.env.sandbox.launch import PYTHON
+from ragen.env.sandbox.process import PYTHON
 from ragen.env.sandbox.sandbox import _remedy
 from ragen.errors import ConfigError
 from ragen.llm_agent.time_limit import TimedOut, call_within

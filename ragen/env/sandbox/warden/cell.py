@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 
-class Usage:
+class ProgramUsage:
     """What all of a program's processes hold now, and have used so far."""
 
     def __init__(self, memory: int) -> None:
@@ -25,7 +25,7 @@ class Cell(ABC):
         """Called in the program's process before it starts. Makes `folder`."""
 
     @abstractmethod
-    def usage(self, program: int) -> Usage:
+    def usage(self, program: int) -> ProgramUsage:
         """Scratch files count as memory."""
 
     @abstractmethod

@@ -5,7 +5,7 @@ import ctypes
 import os
 import resource
 
-from .cell import Cell, Usage
+from .cell import Cell, ProgramUsage
 
 SCRATCH = ("/tmp", "/dev/shm")
 NOBODY = 65534
@@ -38,8 +38,8 @@ class Isolated(Cell):
         resource.setrlimit(resource.RLIMIT_NPROC, (processes, processes))
         os.mkdir(self.folder)
 
-    def usage(self, program: int) -> Usage:
-        usage = Usage(memory=sum(map(_bytes_in, SCRATCH)))
+    def usage(self, program: int) -> ProgramUsage:
+        usage = ProgramUsage(memory=sum(map(_bytes_in, SCRATCH)))
         reaped = os.times()
         usage.cpu_seconds = reaped.children_user + reaped.children_system
         for pid in os.listdir("/proc"):
@@ -54,7 +54,7 @@ class Isolated(Cell):
         """The kernel does it all when process 1 exits."""
 
 
-def _add_process(usage: Usage, pid: str) -> None:
+def _add_process(usage: ProgramUsage, pid: str) -> None:
     usage.cpu_seconds += sum(map(int, _stat(pid)[11:15])) / os.sysconf("SC_CLK_TCK")
     memory = 0
     for thread in os.listdir(f"/proc/{pid}/task"):

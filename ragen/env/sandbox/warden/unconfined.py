@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 
-from .cell import Cell, Usage
+from .cell import Cell, ProgramUsage
 
 
 class Unconfined(Cell):
@@ -19,10 +19,10 @@ class Unconfined(Cell):
         """RLIMIT_NPROC would count all of the user's processes, so `usage` counts the program's instead."""
         os.mkdir(self.folder, 0o700)
 
-    def usage(self, program: int) -> Usage:
+    def usage(self, program: int) -> ProgramUsage:
         import psutil  # slow to import, and most programs end before the first look
 
-        usage = Usage(memory=self._scratch_bytes())
+        usage = ProgramUsage(memory=self._scratch_bytes())
         for pid in psutil.pids():
             with contextlib.suppress(OSError, psutil.Error):
                 if os.getsid(pid) == program:
