@@ -206,9 +206,9 @@ class Turn:
     @property
     def response_length(self) -> int | None:
         """The tokens that the model chose. None where only a server could count them, and did not."""
-        if (written := self.reply.written) is None:
+        if (completion := self.reply.written) is None:
             return self.num_sampled
-        return written.usage.completion_tokens if written.usage else None
+        return completion.usage.completion_tokens if completion.usage else None
 
 
 @dataclass(slots=True)

@@ -33,7 +33,7 @@ from ragen.engine.decoder import Decoder
 from ragen.engine.interface import Request, Sampling
 from ragen.model.loading import load_policy
 from ragen.model.networks import Policy
-from ragen.model.packing import Pack, pack_turns
+from ragen.model.tree import Pack, pack_turns
 from ragen.rollout import Context, Reply, Turn, as_ids
 from ragen.runtime.preflight import preflight
 from ragen.tracking.reading import read_metrics

@@ -151,7 +151,7 @@ def check_context(subject: Subject) -> Finding:
 
 def check_random_policy(subject: Subject) -> Finding:
     with contextlib.closing(EnvStateManager(_for_tag(subject, 8 * subject.tasks), "val")) as envs:
-        success, tasks = random_success(envs).get(subject.tag), len(envs.draw())
+        success, tasks = random_success(envs).get(subject.tag), len(envs.next_tasks())
     if success is None:
         return Finding("note", "there is no random policy, as it has neither legal_actions() nor sample_action()")
     return Finding("ok", f"random legal actions win {success:.1%} of games, on {tasks} validation tasks")

@@ -17,7 +17,7 @@ from ragen.tracking.console import api_summary
 from ragen.workers.hardware import Hardware
 
 if TYPE_CHECKING:
-    from ragen.engine.vllm.server import Server
+    from ragen.engine.vllm.server import VllmServer
     from ragen.runtime.session import Session
     from ragen.workers.rollout_backends.vllm_server_rollout import VllmServerBackend
 
@@ -40,11 +40,11 @@ class BatchPlayer:
         session.add_players(players_of(session.proxy.config, session.proxy.config.es_manager.train.group_tags()))
 
     @property
-    def servers(self) -> Sequence["Server"]:
+    def servers(self) -> Sequence["VllmServer"]:
         """The running vLLM servers that replies come from, if they do."""
         if self.contexts.config.actor_rollout_ref.rollout.name != "vllm_server":
             return ()
-        return cast("VllmServerBackend", self._session.workers.backend).members
+        return cast("VllmServerBackend", self._session.workers.backend).instances
 
     def play(self, number: int) -> list[PlayedGroup]:
         """The number alone decides the tasks and the sampling seeds, so a batch can be played again."""

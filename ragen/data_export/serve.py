@@ -72,7 +72,7 @@ def run_serve(config: Config) -> ServeResult:
 
 
 class TrainersVllm:
-    def __init__(self, servers: Sequence["Server"]) -> None:
+    def __init__(self, servers: Sequence["VllmServer"]) -> None:
         self._servers = servers
         self._fingerprints: dict[str, tuple[list[float], int]] = {}
         """For each server, its log-probs of a probe, and the trainer's step when they first came."""
@@ -84,7 +84,7 @@ class TrainersVllm:
             self._take_newest_adapter(server)
             self._warn_if_unchanged(server, step)
 
-    def _take_newest_adapter(self, server: "Server") -> None:
+    def _take_newest_adapter(self, server: "VllmServer") -> None:
         """Adapters named `ragen-...` belong to a training run of RAGEN's own that shares the server."""
         names = [card["id"] for card in server.adapters if not card["id"].startswith("ragen-")]
         if not names and server.sampled_adapter is not None:
@@ -93,7 +93,7 @@ class TrainersVllm:
             server.sampled_adapter = names[-1]
             log.info("Sampling from the adapter %s at %s.", names[-1], server.url)
 
-    def _warn_if_unchanged(self, server: "Server", step: int) -> None:
+    def _warn_if_unchanged(self, server: "VllmServer", step: int) -> None:
         parameters = span_parameters(Sampling(_PROBE_TOKENS), None, (), _PROBE_TOKENS, seed=0)
         now = [drawn.logprob for drawn in server.ask(Span([0, 1], parameters, cache_salt=secrets.token_hex(8)))]
         before, since = self._fingerprints.get(server.url, (None, step))
@@ -271,4 +271,4 @@ def hub_groups(played: PlayedGroup, config: Config) -> list[GroupRecord]:
 
 
 if TYPE_CHECKING:
-    from ragen.engine.vllm.server import Server
+    from ragen.engine.vllm.server import VllmServer

@@ -10,7 +10,7 @@ from ragen.engine.flat_cache import FlatCache
 from ragen.engine.gpu_cache import GpuCache
 from ragen.engine.interface import Request
 from ragen.engine.prefix_cache import PrefixCache
-from ragen.engine.sampler import Draw, sample_next
+from ragen.engine.sampler import NextTokens, sample_next
 from ragen.engine.sequence import Sequence, StopStrings
 from ragen.model.networks import Policy
 from ragen.rollout import Reply
@@ -89,7 +89,8 @@ class Decoder:
         if not sequences:
             cache.advance([], None)
             return
-        draw = Draw(sequences, self.policy.logits(cache.last_states(sequences))[: len(sequences)], gpu_path=True)
-        cache.advance(sequences, draw.tokens)
-        draw.append()
+        logits = self.policy.logits(cache.last_states(sequences))[: len(sequences)]
+        sampled = NextTokens(sequences, logits, gpu_path=True)
+        cache.advance(sequences, sampled.tokens)
+        sampled.append()
         cache.adopt(sequences)

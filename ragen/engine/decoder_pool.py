@@ -15,12 +15,12 @@ from ragen.model.players import Player
 from ragen.rollout import Reply
 
 
-class Limits(NamedTuple):
+class DecoderLimits(NamedTuple):
     cache_bytes: float
     """For all caches together."""
     tokens_per_pass: int
     max_sequences: int
-    max_guests: int
+    max_opponents: int
 
 
 class DecoderPool:
@@ -35,7 +35,7 @@ class DecoderPool:
         learner: Policy | None,
         load: Callable[[Player], Policy],
         tokenizer: PreTrainedTokenizerBase,
-        limits: Limits,
+        limits: DecoderLimits,
     ) -> None:
         self._load = load
         self._tokenizer = tokenizer
@@ -82,9 +82,9 @@ class DecoderPool:
 
     def _begin_turn(self, player: Player | None) -> None:
         if player is not None and player not in self._decoders:
-            guests = [guest for guest in self._decoders if guest is not None]
-            if len(guests) == self._limits.max_guests:
-                del self._decoders[guests[0]]
+            opponents = [opponent for opponent in self._decoders if opponent is not None]
+            if len(opponents) == self._limits.max_opponents:
+                del self._decoders[opponents[0]]
             self._decoders[player] = self._new_decoder(self._load(player))
         self._decoders[player] = self._decoders.pop(player)
         self._playing = player

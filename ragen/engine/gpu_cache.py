@@ -23,7 +23,7 @@ class GpuCache(PrefixCache):
         self._table = torch.zeros((0, 0), dtype=torch.int32, device=self._policy.device)
         self._rows: dict[Path, int] = {}
         self._free_rows: list[int] = []
-        self._drawn: Tensor | None = None
+        self._sampled: Tensor | None = None
 
     def release(self, sequence: Sequence) -> None:
         if (row := self._rows.pop(self._running[sequence], None)) is not None:
@@ -41,13 +41,13 @@ class GpuCache(PrefixCache):
         slots = [self._running[sequence].last for sequence in sequences]
         return self._stores[HIDDEN][self._policy.tensor(slots + slots[:1] * (padded_size(len(slots)) - len(slots)))]
 
-    def advance(self, sequences: list[Sequence], drawn: Tensor | None) -> None:
-        """Start one pass over all that is queued, and over the token that each of `sequences` has `drawn`."""
+    def advance(self, sequences: list[Sequence], sampled: Tensor | None) -> None:
+        """Start one pass over all that is queued, and over the token that each of `sequences` has `sampled`."""
         for index, sequence in enumerate(sequences):
             path = self._running[sequence]
             path.slots[path.length] = self._allocate()
             self._queued.append(Work(path, path.slots[: path.length + 1], [~index]))  # a negative id stands for a draw
-        self._drawn = drawn
+        self._sampled = sampled
         self._flush()
 
     def adopt(self, sequences: list[Sequence]) -> None:
@@ -72,8 +72,8 @@ class GpuCache(PrefixCache):
         tokens = [token for work in batch for token in work.tokens]
         padding = min(padded_size(len(tokens)), self._tokens_per_pass) - len(tokens)
         ids = self._policy.tensor(tokens + [0] * padding)
-        if self._drawn is not None:
-            ids = torch.where(ids < 0, self._drawn[(~ids).clamp(min=0)], ids)
+        if self._sampled is not None:
+            ids = torch.where(ids < 0, self._sampled[(~ids).clamp(min=0)], ids)
         slots = np.concatenate([work.slots[-len(work.tokens) :] for work in batch])
         self._pass(ids, np.pad(ranges(ends - counts, counts), (0, padding)), slots, plan.attend)
 

@@ -23,10 +23,10 @@ class _Truncation(NamedTuple):
 
 def sample_next(sequences: list[Sequence], logits: Tensor) -> None:
     """Append a token to each sequence, with its log-prob and the set that it was drawn from."""
-    Draw(sequences, logits, gpu_path=logits.is_cuda).append()
+    NextTokens(sequences, logits, gpu_path=logits.is_cuda).append()
 
 
-class Draw:
+class NextTokens:
     """One token for each sequence. With `gpu_path`, nothing is read from the device until `append` is called."""
 
     def __init__(self, sequences: list[Sequence], logits: Tensor, gpu_path: bool) -> None:
@@ -49,7 +49,7 @@ class Draw:
                     self._ranked[row], self._allowed[row] = ranked, None  # what is kept lies within what was allowed
             logprobs = log_distribution(logits.masked_fill(dropped, -torch.inf), temperatures, self._allowed)
 
-        tokens, total = _draw(logprobs, [sequence.random.random() for sequence in sequences], gpu_path)
+        tokens, total = _sample(logprobs, [sequence.random.random() for sequence in sequences], gpu_path)
         self.tokens = tokens[:, 0]
         """Still on the device, where the next pass can take them without the host."""
         columns = tokens, logprobs.gather(1, tokens), total, counts[:, None]
@@ -83,7 +83,7 @@ def _truncated_rows(sequences: list[Sequence]) -> dict[_Truncation, list[int]]:
     return rows
 
 
-def _draw(logprobs: Tensor, uniforms: list[float], gpu_path: bool) -> tuple[Tensor, Tensor]:
+def _sample(logprobs: Tensor, uniforms: list[float], gpu_path: bool) -> tuple[Tensor, Tensor]:
     """The token at which each row's cumulative probability passes its number in [0, 1), and the sum. Both [row, 1]."""
     # A GPU's parallel sum can wobble upwards at a token of probability 0; in fp64 no draw lands there.
     cumulative = logprobs.exp().to(torch.float64 if gpu_path else torch.float32).cumsum_(-1)

@@ -44,24 +44,24 @@ class AgentLoop:
     """Plays a batch that has been reset. An environment with one seat is the simple case of a game."""
 
     envs: EnvStateManager
-    voice: PolicyClient
-    api_voice: Callable[[str, Mode], PolicyClient]
+    client: PolicyClient
+    api_client: Callable[[str, Mode], PolicyClient]
     stream: int | str
     sample_requests: dict[int, Request]
 
     async def __call__(self) -> None:
-        self.voice.engine.join(1)
+        self.client.engine.join(1)
         try:
-            await self._side_by_side([functools.partial(self._play, slot) for slot in self.envs.slots])
+            await self._side_by_side([functools.partial(self._play, instance) for instance in self.envs.instances])
         finally:
-            self.voice.engine.leave()
+            self.client.engine.leave()
 
-    async def _play(self, slot: EnvInstance) -> None:
-        while agents := slot.waiting():
+    async def _play(self, instance: EnvInstance) -> None:
+        while agents := instance.waiting():
             sampled = await self._sample(agents)
             turns = sampled and await self.envs.choose_async(agents, sampled)
             for agent, turn in zip(agents, turns or (), strict=False):
-                if slot.episode.outcome is None:
+                if instance.episode.outcome is None:
                     await self.envs.step_async(agent, turn)
 
     async def _sample(self, agents: Sequence[EnvState]) -> list[list[Turn]] | None:
@@ -86,7 +86,9 @@ class AgentLoop:
 
     async def _reply(self, agent: EnvState, candidate: int) -> Turn | _NoReply:
         episode, config = agent.episode, self.envs.config
-        engine, contexts = self.api_voice(agent.player, self.envs.mode) if agent.player.startswith(API) else self.voice
+        engine, contexts = (
+            self.api_client(agent.player, self.envs.mode) if agent.player.startswith(API) else self.client
+        )
         seed = derive_seed(config.trainer.seed, self.stream, episode.id, len(episode.turns))
         request = contexts.get_lm_inputs(agent, derive_seed(seed, candidate) if candidate else seed)
         if request is None:
@@ -106,7 +108,7 @@ class AgentLoop:
         """Run `jobs` at once, while the engine counts each as one that may ask. The last hands its place back."""
         if len(jobs) < 2:
             return [await job() for job in jobs]
-        engine, extra = self.voice.engine, len(jobs) - 1
+        engine, extra = self.client.engine, len(jobs) - 1
 
         async def run(job: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
             nonlocal extra

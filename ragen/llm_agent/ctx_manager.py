@@ -10,12 +10,10 @@ import numpy as np
 
 from ragen.engine.interface import Request, Sampling, ToolExchange
 from ragen.env.base import Mode
-from ragen.llm_agent.context.api_text import as_local
 from ragen.llm_agent.context.chat import Chat, Message, TextChat
-from ragen.llm_agent.context.constraints import Constraints
 from ragen.llm_agent.context.memory import take_notes
 from ragen.llm_agent.context.prompts import Prompts
-from ragen.llm_agent.context.reply_format import Parsed, ReplyFormat
+from ragen.llm_agent.context.reply_format import Constraints, Parsed, ReplyFormat, as_local
 from ragen.llm_agent.env_state import EnvState, View
 from ragen.llm_agent.games.players import has_own_weights
 from ragen.llm_agent.tools.syntax import ToolSyntax, read_api_call
@@ -206,13 +204,15 @@ class ContextManager:
 
     def _exchange(self, place: int, turn: Turn, note: str) -> ToolExchange | None:
         """None for calls made in text, and for those that their API would not take back: unreadable, or with no id."""
-        written = turn.reply.written
-        if written is None or written.tool_use is None:
+        completion = turn.reply.written
+        if completion is None or completion.tool_use is None:
             return None
-        if not all(sent.id and read.name for sent, read in zip(written.tool_use.calls, turn.tool_calls, strict=True)):
+        if not all(
+            sent.id and read.name for sent, read in zip(completion.tool_use.calls, turn.tool_calls, strict=True)
+        ):
             return None
         *earlier, last = (self.chat.plain(call.result or "") for call in turn.tool_calls)
-        return ToolExchange(place, written, (*earlier, f"{last}\n\n{note}" if note else last))
+        return ToolExchange(place, completion, (*earlier, f"{last}\n\n{note}" if note else last))
 
     def _build_tool_syntax(self, tag: str) -> ToolSyntax | None:
         schemas = Toolbox(self.config, tag).schemas

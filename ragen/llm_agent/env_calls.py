@@ -54,7 +54,7 @@ class ActionResult:
             info |= {f"reward/{name}": value for name, value in parts.items() if math.isnan(value)}
         self.done, self.info = done, self.info | info
 
-    def pay(self, turn: Turn) -> None:
+    def assign_rewards(self, turn: Turn) -> None:
         turn.reward = sum(self.rewards, turn.reward)
         _add_parts(turn.reward_parts, self.reward_parts)
 
@@ -81,14 +81,14 @@ def task_name(env: Any, seed: int, mode: Mode | None) -> str:
 def act(env: Any, texts: list[str], budget: int) -> ActionResult:
     """Run the known actions in order, until the budget is spent or the environment is done."""
     actions = [action for text in texts if (action := _resolve(env, text)) is not None]
-    acted = ActionResult(len(actions))
+    result = ActionResult(len(actions))
     for action in actions[:budget]:
-        result = env.step(action)
-        acted.add(action, *check_step(result, "observation", "reward", "done", "info"))
-        acted.observation = result[0] if isinstance(result[0], str) else ""
-        if acted.done:
+        step = env.step(action)
+        result.add(action, *check_step(step, "observation", "reward", "done", "info"))
+        result.observation = step[0] if isinstance(step[0], str) else ""
+        if result.done:
             break
-    return acted
+    return result
 
 
 def try_actions(env: Any, texts: list[str], budget: int) -> ActionResult:

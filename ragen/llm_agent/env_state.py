@@ -12,7 +12,7 @@ from ragen.env.base import Mode
 from ragen.env.forms import Form
 from ragen.extensions import Extension
 from ragen.llm_agent import env_calls
-from ragen.llm_agent.actors.remote_env import RemoteEnv, Result
+from ragen.llm_agent.actors.pool import RemoteEnv, Result
 from ragen.llm_agent.context.memory import Notebook
 from ragen.llm_agent.env_calls import ActionResult, Observation, metrics_in
 from ragen.llm_agent.warm_up import reach_start
@@ -54,7 +54,7 @@ class EnvInstance(ABC):
         return self.config.custom_envs[self.episode.tag]
 
     @property
-    def slot(self) -> "EnvInstance":
+    def instance(self) -> "EnvInstance":
         """The owner of the environment."""
         return self
 
@@ -121,9 +121,11 @@ class EnvState(EnvInstance):
         self.observe()
 
     def observe(self) -> None:
-        sight, last = self._look(), self._last_answer()
-        left, notes = self.tag.max_actions_per_traj - self.actions_taken, self._notebook.recall(sight.observation)
-        self.views.append(View(len(self.views) + 1, *sight, left, last.reward if last else 0.0, self._warning, notes))
+        observed, last = self._look(), self._last_answer()
+        left, notes = self.tag.max_actions_per_traj - self.actions_taken, self._notebook.recall(observed.observation)
+        self.views.append(
+            View(len(self.views) + 1, *observed, left, last.reward if last else 0.0, self._warning, notes)
+        )
         self.replies.append([])
 
     def play(self, turn: Turn) -> None:
@@ -138,16 +140,16 @@ class EnvState(EnvInstance):
 
     def try_out(self, turn: Turn, others: Sequence[tuple["EnvState", Turn]] = ()) -> Candidate:
         """What `turn` would give, beside the answers of any `others` that move at once. Nothing is played."""
-        acted, tried = self._try(turn, others), replace(turn, info={}, reward_parts={}, candidates=[])
-        self._score(tried, acted)
-        return Candidate(tried, tuple(acted.moves), acted.done)
+        result, tried = self._try(turn, others), replace(turn, info={}, reward_parts={}, candidates=[])
+        self._score(tried, result)
+        return Candidate(tried, tuple(result.moves), result.done)
 
-    def settle(self, turn: Turn, acted: ActionResult) -> None:
+    def settle(self, turn: Turn, result: ActionResult) -> None:
         """Record what came of an answer."""
-        self._score(turn, acted)
+        self._score(turn, result)
         prompts = self.config.ctx_manager.prompts
         was_cut_off = not turn.actions and turn.reply.finish_reason == "length"
-        self._warning = prompts.cut_off if was_cut_off else turn.feedback or ("" if acted.known else prompts.warning)
+        self._warning = prompts.cut_off if was_cut_off else turn.feedback or ("" if result.known else prompts.warning)
 
     def end(self, outcome: Outcome, error: str | None = None) -> None:
         """Close the episode. Each numeric `info` key becomes a metric: its mean over the answers."""
@@ -178,24 +180,24 @@ class EnvState(EnvInstance):
 
     def _answer(self, turn: Turn) -> None:
         """Run the turn's known actions in order, until the budget is spent or the environment is done."""
-        acted = self.ask(env_calls.act, turn.actions, self.tag.max_actions_per_traj - self.actions_taken)
-        self.actions_taken += len(acted.rewards)
-        self.settle(turn, acted)
-        self.episode.last_observation = acted.observation if acted.rewards else self.views[-1].observation
+        result = self.ask(env_calls.act, turn.actions, self.tag.max_actions_per_traj - self.actions_taken)
+        self.actions_taken += len(result.rewards)
+        self.settle(turn, result)
+        self.episode.last_observation = result.observation if result.rewards else self.views[-1].observation
         proxy, is_spent = self.config.agent_proxy, self.actions_taken == self.tag.max_actions_per_traj
-        if acted.done or is_spent or (proxy.end_on_no_action and not acted.known):
-            self.end("success" if acted.done and turn.info.get("success") else "failure")
+        if result.done or is_spent or (proxy.end_on_no_action and not result.known):
+            self.end("success" if result.done and turn.info.get("success") else "failure")
         elif len(self.views) == proxy.max_turn:
             self.end("max_turn")
         else:
             self.observe()
 
-    def _score(self, turn: Turn, acted: ActionResult) -> None:
-        if acted.known < max(1, len(turn.actions)):
+    def _score(self, turn: Turn, result: ActionResult) -> None:
+        if result.known < max(1, len(turn.actions)):
             turn.penalty += self.config.es_manager.format_penalty
-        acted.pay(turn)
-        turn.info |= acted.info
-        turn.followed = acted.followed
+        result.assign_rewards(turn)
+        turn.info |= result.info
+        turn.followed = result.followed
 
     def _last_answer(self) -> Turn | None:
         return next((turn for turn in reversed(self.episode.turns) if not turn.tool_calls), None)

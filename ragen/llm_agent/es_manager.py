@@ -25,8 +25,7 @@ from ragen.llm_agent.fault_isolation import discard_env, isolated_call, with_env
 from ragen.llm_agent.games import game_calls
 from ragen.llm_agent.games.players import Lineup, Matchmaker, MatchSpec, game_tags, tags_lineup
 from ragen.llm_agent.games.state import GameState, Seat
-from ragen.llm_agent.task_lists import HeldOut, TaskLists
-from ragen.llm_agent.tasks import Rows, Task, TaskBatch, choose_validation, numbers_within_tags
+from ragen.llm_agent.tasks import HeldOut, Rows, Task, TaskBatch, TaskLists, choose_validation, numbers_within_tags
 from ragen.llm_agent.time_limit import Result
 from ragen.llm_agent.tools.toolbox import Toolbox
 from ragen.rollout import Episode, Outcome, Turn
@@ -59,14 +58,14 @@ class EnvStateManager:
         self.attempt = 0
         """A task that is played again under another number meets other luck."""
         self.matchmaker: Matchmaker = functools.partial(tags_lineup, config)
-        self.slots: list[EnvInstance] = []
+        self.instances: list[EnvInstance] = []
         self._lists = TaskLists(config)
         self.trained: Callable[[], Hashes | None] = self._lists.trained_hashes
         """The rows that the model is trained on, which validation leaves out. An evaluation has those of a run."""
         self.coverage: dict[str, str] = {}
         """By tag, which tasks validation has, where it is not plain from their number."""
         self._validation: TaskBatch = []
-        self._draw: TaskBatch = []
+        self._tasks: TaskBatch = []
         self._lineups: dict[int, Lineup] = {}  # by group
         self._at_start: set[int] = set()  # the groups whose environments are forks of one start
         names = config.es_manager.train_tags() if mode == "train" else self.group_tags
@@ -84,7 +83,7 @@ class EnvStateManager:
     @property
     def states(self) -> list[EnvState]:
         """The agents of the current batch: one for each environment, or in a game, for each seat."""
-        return [state for slot in self.slots for state in slot.agents()]
+        return [state for instance in self.instances for state in instance.agents()]
 
     @property
     def group_tags(self) -> list[str]:
@@ -96,10 +95,10 @@ class EnvStateManager:
     def sibling(self) -> Self:
         """A manager for another batch at the same time. It shares the curriculum, the threads and the actors."""
         other = copy.copy(self)
-        other.slots, other.task_keys = [], {}
+        other.instances, other.task_keys = [], {}
         return other
 
-    def draw(self, seed: int | None = None, step: int = 0) -> TaskBatch:
+    def next_tasks(self, seed: int | None = None, step: int = 0) -> TaskBatch:
         """The next batch's tasks. One that is drawn ahead of its time names its `step`, for the curriculum."""
         self._actors.start(self._factories)
         self.stage = self.curriculum.stage_at(step)
@@ -110,32 +109,32 @@ class EnvStateManager:
             return self._validation
         tags = self.curriculum.group_tags(self.stage) if self.mode == "train" else self.group_tags
         drawn, seeds = self.tasks_drawn, self._next_seeds(seed)
-        draw = [
+        tasks = [
             Task(*task) for task in zip(tags, seeds, itertools.repeat(self.mode), numbers_within_tags(tags, seeds[0]))
         ]
         if seed is not None:
-            return draw
+            return tasks
         shuffled = map(
             self._lists.training_seed, tags, numbers_within_tags(tags, drawn), itertools.repeat(self._first_seed)
         )
-        return [task if own is None else task._replace(seed=own) for task, own in zip(draw, shuffled, strict=True)]
+        return [task if own is None else task._replace(seed=own) for task, own in zip(tasks, shuffled, strict=True)]
 
-    def parts(self, draw: TaskBatch) -> list[range]:
+    def parts(self, tasks: TaskBatch) -> list[range]:
         """The groups that are played at the same time."""
-        size = len(draw) if self.mode == "train" else max(1, MAX_AT_ONCE // self.group_size)
-        return [range(first, min(first + size, len(draw))) for first in range(0, len(draw), size)]
+        size = len(tasks) if self.mode == "train" else max(1, MAX_AT_ONCE // self.group_size)
+        return [range(first, min(first + size, len(tasks))) for first in range(0, len(tasks), size)]
 
     def reset(self, seed: int | None = None) -> list[EnvState]:
         """Start a batch. Group g plays task `seed + g`; by default training moves on and validation repeats."""
-        return self.reset_to(self.draw(seed))
+        return self.reset_to(self.next_tasks(seed))
 
-    def reset_to(self, draw: TaskBatch, part: range | None = None) -> list[EnvState]:
-        _finish(self._resetting(draw, part or range(len(draw))))
+    def reset_to(self, tasks: TaskBatch, part: range | None = None) -> list[EnvState]:
+        _finish(self._resetting(tasks, part or range(len(tasks))))
         return self.states
 
-    async def reset_async(self, draw: TaskBatch, part: range | None = None) -> None:
+    async def reset_async(self, tasks: TaskBatch, part: range | None = None) -> None:
         """`reset_to`, while other batches go on."""
-        for work in self._resetting(draw, part or range(len(draw))):
+        for work in self._resetting(tasks, part or range(len(tasks))):
             await (asyncio.wrap_future(work) if work else asyncio.sleep(0))
 
     def step(self, state: EnvState, turn: Turn) -> None:
@@ -151,7 +150,7 @@ class EnvStateManager:
 
     async def end_async(self, state: EnvState, outcome: Outcome, error: str | None = None) -> None:
         """End an episode that cannot have another turn, and with it its game."""
-        await self._ask_async(state, lambda: state.slot.end(outcome, error))
+        await self._ask_async(state, lambda: state.instance.end(outcome, error))
 
     async def bot_turn_async(self, seat: Seat, name: str) -> Turn | None:
         return await self._ask_async(seat, lambda: seat.bot_turn(name))
@@ -175,7 +174,7 @@ class EnvStateManager:
             is_due = episode.outcome not in (None, "error") and episode.custom_score is None
             if self._reward_function and is_due and not episode.is_opponent:
                 isolated_call(state, self._score)
-        return [episode for slot in self.slots for episode in slot.episodes()]
+        return [episode for instance in self.instances for episode in instance.episodes()]
 
     def close(self) -> None:
         for threads in self._threads.values():
@@ -186,13 +185,13 @@ class EnvStateManager:
 
     def close_envs(self) -> None:
         """The next batch builds new ones."""
-        for slot in self.slots:
-            discard_env(slot)
-        self.slots = []
+        for instance in self.instances:
+            discard_env(instance)
+        self.instances = []
 
     async def _ask_async(self, state: EnvState, action: Callable[[], Result]) -> Result | None:
         """None if it fails, which has then ended the episode."""
-        if state.slot.episode.outcome is not None:
+        if state.instance.episode.outcome is not None:
             return None
         return await _call_in(self._executor(state), with_env, state, lambda _: action())
 
@@ -229,12 +228,12 @@ class EnvStateManager:
         width = min(most, entry.actors or (entry.max_workers if entry.parallel_friendly else 1))
         scouts: list[EnvInstance] = []
 
-        def scout(slot: EnvInstance) -> None:
-            number = slot.episode.id
-            if found := self._find_task(slot, held_out.mode):
+        def scout(instance: EnvInstance) -> None:
+            number = instance.episode.id
+            if found := self._find_task(instance, held_out.mode):
                 tasks[number] = Task(tag, found[0], held_out.mode, key=found[1], name=_hashed(found[1]))
             else:
-                name = slot.ask(env_calls.task_name, slot.episode.seed, held_out.mode)
+                name = instance.ask(env_calls.task_name, instance.episode.seed, held_out.mode)
                 tasks[number] = tasks[number]._replace(name=_hashed(str(batch[number][1]), name))
 
         try:
@@ -245,36 +244,36 @@ class EnvStateManager:
                     for seed, row in batch
                 ]
                 if has_names or held_out.tasks is not None:
-                    envs = itertools.chain([slot.env for slot in scouts], itertools.repeat(None))
+                    envs = itertools.chain([instance.env for instance in scouts], itertools.repeat(None))
                     episodes = (Episode(number, tag, seed, number) for number, (seed, _) in enumerate(batch))
                     scouts[: len(batch)] = [EnvState(next(envs), episode, self.config) for episode in episodes]
                     _finish(self._for_each(scouts[: len(batch)], scout))
                 yield from zip(list(tasks), (row for _, row in batch), strict=True)
         finally:
-            for slot in scouts:
-                discard_env(slot)
+            for instance in scouts:
+                discard_env(instance)
 
-    def _resetting(self, draw: TaskBatch, part: range) -> Iterator[Future[None] | None]:
+    def _resetting(self, tasks: TaskBatch, part: range) -> Iterator[Future[None] | None]:
         """Yields after each piece of work that it has done itself, and the work of threads to be waited for."""
         numbers = range(part.start * self.group_size, part.stop * self.group_size)
-        tags = [draw[number // self.group_size].tag for number in numbers]
-        if any(slot.episode.tag != tag for slot, tag in zip(self.slots, tags, strict=False)):
+        tags = [tasks[number // self.group_size].tag for number in numbers]
+        if any(instance.episode.tag != tag for instance, tag in zip(self.instances, tags, strict=False)):
             self.close_envs()
-        for slot in self.slots[len(numbers) :]:
-            discard_env(slot)
-        idle = itertools.chain([slot.env for slot in self.slots], itertools.repeat(None))
-        self.slots, self._lineups, self._at_start, self._draw = [], {}, set(), draw
+        for instance in self.instances[len(numbers) :]:
+            discard_env(instance)
+        idle = itertools.chain([instance.env for instance in self.instances], itertools.repeat(None))
+        self.instances, self._lineups, self._at_start, self._tasks = [], {}, set(), tasks
         self.task_keys = self.task_keys if part.start else {}
         for number, tag in zip(numbers, tags, strict=True):
             group, kind = number // self.group_size, GameState if tag in self._games else EnvState
-            episode = Episode(number, tag, draw[group].seed, group)
-            self.slots.append(
+            episode = Episode(number, tag, tasks[group].seed, group)
+            self.instances.append(
                 kind(next(idle), episode, self.config, is_trained=self.mode == "train", extensions=self._extensions)
             )
-        leaders = self.slots[:: self.group_size]
+        leaders = self.instances[:: self.group_size]
         yield from self._for_each(leaders, self._choose_task)
-        yield from self._for_each([slot for slot in leaders if self._forks(slot)], self._fork_start)
-        yield from self._for_each(self.slots, self._start)
+        yield from self._for_each([instance for instance in leaders if self._forks(instance)], self._fork_start)
+        yield from self._for_each(self.instances, self._start)
 
     def _for_each(
         self, states: list[EnvInstance], action: Callable[[EnvInstance], None]
@@ -297,19 +296,19 @@ class EnvStateManager:
         yield from threaded
 
     def _choose_task(self, leader: EnvInstance) -> None:
-        task = self._draw[leader.episode.group]
+        task = self._tasks[leader.episode.group]
         if chosen := self._find_task(leader, task.mode) if task.key is None else (task.seed, task.key):
-            for slot in self._group_of(leader):
-                slot.episode.seed, self.task_keys[leader.episode.group] = chosen
+            for instance in self._group_of(leader):
+                instance.episode.seed, self.task_keys[leader.episode.group] = chosen
 
-    def _find_task(self, slot: EnvInstance, mode: Mode | None) -> tuple[int, str] | None:
+    def _find_task(self, instance: EnvInstance, mode: Mode | None) -> tuple[int, str] | None:
         """The slot's seed or its first stand-in whose task is on `mode`'s side, with its key. None without keys.
 
         A retired task is taken only when every candidate is retired.
         """
-        episode, chosen = slot.episode, None
+        episode, chosen = instance.episode, None
         for seed in candidate_seeds(episode.seed):
-            if (named := slot.ask(env_calls.name_task, seed, mode)) is None:
+            if (named := instance.ask(env_calls.name_task, seed, mode)) is None:
                 return None
             key, splits_itself = named
             if key not in self.avoid and (mode is None or splits_itself or split_of(key) == mode):
@@ -324,37 +323,37 @@ class EnvStateManager:
         return chosen
 
     def _group_of(self, leader: EnvInstance) -> list[EnvInstance]:
-        first = leader.episode.id - self.slots[0].episode.id
-        return self.slots[first : first + self.group_size]
+        first = leader.episode.id - self.instances[0].episode.id
+        return self.instances[first : first + self.group_size]
 
     def _forks(self, leader: EnvInstance) -> bool:
         """Elsewhere each environment makes its own way to the group's start, which comes to the same."""
         return hasattr(leader.env, "fork") and (isinstance(leader, GameState) or any(leader.tag.warm_up))
 
     def _fork_start(self, leader: EnvInstance) -> None:
-        leader.reach_start(self._draw[leader.episode.group].mode)
-        for slot in self._group_of(leader)[1:]:
-            discard_env(slot)
-            slot.env = leader.env.fork()
+        leader.reach_start(self._tasks[leader.episode.group].mode)
+        for instance in self._group_of(leader)[1:]:
+            discard_env(instance)
+            instance.env = leader.env.fork()
         self._at_start.add(leader.episode.group)
 
-    def _start(self, slot: EnvInstance) -> None:
-        episode = slot.episode
+    def _start(self, instance: EnvInstance) -> None:
+        episode = instance.episode
         if episode.group not in self._at_start:
-            slot.reach_start(self._draw[episode.group].mode)
-        if isinstance(slot, GameState):
-            slot.seat_players(self._lineup(slot), len(self._draw) * self.group_size, len(self._draw))
+            instance.reach_start(self._tasks[episode.group].mode)
+        if isinstance(instance, GameState):
+            instance.seat_players(self._lineup(instance), len(self._tasks) * self.group_size, len(self._tasks))
         place = episode.id % self.group_size + self.attempt * self.group_size
-        slot.begin(derive_seed("chance", episode.seed, place) % 2**32)
+        instance.begin(derive_seed("chance", episode.seed, place) % 2**32)
 
-    def _lineup(self, table: GameState) -> Lineup:
+    def _lineup(self, game: GameState) -> Lineup:
         """The same for a whole group, even if the league changes while its games start."""
-        game, seats = table.episode, table.ask(game_calls.seats)
-        if game.group not in self._lineups:
-            number = self._draw[game.group].number
-            chosen = self.matchmaker(MatchSpec(game.tag, seats, game.group, game.seed, number))
-            self._lineups.setdefault(game.group, {seat: chosen[seat] for seat in seats})
-        return self._lineups[game.group]
+        episode, seats = game.episode, game.ask(game_calls.seats)
+        if episode.group not in self._lineups:
+            number = self._tasks[episode.group].number
+            chosen = self.matchmaker(MatchSpec(episode.tag, seats, episode.group, episode.seed, number))
+            self._lineups.setdefault(episode.group, {seat: chosen[seat] for seat in seats})
+        return self._lineups[episode.group]
 
 
 def build_factory(tag: str, config: Config) -> Callable[[], Any]:

@@ -30,8 +30,8 @@ def isolated_call(state: State, action: Callable[[State], Result], timed: bool =
         fault = str(error)
     except (Exception, SystemExit) as error:
         fault = describe_fault(error)
-    state.slot.end("error", fault)
-    discard_env(state.slot)
+    state.instance.end("error", fault)
+    discard_env(state.instance)
     return None
 
 

@@ -38,7 +38,7 @@ class Pipeline:
         for step in range(taken + len(self._flights) + 1, through + 1):
             envs = self._idle.pop() if self._idle else self._envs.sibling()
             envs.tasks_drawn = (self._flights[-1].envs if self._flights else self._envs).tasks_drawn
-            self._flights.append(_Flight(envs, self._loop.submit(self._play(envs, envs.draw(step=step), step))))
+            self._flights.append(_Flight(envs, self._loop.submit(self._play(envs, envs.next_tasks(step=step), step))))
 
     def take(self) -> EnvStateManager:
         """Wait for the oldest batch, and raise what it raised. The manager holds it until the next `fill`."""

@@ -111,23 +111,23 @@ def random_success(envs: EnvStateManager) -> dict[str, float]:
 
     A tag is left out if its environment can neither list nor sample its actions, or if it seats other models.
     """
-    draw = envs.draw()
-    rounds = min(MAX_RANDOM_ROUNDS, math.ceil(RANDOM_EPISODES / (len(draw) * envs.group_size)))
+    tasks = envs.next_tasks()
+    rounds = min(MAX_RANDOM_ROUNDS, math.ceil(RANDOM_EPISODES / (len(tasks) * envs.group_size)))
     wins: dict[str, list[bool]] = {}
     needs_model: set[str] = set()
     actions_taken, has_failed = 0, False
     for number in range(rounds):
         rng = random.Random(derive_seed("random policy", number))
-        for part in envs.parts(draw):
-            envs.reset_to(draw, part)
-            needs_model |= {s.episode.tag for s in envs.slots if not all(map(_can_play_at_random, s.waiting()))}
+        for part in envs.parts(tasks):
+            envs.reset_to(tasks, part)
+            needs_model |= {s.episode.tag for s in envs.instances if not all(map(_can_play_at_random, s.waiting()))}
             needs_model |= {state.episode.tag for state in envs.states if not _is_learner_or_bot(state)}
-            for slot in (slot for slot in envs.slots if slot.episode.tag not in needs_model):
-                _play_at_random(slot, envs, rng)
-                for episode in slot.episodes():
+            for instance in (instance for instance in envs.instances if instance.episode.tag not in needs_model):
+                _play_at_random(instance, envs, rng)
+                for episode in instance.episodes():
                     if not episode.is_opponent:
                         wins.setdefault(episode.tag, []).append(episode.outcome == "success")
-            has_failed |= any(slot.episode.outcome == "error" for slot in envs.slots)
+            has_failed |= any(instance.episode.outcome == "error" for instance in envs.instances)
             actions_taken += sum(state.actions_taken for state in envs.states)
         # After a failure, each further round would wait for the same hung environment.
         if not wins or has_failed or actions_taken > MAX_RANDOM_ACTIONS:
@@ -151,8 +151,8 @@ def _can_play_at_random(state: EnvState) -> bool:
     return bool(hasattr(state.env, "sample_action") or view.legal_actions or view.form or state.player != LEARNER)
 
 
-def _play_at_random(slot: EnvInstance, envs: EnvStateManager, rng: random.Random) -> None:
-    while waiting := slot.waiting():
+def _play_at_random(instance: EnvInstance, envs: EnvStateManager, rng: random.Random) -> None:
+    while waiting := instance.waiting():
         if isinstance(state := waiting[0], Seat):
             bot = "random" if state.player == LEARNER else state.player.removeprefix(BOT)
             with_env(state, lambda seat: seat.play(seat.bot_turn(bot)))  # noqa: B023 - it is called at once

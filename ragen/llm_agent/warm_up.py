@@ -16,11 +16,11 @@ def reach_start(env: Any, seed: int, mode: Mode | None, warm_up: Sequence[int]) 
     env_calls.reset_env(env, seed, mode)
     if not any(warm_up):
         return
-    rng, scout = random.Random(derive_seed("warm-up", seed)), env_calls.fork(env)
+    rng, lookahead = random.Random(derive_seed("warm-up", seed)), env_calls.fork(env)
     step = _step_game if is_game(env) else _step_alone
     for _ in range(rng.randint(*warm_up)):
         move = rng.getrandbits(63)
-        if step(scout, move):
+        if step(lookahead, move):
             return
         step(env, move)
 
@@ -33,4 +33,4 @@ def _step_alone(env: Any, seed: int) -> bool:
 
 def _step_game(game: Any, seed: int) -> bool:
     actions = {s: game_calls.bot_action(game, s, "random", derive_seed(seed, s)) for s in game.active_seats()}
-    return any(acted.done for acted in game_calls.act(game, actions).values())
+    return any(result.done for result in game_calls.act(game, actions).values())

@@ -7,7 +7,7 @@ from transformers import PreTrainedTokenizerBase
 
 from ragen.errors import ConfigError
 from ragen.model.loading import model_settings
-from ragen.model.origin import models_of
+from ragen.model.source import models_of
 from ragen.settings.schema import Config
 from ragen.settings.schema.models import ModelConfig
 

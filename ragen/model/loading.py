@@ -15,10 +15,9 @@ from ragen.errors import ConfigError, suggest
 from ragen.model import nf4
 from ragen.model.lora import add_adapter, merge_adapter
 from ragen.model.networks import Critic, Policy
-from ragen.model.origin import ModelSource
 from ragen.model.seeding import seeded_torch
 from ragen.model.sharing import sharing_weights
-from ragen.model.source import base_of_adapter, fetch, fetch_config, is_random
+from ragen.model.source import ModelSource, base_of_adapter, fetch, fetch_config, is_random
 from ragen.model.support import choose_attention
 from ragen.model.tokenizer import byte_tokenizer
 from ragen.patches import cpu_linear
@@ -28,14 +27,14 @@ CPU = torch.device("cpu")
 _HALF_PRECISION = {"BF16": torch.bfloat16, "F16": torch.float16}
 
 
-def open_base(origin: ModelSource, max_length: int, device: torch.device = CPU, needs_head: bool = True) -> Policy:
+def open_base(source: ModelSource, max_length: int, device: torch.device = CPU, needs_head: bool = True) -> Policy:
     """A policy with no adapter, for contexts of up to `max_length`, which is yet to be cast and placed.
 
     Its matrices are views of the model's files, so that a rank pays only for the parts that it goes on to copy. With
     NF4 they are quantised on `device`.
     """
-    policy = as_policy(_load(origin, needs_head, as_stored=True), max_length)
-    if origin.model.base_dtype == "nf4":
+    policy = as_policy(_load(source, needs_head, as_stored=True), max_length)
+    if source.model.base_dtype == "nf4":
         nf4.quantize(policy.model, device)
     return policy
 
@@ -88,12 +87,12 @@ def model_settings(model: ModelConfig) -> PreTrainedConfig:
         return _model_config(model).get_text_config()
 
 
-def _load(origin: ModelSource, needs_head: bool, as_stored: bool) -> PreTrainedModel:
+def _load(source: ModelSource, needs_head: bool, as_stored: bool) -> PreTrainedModel:
     transformers_logging.disable_progress_bar()
-    model = origin.model
+    model = source.model
     options = {"dtype": torch.float32, "trust_remote_code": model.trust_remote_code}
-    with _explained(model.path, OSError, ValueError, SafetensorError), seeded_torch(origin.seed):
-        if base := origin.base():
+    with _explained(model.path, OSError, ValueError, SafetensorError), seeded_torch(source.seed):
+        if base := source.base():
             adapter = fetch(model.source)
             base.check_is_base_of(Path(adapter))
             return merge_adapter(load_model(base.model, base.seed), adapter)
@@ -107,7 +106,7 @@ def _load(origin: ModelSource, needs_head: bool, as_stored: bool) -> PreTrainedM
             )
         _check_report(report, model, needs_head)
     # Missing weights are always drawn in fp32, so that one seed gives one model.
-    return _load(origin, needs_head, as_stored=False) if as_stored and report["missing_keys"] else loaded
+    return _load(source, needs_head, as_stored=False) if as_stored and report["missing_keys"] else loaded
 
 
 def _check_report(report: dict[str, Any], model: ModelConfig, needs_head: bool) -> None:

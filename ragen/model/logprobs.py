@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from ragen.model.packing import Pack
 from ragen.model.transfer import upload
+from ragen.model.tree import Pack
 from ragen.rollout import Allowed
 
 EXCLUDED = -1e30

@@ -12,9 +12,8 @@ from transformers import GradientCheckpointingLayer, PreTrainedModel
 
 from ragen.model.attention import Attend, tree_attention
 from ragen.model.logprobs import score_entries
-from ragen.model.packing import Pack
 from ragen.model.transfer import upload
-from ragen.model.tree import Tree
+from ragen.model.tree import Pack, Tree
 
 _COSTLY = (
     "aten::mm",

@@ -6,9 +6,9 @@ from ragen.errors import ConfigError, is_out_of_memory
 from ragen.model.loading import as_policy, load_model, open_base
 from ragen.model.lora import load_adapter, merge_adapter, remove_adapter
 from ragen.model.networks import Policy
-from ragen.model.origin import ModelSource
 from ragen.model.players import Player
 from ragen.model.sharing import sharing_weights
+from ragen.model.source import ModelSource
 
 
 class OpponentLoader:
@@ -29,30 +29,30 @@ class OpponentLoader:
             if isinstance(error, ConfigError) or is_out_of_memory(error):
                 raise
             said = " ".join(str(error).split())[:300]
-            source = player.adapter or player.origin.model.path
-            raise ConfigError(f"Cannot load the player in {source}: {said} Restore its files.") from None
+            path = player.adapter or player.source.model.path
+            raise ConfigError(f"Cannot load the player in {path}: {said} Restore its files.") from None
 
     def _load(self, player: Player) -> Policy:
         if player.adapter is None:
-            return self._base(player.origin) if player.origin == self._start else self._whole(player.origin)
+            return self._base(player.source) if player.source == self._start else self._whole(player.source)
         if player.lora_rank is None:
-            base = load_model(player.origin.model, player.origin.seed)
+            base = load_model(player.source.model, player.source.seed)
             return as_policy(merge_adapter(base, player.adapter), self._max_length)
-        policy = sharing_weights(self._base(player.origin))
+        policy = sharing_weights(self._base(player.source))
         load_adapter(policy.model, player.adapter)
         return policy
 
-    def _base(self, origin: ModelSource) -> Policy:
+    def _base(self, source: ModelSource) -> Policy:
         """The start model, or one under it. They are few, and stay once they are loaded."""
-        key = origin.model.path, origin.model.base_dtype
+        key = source.model.path, source.model.base_dtype
         if key not in self._bases:
-            if origin == self._start and self._frozen is not None:
+            if source == self._start and self._frozen is not None:
                 base = sharing_weights(self._frozen)
                 remove_adapter(base.model)
             else:
-                base = self._whole(origin)
+                base = self._whole(source)
             self._bases[key] = base.for_inference(*self._placement)
         return self._bases[key]
 
-    def _whole(self, origin: ModelSource) -> Policy:
-        return open_base(origin, self._max_length, self._placement[0])
+    def _whole(self, source: ModelSource) -> Policy:
+        return open_base(source, self._max_length, self._placement[0])

@@ -10,8 +10,17 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from ragen.errors import ConfigError
-from ragen.model.origin import Identity, ModelSource, read_object, stored_identity
-from ragen.model.source import ADAPTER_FILE, ADAPTER_WEIGHTS, OWN_BASE, fetch, is_random
+from ragen.model.source import (
+    ADAPTER_FILE,
+    ADAPTER_WEIGHTS,
+    OWN_BASE,
+    Identity,
+    ModelSource,
+    fetch,
+    is_random,
+    read_object,
+    stored_identity,
+)
 from ragen.settings.schema.models import at_revision
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "added_tokens.json", "tokenizer_config.json")
@@ -25,7 +34,7 @@ class Player:
 
     number: int
     """Never used again for other weights, though a name or a folder may be."""
-    origin: ModelSource = field(compare=False)
+    source: ModelSource = field(compare=False)
     adapter: str | None = field(default=None, compare=False)
     lora_rank: int | None = field(default=None, compare=False)
     """The largest in a plain adapter. Any other may change its base, and so cannot share it."""
@@ -55,16 +64,16 @@ class PlayerFinder:
         if is_local:
             _check_model_files(folder)
         self._check_vocabulary(folder, source)
-        origin = self._start.at(str(folder) if is_local else source, override_config={})
-        self._check_positions(origin)
-        return Player(next(self._numbers), origin)
+        found = self._start.at(str(folder) if is_local else source, override_config={})
+        self._check_positions(found)
+        return Player(next(self._numbers), found)
 
-    def _check_positions(self, origin: ModelSource) -> None:
+    def _check_positions(self, source: ModelSource) -> None:
         from ragen.model.limits import positions_of  # slow to import
 
-        if (positions := positions_of(origin.model)) and positions < self._max_length:
+        if (positions := positions_of(source.model)) and positions < self._max_length:
             raise ConfigError(
-                f"{origin.model.path} has {positions} positions, and a context here may take {self._max_length}. "
+                f"{source.model.path} has {positions} positions, and a context here may take {self._max_length}. "
                 f"Lower actor_rollout_ref.rollout.max_model_len to {positions}, or choose another player."
             )
 
@@ -84,9 +93,9 @@ class PlayerFinder:
         local = adapter / OWN_BASE if (adapter / OWN_BASE).is_dir() else Path(named).expanduser()
         if wanted is None and local.is_dir():
             wanted = self._start.at(str(local)).identity()
-        for origin, identity in self._lineage:
-            if identity == wanted or (wanted is None and _is_on_hub_as(named, origin.model.path)):
-                return origin.as_base_of(adapter)
+        for source, identity in self._lineage:
+            if identity == wanted or (wanted is None and _is_on_hub_as(named, source.model.path)):
+                return source.as_base_of(adapter)
         if wanted is not None and "seed" in wanted:
             named = f"{wanted.get('path')}, as drawn with the trainer.seed and override_config of its own run"
         raise ConfigError(
@@ -96,7 +105,7 @@ class PlayerFinder:
 
     @functools.cached_property
     def _lineage(self) -> list[tuple[ModelSource, Identity]]:
-        return [(origin, origin.identity()) for origin in self._start.lineage()]
+        return [(source, source.identity()) for source in self._start.lineage()]
 
     @functools.cached_property
     def _vocabulary(self) -> dict[str, int]:
@@ -116,10 +125,10 @@ class PlayerFinder:
         self._good_vocabularies.add(digest)
 
 
-def _vocabulary_of(origin: ModelSource) -> dict[str, int]:
+def _vocabulary_of(source: ModelSource) -> dict[str, int]:
     from ragen.model.tokenizer import load_tokenizer  # slow to import
 
-    return load_tokenizer(origin.model).get_vocab()
+    return load_tokenizer(source.model).get_vocab()
 
 
 def _is_on_hub_as(name: str, path: str) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ragen.rollout import Context, Ids, Reply, Turn, as_ids
+from ragen.workers import Role
 from ragen.workers.group import WorkerGroup
-from ragen.workers.messages import Role
 
 
 def continuation(context: Sequence[Ids | Sequence[int]], tokens: Sequence[int]) -> Turn:

@@ -16,7 +16,7 @@ from ragen.env.data.locations import is_on_hub
 from ragen.env.data.pool import Hashes
 from ragen.errors import ConfigError, RagenError
 from ragen.llm_agent.scores import by_task
-from ragen.llm_agent.task_lists import TaskLists, data_of
+from ragen.llm_agent.tasks import TaskLists, data_of
 from ragen.rollout import Group
 from ragen.runtime.paired import (
     LabelledScores,
@@ -112,7 +112,7 @@ def _sessions(
 
 
 def _validate(session: Session) -> tuple[list[Group], dict[str, float], TaskScores]:
-    started, tasks = time.perf_counter(), session.proxy.val_es_manager.draw()
+    started, tasks = time.perf_counter(), session.proxy.val_es_manager.next_tasks()
     groups, metrics = session.validate()
     scores: TaskScores = {}
     for group in by_task(groups, len(tasks)):

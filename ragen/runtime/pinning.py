@@ -13,8 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from ragen.llm_agent.games.players import has_own_weights, players_of, weights_of
-from ragen.model.origin import ModelSource, actor_seed, models_of
-from ragen.model.source import START_MODEL, base_of_adapter, commit_of, is_on_hub, is_random
+from ragen.model.source import (
+    START_MODEL,
+    ModelSource,
+    actor_seed,
+    base_of_adapter,
+    commit_of,
+    is_on_hub,
+    is_random,
+    models_of,
+)
 from ragen.settings.pins import Pins, pins_of
 from ragen.settings.schema import Config
 from ragen.settings.schema.models import at_revision, laid_over

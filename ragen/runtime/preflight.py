@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ragen.algo.registry import uses_critic
-from ragen.engine.api.checks import check_api
-from ragen.engine.api.endpoints import endpoints_of
+from ragen.engine.api.endpoints import check_api, endpoints_of
 from ragen.env.extras import import_extra
 from ragen.env.multi_agent import bots_of, check_names, is_game
 from ragen.errors import ConfigError, RagenError, describe_fault, nearest

@@ -84,7 +84,7 @@ class Session:
     def validate(self) -> tuple[list[Group], dict[str, float]]:
         groups = self.rollout(val=True)
         metrics = rollout_metrics(groups)
-        for tag, tagged in by_tag(by_task(groups, len(self.proxy.val_es_manager.draw()))).items():
+        for tag, tagged in by_tag(by_task(groups, len(self.proxy.val_es_manager.next_tasks()))).items():
             metrics[f"{tag}/tasks"] = len(tagged)
             metrics[f"{tag}/success_low"], metrics[f"{tag}/success_high"] = success_interval(tagged)
             if tag in self.random_baseline:

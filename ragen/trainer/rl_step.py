@@ -30,8 +30,8 @@ from ragen.trainer.monitors.collapse import CollapseMonitor, measure_information
 from ragen.trainer.monitors.drift import DriftMonitor, probe_gap, record_gap
 from ragen.trainer.rollout_filter import PerEpisode, advantage_scales, filter_groups
 from ragen.trainer.stopping import StopRequest
+from ragen.workers import Role
 from ragen.workers.group import WorkerGroup
-from ragen.workers.messages import Role
 
 log = logging.getLogger(__name__)
 

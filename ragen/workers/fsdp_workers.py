@@ -13,27 +13,26 @@ from torch import Tensor
 
 from ragen.algo.losses import Loss, Targets
 from ragen.engine.decoder import Decoder
-from ragen.engine.decoder_pool import DecoderPool, Limits
+from ragen.engine.decoder_pool import DecoderLimits, DecoderPool
 from ragen.engine.interface import Request
 from ragen.model.limits import check_embeddings
 from ragen.model.loading import CPU, load_model
 from ragen.model.lora import adapter_off
 from ragen.model.networks import Network, Policy
 from ragen.model.opponent_loader import OpponentLoader
-from ragen.model.origin import models_of, start_of
-from ragen.model.packing import Pack
-from ragen.model.source import OWN_BASE, is_random, portable
+from ragen.model.source import OWN_BASE, is_random, models_of, portable, start_of
 from ragen.model.tokenizer import load_tokenizer
+from ragen.model.tree import Pack
 from ragen.rollout import Reply
 from ragen.settings.schema import Config
 from ragen.settings.schema.models import CPU_CACHE_GB, FsdpConfig, LearnerConfig
+from ragen.workers import Role
+from ragen.workers.group import StepReport
 from ragen.workers.hardware import Hardware
-from ragen.workers.messages import Role, StepReport
-from ragen.workers.model_files import write_adapter, write_model
 from ragen.workers.publisher import Publisher
 from ragen.workers.roles import build_roles
 from ragen.workers.sharding import Rank, local_part
-from ragen.workers.snapshots import MOMENTS, load_learner, save_learner
+from ragen.workers.snapshots import MOMENTS, load_learner, save_learner, write_adapter, write_model
 
 
 class Worker:
@@ -56,7 +55,7 @@ class Worker:
         if critic := self.networks.get("critic"):
             self.learners["critic"] = Learner(critic, config.critic, config.critic.model.fsdp_config, self.rank)
         self.publisher = Publisher(config, self.rank, self.networks, self.tokenizer)
-        self._decoders = self._build_decoders(roles.sampler, training)
+        self._decoders = self._build_decoders(roles.decoder_policy, training)
         self.release_memory()
 
     @property
@@ -166,13 +165,13 @@ class Worker:
         load_model(self._start.at(self._start.model.path).model, self._start.seed).save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
 
-    def _build_decoders(self, sampler: Policy | None, training: bool) -> DecoderPool:
+    def _build_decoders(self, decoder_policy: Policy | None, training: bool) -> DecoderPool:
         rollout = self.config.actor_rollout_ref.rollout
-        frozen = sampler if self._start.model.lora_rank or not training else None
-        guests = OpponentLoader(self._start, frozen, rollout.max_model_len, self.rank.device, self.rank.dtype)
+        frozen = decoder_policy if self._start.model.lora_rank or not training else None
+        opponents = OpponentLoader(self._start, frozen, rollout.max_model_len, self.rank.device, self.rank.dtype)
         cache_bytes = (rollout.kv_cache_gb or CPU_CACHE_GB) * 1e9  # for the built-in engine, the plan has set it
-        limits = Limits(cache_bytes, rollout.max_num_batched_tokens, rollout.max_num_seqs, rollout.max_loras)
-        return DecoderPool(sampler, guests.load, self.tokenizer, limits)
+        limits = DecoderLimits(cache_bytes, rollout.max_num_batched_tokens, rollout.max_num_seqs, rollout.max_loras)
+        return DecoderPool(decoder_policy, opponents.load, self.tokenizer, limits)
 
 
 class Learner:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from dataclasses import astuple
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,22 +14,33 @@ from torch import Tensor
 from ragen.algo.losses import Loss, Targets
 from ragen.engine.policy_registry import PolicyRegistry
 from ragen.errors import ConfigError, PassTooLarge, RagenError
-from ragen.model.origin import ModelSource, start_of
-from ragen.model.packing import Pack, pack_turns
 from ragen.model.players import PlayerFinder
+from ragen.model.source import ModelSource, start_of
+from ragen.model.tree import Pack, pack_turns
 from ragen.rollout import Turn
 from ragen.settings.schema import Config
+from ragen.workers import Role
 from ragen.workers.cluster.cluster import Cluster
 from ragen.workers.cluster.launcher import RayLauncher
 from ragen.workers.hardware import Hardware, Memory, check_room_for_players, memory_here
 from ragen.workers.launcher import TO_SAVE_MEMORY, InlineLauncher, Launcher
-from ragen.workers.messages import Role
 from ragen.workers.plan.settle import fitting_plan
 from ragen.workers.rollout_backends import BackendContext, build_backend
 from ragen.workers.rollout_backends.choice import with_engine
 from ragen.workers.rollout_backends.torch_rollout import BuiltInBackend
 
 log = logging.getLogger(__name__)
+
+
+class StepReport(NamedTuple):
+    """One rank's part in an optimiser step."""
+
+    stats: dict[str, float]
+    """Sums over this rank's tokens, each times its weight."""
+    weight: float
+    grad_norm: float
+    outputs: list[Tensor]
+    """The log-probs or values of each pack, from before the step."""
 
 
 @contextlib.contextmanager

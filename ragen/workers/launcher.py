@@ -24,7 +24,7 @@ class Launcher(Protocol):
         """Have each rank build its worker."""
 
     def submit(self, rank: int, method: str, *arguments: Any) -> Future[Any]:
-        """Call a method of one rank's `Host`. A rank runs its calls in order."""
+        """Call a method of one rank's `WorkerHost`. A rank runs its calls in order."""
 
     def cancel(self, call: Future[Any]) -> None:
         """Have a call of `generate` end as soon as it can. Its result is not to be used."""
@@ -32,7 +32,7 @@ class Launcher(Protocol):
     def close(self) -> None: ...
 
 
-class Host:
+class WorkerHost:
     """Holds a worker. It imports nothing heavy itself, so the driver can go on while the models load."""
 
     _worker: Any = None
@@ -70,7 +70,7 @@ class InlineLauncher:
     """One worker in this process, where a debugger or a profiler can follow it."""
 
     def __init__(self) -> None:
-        self._host = Host()
+        self._host = WorkerHost()
         self._started = False
         self._held = contextlib.ExitStack()
 
@@ -90,5 +90,5 @@ class InlineLauncher:
     def close(self) -> None:
         if self._started:
             self._host.call("close")
-        self._host, self._started = Host(), False
+        self._host, self._started = WorkerHost(), False
         self._held.close()

@@ -12,19 +12,17 @@ from ragen.engine.decoder import Decoder
 from ragen.engine.vllm.adapters import AdapterLayout
 from ragen.engine.vllm.arguments import loads_as_it_is
 from ragen.engine.vllm.arrival import PROBE_TOKENS, Sums
-from ragen.engine.vllm.layout import Layout
+from ragen.engine.vllm.layout import CheckpointLayout
 from ragen.errors import RagenError
 from ragen.model.checksums import Checksums
 from ragen.model.loading import load_model
 from ragen.model.lora import largest_rank_in
 from ragen.model.networks import Network
-from ragen.model.origin import start_of
-from ragen.model.source import fetch, is_random, portable
+from ragen.model.source import fetch, is_random, portable, start_of
 from ragen.settings.schema import Config
-from ragen.workers.messages import Role
-from ragen.workers.model_files import write_adapter, write_model
+from ragen.workers import Role
 from ragen.workers.sharding import Rank
-from ragen.workers.snapshots import in_chunks
+from ragen.workers.snapshots import in_chunks, write_adapter, write_model
 from ragen.workers.weight_transfer import Sender, Transfer
 
 FILE_BYTES = 2**31
@@ -84,7 +82,7 @@ class Publisher:
             config = self._networks["actor"].model.config
         else:
             config = AutoConfig.from_pretrained(path, trust_remote_code=source.trust_remote_code)
-        self._layout = Layout(config, source.trust_remote_code, None if is_random(path) else Path(path))
+        self._layout = CheckpointLayout(config, source.trust_remote_code, None if is_random(path) else Path(path))
 
     def adapter_layout(self) -> AdapterLayout | None:
         return self._layout.for_adapters() if self._rank.index == 0 else None

@@ -9,13 +9,13 @@ from ragen.algo.registry import uses_critic, uses_reference
 from ragen.errors import ConfigError
 from ragen.model.loading import critic_on, open_base, policy_on
 from ragen.model.networks import Network, Policy
-from ragen.model.origin import ModelSource, models_of, start_of
 from ragen.model.sharing import sharing_weights
+from ragen.model.source import ModelSource, models_of, start_of
 from ragen.model.tokenizer import load_tokenizer
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
 from ragen.settings.schema.models import FsdpConfig, ModelConfig
-from ragen.workers.messages import Role
+from ragen.workers import Role
 from ragen.workers.plan.layout import critic_shares_base, keeps_base_whole, samples_from_actor
 from ragen.workers.sharding import Placer, Rank
 
@@ -23,7 +23,7 @@ from ragen.workers.sharding import Placer, Rank
 @dataclass
 class Roles:
     networks: dict[Role, Network] = field(default_factory=dict)
-    sampler: Policy | None = None
+    decoder_policy: Policy | None = None
     """None where vLLM samples for the learner."""
 
 
@@ -50,7 +50,7 @@ def _build(config: Config, rank: Rank, training: bool) -> Roles:
     actor = policy_on(base, roles.model, start.seed)
     if roles.rollout.name == "torch":
         is_actor = training and samples_from_actor(config, rank.hardware)
-        built.sampler = actor if is_actor else placer.for_sampling(sharing_weights(actor))
+        built.decoder_policy = actor if is_actor else placer.for_sampling(sharing_weights(actor))
     if not training:
         return built
     actor.entropy_grad = roles.actor.entropy_coeff > 0 and config.sft.source is None

@@ -1,6 +1,8 @@
-"""A learner's tensors on disk. Each rank writes its own rows and waits for nobody. Any number of ranks can read them.
+"""Writes and reads what a worker has trained, all as safetensors.
 
-A tensor is the concatenation of its parts, in the order of the files' names.
+`save_learner` writes a learner's state for resuming. Each rank writes its own rows and waits for no other. A tensor is
+its parts joined in the order of the files' names, so any number of ranks can read it back. `write_model` and
+`write_adapter` gather the actor on rank 0 and write it in Hugging Face's format; every rank must call them together.
 """
 
 import contextlib
@@ -13,8 +15,11 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from ragen.errors import DataError
+from ragen.model.lora import save_adapter
+from ragen.model.source import ModelSource
 from ragen.workers.sharding import Rank, local_part
 
 if TYPE_CHECKING:
@@ -91,3 +96,25 @@ def in_chunks(tensors: Iterable[tuple[str, Tensor]], most_bytes: int) -> Iterato
         chunk[name] = tensor
         size += tensor.nbytes
     yield chunk
+
+
+def write_model(model: PreTrainedModel, rank: Rank, folder: Path, dtype: torch.dtype = torch.float32) -> None:
+    if weights := _gathered(model, rank, dtype, trained_only=False):
+        model.save_pretrained(folder, state_dict=weights)
+
+
+def write_adapter(model: PreTrainedModel, rank: Rank, folder: Path, base: ModelSource, base_name: str) -> None:
+    """`base_name` is where PEFT will look for `base`, the model that the adapter belongs on."""
+    if weights := _gathered(model, rank, torch.float32, trained_only=True):
+        save_adapter(model, weights, base_name, folder)
+        base.write_identity(folder)
+        model.generation_config.to_json_file(folder / "generation_config.json")  # for its end tokens
+
+
+def _gathered(model: PreTrainedModel, rank: Rank, dtype: torch.dtype, trained_only: bool) -> dict[str, Tensor]:
+    """Empty on all ranks but the first."""
+    weights: dict[str, Tensor] = {}
+    for names, weight in rank.whole_weights(model, trained_only):
+        if rank.index == 0:
+            weights |= dict.fromkeys(names, weight.to("cpu", dtype if weight.is_floating_point() else weight.dtype))
+    return weights

@@ -8,9 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from ragen.engine.interface import Sampling
-from ragen.engine.vllm.atropos import generate_body
-from ragen.engine.vllm.server import Server
-from ragen.engine.vllm.server_checks import check_server
+from ragen.engine.vllm.server import VllmServer, check_server, generate_body
 from ragen.engine.vllm.spans import Span, span_parameters
 from ragen.errors import ConfigError, RagenError
 from ragen.rollout import Allowed, as_ids
@@ -155,7 +153,7 @@ def test_weights_that_never_change_are_warned_of(capsys):
 
 
 def test_what_atroposs_server_cannot_do_is_refused():
-    with Atropos() as trainer, contextlib.closing(Server(trainer.url, 1, None)) as server:
+    with Atropos() as trainer, contextlib.closing(VllmServer(trainer.url, 1, None)) as server:
         server.connect(0)
         with pytest.raises(ConfigError, match="takes no weights from RAGEN"):
             check_server(server, small_config(), training=True)
@@ -174,7 +172,7 @@ def test_end_tokens_are_banned_there_without_a_bias():
 
 def test_an_evaluation_samples_from_the_served_adapter_that_its_model_path_names():
     config = small_config().with_changes({"actor_rollout_ref": {"model": {"path": "/step_3"}}})
-    with Atropos(stock=True) as trainer, contextlib.closing(Server(trainer.url, 1, None)) as server:
+    with Atropos(stock=True) as trainer, contextlib.closing(VllmServer(trainer.url, 1, None)) as server:
         trainer.adapters = ["step_3", "step_6"]
         server.connect(0)
         check_server(server, config, training=False)

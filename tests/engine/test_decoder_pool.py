@@ -2,12 +2,12 @@ import functools
 
 import pytest
 
-from ragen.engine.decoder_pool import DecoderPool, Limits
+from ragen.engine.decoder_pool import DecoderLimits, DecoderPool
 from ragen.engine.interface import Request, Sampling
 from ragen.engine.policy_registry import OpponentRequest
 from ragen.errors import ConfigError, RagenError
-from ragen.model.origin import ModelSource
 from ragen.model.players import Player
+from ragen.model.source import ModelSource
 from ragen.rollout import as_ids
 from tests.engine.test_decoder import SLOT_BYTES, TOKENIZER, assert_true_logprobs
 from tests.support import model_config, small_policy
@@ -26,7 +26,7 @@ def ask(number, length=4, prompt=range(20)):
     )
 
 
-def pool_of(max_guests=2, slots=1000):
+def pool_of(max_opponents=2, slots=1000):
     def load(player):
         if player.number == BROKEN:
             raise ConfigError("broken")
@@ -34,12 +34,14 @@ def pool_of(max_guests=2, slots=1000):
         return policy_of(player.number)
 
     loads = []
-    return DecoderPool(policy_of(LEARNER), load, TOKENIZER, Limits(slots * SLOT_BYTES, 8192, 256, max_guests)), loads
+    return DecoderPool(
+        policy_of(LEARNER), load, TOKENIZER, DecoderLimits(slots * SLOT_BYTES, 8192, 256, max_opponents)
+    ), loads
 
 
 @pytest.mark.parametrize("drain", [True, False])
 def test_a_batch_may_name_more_players_than_fit(drain):
-    (pool, loads), numbers = pool_of(max_guests=1), [1, 2, LEARNER, 3, 1, 2, LEARNER, 3]
+    (pool, loads), numbers = pool_of(max_opponents=1), [1, 2, LEARNER, 3, 1, 2, LEARNER, 3]
     asked = {key: ask(number, 2 + key) for key, number in enumerate(numbers)}
     replies = pool.generate(asked, drain)
     while len(replies) < len(asked):
@@ -69,7 +71,7 @@ def test_the_least_recently_used_player_goes_and_those_with_a_cache_go_first():
 
 
 def test_all_caches_together_stay_within_the_limit():
-    pool, _ = pool_of(max_guests=3, slots=100)
+    pool, _ = pool_of(max_opponents=3, slots=100)
     held = []
     for number in (LEARNER, 1, 2, 3, LEARNER):
         pool.generate({0: ask(number)})

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ragen.engine.vllm.server_checks import check_server
+from ragen.engine.vllm.server import check_server
 from ragen.errors import ConfigError
 from tests.support import small_config
 

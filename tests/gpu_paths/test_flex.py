@@ -14,8 +14,7 @@ from ragen.errors import RagenError
 from ragen.model import networks
 from ragen.model.attention import tree_attention
 from ragen.model.flex import TreeMask
-from ragen.model.packing import Pack
-from ragen.model.tree import build_tree
+from ragen.model.tree import Pack, build_tree
 from ragen.rollout import as_ids
 from tests.gpu_paths.simulated import SHARED_MEMORY, simulated_gpu
 from tests.model.test_networks import assert_same_outputs_and_gradients, flat_policy, on_trees

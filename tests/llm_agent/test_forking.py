@@ -100,8 +100,8 @@ def test_a_group_shares_a_mid_game_start_and_plays_on_apart(tag):
     def starts(config, mode):
         with contextlib.closing(EnvStateManager(config, mode)) as envs:
             envs.reset()
-            assert len({id(slot.env) for slot in envs.slots}) == len(envs.slots)
-            return [slot.waiting()[0].views[0].observation for slot in envs.slots]
+            assert len({id(instance.env) for instance in envs.instances}) == len(envs.instances)
+            return [instance.waiting()[0].views[0].observation for instance in envs.instances]
 
     seen = starts(warm, "train")
     assert [len(set(seen[first : first + 4])) for first in range(0, 16, 4)] == [1] * 4 and len(set(seen)) == 4

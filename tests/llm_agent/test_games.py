@@ -139,7 +139,7 @@ def test_bots_play_each_other_with_no_engine_calls(threads):
 
     config = game_config(f"custom_envs.Game.parallel_friendly={threads}", env="tic_tac_toe_duel")
     with contextlib.closing(LLMAgentProxy(config, Idle(), None)) as proxy:
-        games = proxy.play_games("Game", 20, lambda fixture: {"X": "bot:random", "O": "bot:minimax"}, first_seed=0)
+        games = proxy.play_games("Game", 20, lambda match: {"X": "bot:random", "O": "bot:minimax"}, first_seed=0)
     assert {(x.seating.standing, o.seating.standing) for x, o in games} == {(0, 1), (0.5, 0.5)}
 
 

@@ -118,6 +118,6 @@ def test_what_was_not_measured_is_in_no_mean():
 
 
 def test_a_part_of_the_reward_that_is_nan_pays_nothing_and_is_not_measured():
-    acted = ActionResult(known=1)
-    acted.add("a", 1.0, True, {"rewards": {"style": math.nan, "exact": 1}})
-    assert acted.reward_parts == {"exact": 1} and math.isnan(acted.info["reward/style"])
+    result = ActionResult(known=1)
+    result.add("a", 1.0, True, {"rewards": {"style": math.nan, "exact": 1}})
+    assert result.reward_parts == {"exact": 1} and math.isnan(result.info["reward/style"])

@@ -158,7 +158,7 @@ def test_an_environment_with_few_tasks_has_each_validated_once(groups, threads):
 def test_generated_tasks_do_not_repeat():
     assert len(set(shown(EnvStateManager(load_config("tiny"), "val"), tag="FrozenLake"))) == 256
     bandit = EnvStateManager(load_config("_1_bandit"), "val")
-    assert Tally(task.tag for task in bandit.draw()) == {"Bandit": 24, "BanditTest": 16}
+    assert Tally(task.tag for task in bandit.next_tasks()) == {"Bandit": 24, "BanditTest": 16}
 
 
 def test_a_task_that_cannot_start_still_counts():
@@ -170,9 +170,9 @@ def test_all_needs_a_number_for_a_tag_that_never_runs_out(tmp_path):
     settings = "es_manager.val={env_groups: all, env_configs: {tags: [Test, TicTacToeDuel]}}"
     file = rows(tmp_path / "a.jsonl", range(9))
     with pytest.raises(ConfigError, match="TicTacToeDuel keeps making new ones"):
-        EnvStateManager(on("Quiz", settings, val_data_path=file), "val").draw()
+        EnvStateManager(on("Quiz", settings, val_data_path=file), "val").next_tasks()
     config = on("Quiz", settings, "es_manager.val.env_configs.n_groups=[1,4]", val_data_path=file)
-    assert Tally(task.tag for task in EnvStateManager(config, "val").draw()) == {"Test": 9, "TicTacToeDuel": 4}
+    assert Tally(task.tag for task in EnvStateManager(config, "val").next_tasks()) == {"Test": 9, "TicTacToeDuel": 4}
 
 
 def test_all_keeps_to_the_limit_on_a_batch(tmp_path):
@@ -182,7 +182,7 @@ def test_all_keeps_to_the_limit_on_a_batch(tmp_path):
         val_data_path=rows(tmp_path / "a.jsonl", range(9)),
     )
     with pytest.raises(ConfigError, match="makes 1,800,000 episodes"):
-        EnvStateManager(config, "val").draw()
+        EnvStateManager(config, "val").next_tasks()
     with pytest.raises(ConfigError, match=r"env_groups cannot be 'every'\. Give a number from 1 to 1,000,000, or all"):
         small_config("es_manager.val.env_groups=every")
 
@@ -200,4 +200,4 @@ def test_a_validation_in_parts_equals_one_played_at_once(monkeypatch):
     monkeypatch.setattr(es_manager, "MAX_AT_ONCE", 6)
     assert played()[1] == at_once
     manager = EnvStateManager(config, "val")
-    assert "FrozenLake" in random_success(manager) and len(manager.slots) <= 6 and len(manager.task_keys) == 5
+    assert "FrozenLake" in random_success(manager) and len(manager.instances) <= 6 and len(manager.task_keys) == 5

@@ -5,7 +5,7 @@ import torch
 
 from ragen.model import logprobs
 from ragen.model.logprobs import log_distribution
-from ragen.model.packing import Pack, pack_turns
+from ragen.model.tree import Pack, pack_turns
 from ragen.patches import cpu_linear
 from ragen.rollout import Allowed, as_ids
 from tests.support import FAMILIES, plain_logprobs, random_turns, small_critic, small_policy, stock

@@ -6,9 +6,9 @@ from torch import nn
 
 from ragen.model.loading import load_model, load_policy, open_base
 from ragen.model.nf4 import Nf4Linear
-from ragen.model.origin import ModelSource
-from ragen.model.packing import pack_turns
+from ragen.model.source import ModelSource
 from ragen.model.tokenizer import byte_tokenizer
+from ragen.model.tree import pack_turns
 from tests.support import model_config, plain_logprobs, random_turns, run_python
 
 

@@ -9,8 +9,8 @@ from safetensors.torch import load_file, save_file
 from ragen.errors import ConfigError
 from ragen.model.loading import load_model, load_policy
 from ragen.model.opponent_loader import OpponentLoader
-from ragen.model.origin import BASE_FILE, ModelSource
 from ragen.model.players import PlayerFinder
+from ragen.model.source import BASE_FILE, ModelSource
 from ragen.model.tokenizer import byte_tokenizer
 from tests.model.sources import saved_adapter, saved_whole
 from tests.support import model_config, stock
@@ -57,10 +57,10 @@ def test_a_plain_adapter_shares_the_actors_weights_and_no_adapter_changes_the_ac
         weight.data += 0.1 * weight.requires_grad
     before, trained = copy.deepcopy(actor.state_dict()), [weight.requires_grad for weight in actor.parameters()]
     expected = saved_adapter(START, tmp_path, **settings)
-    guest, base = loaded(str(tmp_path), frozen=actor), loaded(None, frozen=actor)
-    assert_same_model(guest, expected)
+    opponent, base = loaded(str(tmp_path), frozen=actor), loaded(None, frozen=actor)
+    assert_same_model(opponent, expected)
     assert_same_model(base, load_model(START.model, START.seed))
-    assert memory_of(base) == memory_of(actor) and (memory_of(guest) == memory_of(actor)) == shares
+    assert memory_of(base) == memory_of(actor) and (memory_of(opponent) == memory_of(actor)) == shares
     torch.testing.assert_close(actor.state_dict(), before, atol=0, rtol=0)
     assert [weight.requires_grad for weight in actor.parameters()] == trained
 

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from ragen.model import blocks
 from ragen.model.attention import tree_attention
 from ragen.model.blocks import Blocks
-from ragen.model.packing import pack_turns
-from ragen.model.tree import build_tree, cut
+from ragen.model.tree import build_tree, cut, pack_turns
 from ragen.rollout import Allowed, as_ids
 from tests.support import made_up_turn, random_turns
 

@@ -50,9 +50,9 @@ def slow_learner(monkeypatch):
 
 
 def test_a_slow_learner_holds_rollouts_back_to_the_lag(train, slow_learner, monkeypatch):
-    drawn, draw = [], EnvStateManager.draw
+    drawn, draw = [], EnvStateManager.next_tasks
     monkeypatch.setattr(
-        EnvStateManager, "draw", lambda *a, **named: drawn.append(named.get("step")) or draw(*a, **named)
+        EnvStateManager, "next_tasks", lambda *a, **named: drawn.append(named.get("step")) or draw(*a, **named)
     )
     result, lines = train(LAG, BANDIT, "trainer={total_training_steps: 6, test_freq: 2, val_before_train: false}")
     run = result.run_dir

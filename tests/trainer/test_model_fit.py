@@ -13,8 +13,8 @@ from ragen.model.limits import check_embeddings, positions_of
 from ragen.model.loading import CPU, load_model, load_policy
 from ragen.model.lora import save_adapter
 from ragen.model.opponent_loader import OpponentLoader
-from ragen.model.origin import ModelSource, start_of
 from ragen.model.players import PlayerFinder
+from ragen.model.source import ModelSource, start_of
 from ragen.model.tokenizer import byte_tokenizer, load_tokenizer
 from tests.model.sources import saved_adapter, saved_whole
 from tests.support import model_config, read_lines, small_config, stock

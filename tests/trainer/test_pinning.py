@@ -13,9 +13,8 @@ from transformers import AutoModelForCausalLM
 import ragen
 from ragen.errors import ConfigError
 from ragen.model.loading import load_model
-from ragen.model.origin import ModelSource, start_of
 from ragen.model.players import PlayerFinder
-from ragen.model.source import fetch
+from ragen.model.source import ModelSource, fetch, start_of
 from ragen.model.tokenizer import byte_tokenizer
 from ragen.tracking.episodes import read_episodes
 from tests.model.hub import serving
@@ -69,7 +68,7 @@ def test_a_run_goes_on_with_its_own_revision_after_main_has_moved(hub, train, tm
     ragen.export(resumed.run_dir, tmp_path / "merged")
     assert_same(AutoModelForCausalLM.from_pretrained(tmp_path / "merged"), on_first(resumed.checkpoint, tmp_path))
     baseline = ragen.load_config(str(resumed.run_dir), [f"model_path={NAME}"])
-    for model in (baseline.actor_rollout_ref.model, PlayerFinder(start_of(baseline)).find(NAME).origin.model):
+    for model in (baseline.actor_rollout_ref.model, PlayerFinder(start_of(baseline)).find(NAME).source.model):
         assert_same(load_model(model), AutoModelForCausalLM.from_pretrained(tmp_path / "first"))
 
 

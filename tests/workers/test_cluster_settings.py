@@ -14,8 +14,7 @@ from ragen.settings.addresses import JOB_VARIABLE, split_address
 from ragen.tracking.manifest import write_manifest
 from ragen.workers import hardware
 from ragen.workers.cluster.joining import find_head
-from ragen.workers.cluster.nodes import Node
-from ragen.workers.cluster.placement import describe
+from ragen.workers.cluster.placement import Node, describe
 from ragen.workers.cluster.watchdog import Watchdog
 from ragen.workers.hardware import choose_hardware
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ragen.algo.losses import actor_loss, critic_loss
-from ragen.model.packing import Pack, pack_turns
+from ragen.model.tree import Pack, pack_turns
 from ragen.workers.fsdp_workers import MOMENTS, Learner
 from ragen.workers.hardware import Hardware
 from ragen.workers.sharding import Rank

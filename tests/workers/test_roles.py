@@ -16,8 +16,8 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from ragen.algo.losses import actor_loss
 from ragen.errors import DataError, PassTooLarge
 from ragen.model.loading import is_mapped, load_model
-from ragen.model.packing import pack_turns
 from ragen.model.tokenizer import byte_tokenizer
+from ragen.model.tree import pack_turns
 from ragen.workers import roles, snapshots
 from ragen.workers.fsdp_workers import Worker
 from ragen.workers.hardware import Hardware, Memory

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from ragen.engine.api.client import NO_KEY, Client, api_call, count, refusal_cause
+from ragen.engine.api.client import NO_KEY, ApiClient, api_call, count, refusal_cause
 from ragen.engine.interface import Request
 from ragen.rollout import ApiCall, Reply, TextCompletion, ToolUse, Usage
 
@@ -11,7 +11,7 @@ _THINKING = ("thinking", "redacted_thinking")
 _OWN_THINKING = {"type": "adaptive", "display": "summarized"}
 
 
-class AnthropicClient(Client):
+class AnthropicClient(ApiClient):
     package = "anthropic"
 
     def _open(self, **settings: Any) -> tuple[Any, Callable[..., Awaitable[Any]]]:
@@ -57,7 +57,7 @@ class AnthropicClient(Client):
             case _:
                 return None
         thoughts = [str(block.get("thinking") or "") for block in blocks if block.get("type") in _THINKING]
-        written = TextCompletion(
+        completion = TextCompletion(
             self.endpoint.model,
             "".join(str(block.get("text") or "") for block in blocks if block.get("type") == "text"),
             reasoning="\n".join(thoughts) if thoughts else None,
@@ -67,7 +67,7 @@ class AnthropicClient(Client):
             tool_use=self._tool_use(blocks),
         )
         cut_off = stop in ("max_tokens", "model_context_window_exceeded")
-        return Reply(finish_reason="length" if cut_off else "stop", written=written)
+        return Reply(finish_reason="length" if cut_off else "stop", written=completion)
 
     def _tool_use(self, blocks: list[dict[str, Any]]) -> ToolUse | None:
         calls = [api_call(b.get("id"), b.get("name"), b.get("input")) for b in blocks if b.get("type") == "tool_use"]

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import httpx2
 
 from ragen.engine.api.endpoints import Endpoint
-from ragen.engine.api.faults import Fault, Kind, is_about_tools, kind_of, retry_after, says_unsupported, words_of
+from ragen.engine.api.faults import Fault, FaultKind, is_about_tools, kind_of, retry_after, says_unsupported, words_of
 from ragen.engine.interface import Message, Request
 from ragen.env.extras import import_extra
 from ragen.rollout import END_THINK, THINK, ApiCall, Reply, TextCompletion, ToolUse
@@ -33,7 +33,7 @@ class _Connection(NamedTuple):
     create: Callable[..., Awaitable[Any]]
 
 
-class Client:
+class ApiClient:
     package: ClassVar[str]
 
     def __init__(self, endpoint: Endpoint, api: ApiConfig) -> None:
@@ -65,10 +65,10 @@ class Client:
                     return Reply(finish_reason="stop", written=TextCompletion(self.endpoint.model, text))
             raise self._refusal(error.response, words_of(error.body)) from None
         except TimeoutError:
-            raise self._fault(Kind.BUSY, f"took over api.timeout_s ({self._api.timeout_s:g} s)") from None
+            raise self._fault(FaultKind.BUSY, f"took over api.timeout_s ({self._api.timeout_s:g} s)") from None
         except (self._sdk.APIConnectionError, httpx2.HTTPError) as error:
             cause = error.__cause__ or error
-            raise self._fault(Kind.UNREACHABLE, "cannot be reached", f"{type(cause).__name__} {cause}") from None
+            raise self._fault(FaultKind.UNREACHABLE, "cannot be reached", f"{type(cause).__name__} {cause}") from None
         return self._reply_in(response)
 
     def adapt(self, fault: Fault, body: dict[str, Any]) -> bool:
@@ -139,7 +139,7 @@ class Client:
         """Sockets belong to an event loop, so each loop gets a client of its own."""
         loop = asyncio.get_running_loop()
         if self._connection is None or self._connection.loop is not loop:
-            limits = httpx2.Limits(max_connections=None, max_keepalive_connections=self.endpoint.slots)
+            limits = httpx2.Limits(max_connections=None, max_keepalive_connections=self.endpoint.max_concurrency)
             withheld = [] if self.endpoint.is_providers_own else self._headers_from_environment()
             sdk_client, create = self._open(
                 base_url=self.endpoint.url,
@@ -170,7 +170,7 @@ class Client:
         if isinstance(content, dict) and "error" in content:
             kind = kind_of(HTTPStatus.BAD_GATEWAY, words)
         else:
-            kind = Kind.BUSY if isinstance(content, dict) or not content else Kind.NOT_AN_API
+            kind = FaultKind.BUSY if isinstance(content, dict) or not content else FaultKind.NOT_AN_API
         raise self._fault(kind, "sent no reply", words)
 
     def _refusal(self, response: httpx2.Response, words: str) -> Fault:
@@ -180,7 +180,7 @@ class Client:
         asked = f" and asks for a wait of {wait:.3g} s" if wait else ""
         return self._fault(kind_of(status, words), f"answered {status}{asked}", words, wait)
 
-    def _fault(self, kind: Kind, what: str, words: str = "", wait: float | None = None) -> Fault:
+    def _fault(self, kind: FaultKind, what: str, words: str = "", wait: float | None = None) -> Fault:
         said = self.endpoint.quote(words).rstrip(".")
         return Fault(kind, f"{self.endpoint.url} {what}{': ' if said else ''}{said}.", wait, said)
 

@@ -1,4 +1,7 @@
-"""Where requests go, and with which key. A provider's key goes to another address only if the user says so."""
+"""Where requests go and with which key, and the checks of those settings. No SDK is imported.
+
+A provider's key goes to another address only if the user says so.
+"""
 
 import os
 import re
@@ -33,7 +36,7 @@ class Endpoint:
     provider: str
     url: str
     model: str
-    slots: int
+    max_concurrency: int
     key_variable: str | None = None
     key: str | None = field(default=None, repr=False)
     setting: str = KEY
@@ -77,8 +80,10 @@ def _endpoint(server: ServerConfig, api: ApiConfig, setting: str) -> Endpoint:
         )
     url = server.base_url or provider.url
     variable = variable or (provider.key_variable if url == provider.url else None)
-    slots = server.max_concurrency or api.max_concurrency
-    return Endpoint(name, url, model, slots, variable, _read_key(variable, url, setting) if variable else None, setting)
+    max_concurrency = server.max_concurrency or api.max_concurrency
+    return Endpoint(
+        name, url, model, max_concurrency, variable, _read_key(variable, url, setting) if variable else None, setting
+    )
 
 
 def _read_key(variable: str, url: str, setting: str) -> str:
@@ -90,3 +95,31 @@ def _read_key(variable: str, url: str, setting: str) -> str:
     if not re.fullmatch(r"[!-~]+", key):  # the HTTP library would refuse it, and print it
         raise ConfigError(f"{variable} holds a space or a character that no key has. Copy the key again.")
     return key
+
+
+_NAME = "actor_rollout_ref.rollout.name"
+
+
+def check_api(config: Config, training: bool) -> None:
+    rollout = config.actor_rollout_ref.rollout
+    if rollout.name != "api":
+        if rollout.api.model or rollout.api.base_url or rollout.api.servers:
+            raise ConfigError(f"{KEY} names a model or a server, but {_NAME} is {rollout.name}. Set {_NAME}=api.")
+        return
+    if training:
+        raise ConfigError(
+            "An API model cannot be trained: it gives no token ids and takes no weights. Use it with `ragen eval`, "
+            "or with `ragen process` to write data for fine-tuning. "
+            f"To train against a vLLM server, set {_NAME}=vllm_server."
+        )
+    needs_tokens = {
+        "agent_proxy.constrain_actions=false": config.agent_proxy.constrain_actions,
+        "actor_rollout_ref.rollout.ignore_eos=false": rollout.ignore_eos,
+        "actor_rollout_ref.model.custom_chat_template=null": config.actor_rollout_ref.model.custom_chat_template,
+    }
+    if fixes := [fix for fix, is_set in needs_tokens.items() if is_set]:
+        raise ConfigError(
+            f"An API gives no control over a model's tokens. Set {' '.join(fixes)}, or load the model here with "
+            f"{_NAME}=auto."
+        )
+    endpoints_of(api_of(config))

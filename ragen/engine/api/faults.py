@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import Any
 
 
-class Kind(Enum):
+class FaultKind(Enum):
     UNREACHABLE = auto()
     BUSY = auto()
     """A rate limit, a time-out or a server's own error: the same request may succeed later, or elsewhere."""
@@ -27,7 +27,7 @@ class Kind(Enum):
 class Fault(Exception):
     """Its text is free of the key."""
 
-    def __init__(self, kind: Kind, text: str, retry_after: float | None = None, words: str = "") -> None:
+    def __init__(self, kind: FaultKind, text: str, retry_after: float | None = None, words: str = "") -> None:
         """`words` are the part of `text` that the server said."""
         super().__init__(text)
         self.kind, self.retry_after, self.words = kind, retry_after, words
@@ -55,28 +55,28 @@ _UNSUPPORTED = re.compile(
 )
 
 
-def kind_of(status: int, words: str) -> Kind:
+def kind_of(status: int, words: str) -> FaultKind:
     """
     >>> kind_of(429, "Rate limit reached").name, kind_of(429, "You exceeded your quota (insufficient_quota)").name
     ('BUSY', 'CREDIT')
     """
     if status == 402 or _NO_CREDIT.search(words):
-        return Kind.CREDIT
+        return FaultKind.CREDIT
     if status in (408, 409, 429) or _RATE_LIMIT.search(words):  # Groq answers 413 for its cap on tokens a minute
-        return Kind.BUSY
+        return FaultKind.BUSY
     if _CUT_OFF.search(words):
-        return Kind.CUT_OFF
+        return FaultKind.CUT_OFF
     if _NO_TOOLS.search(words):  # OpenRouter answers 404, and llama.cpp 500
-        return Kind.REJECTED
+        return FaultKind.REJECTED
     if status == 413 or _OVERFLOW.search(words):
-        return Kind.OVERFLOW
+        return FaultKind.OVERFLOW
     if status >= 500:
-        return Kind.BUSY
+        return FaultKind.BUSY
     if status < 400 or status == 405:
-        return Kind.NOT_AN_API
+        return FaultKind.NOT_AN_API
     if status in (404, 410) or (status != 401 and _NO_MODEL.search(words)):
-        return Kind.MODEL
-    return Kind.KEY if status in (401, 403) else Kind.REJECTED
+        return FaultKind.MODEL
+    return FaultKind.KEY if status in (401, 403) else FaultKind.REJECTED
 
 
 def says_unsupported(fault: Fault, field: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from ragen.engine.api.client import NO_KEY, Client, api_call, count, refusal_cause
+from ragen.engine.api.client import NO_KEY, ApiClient, api_call, count, refusal_cause
 from ragen.engine.api.endpoints import Endpoint
 from ragen.engine.api.faults import Fault, says_unsupported
 from ragen.engine.interface import Request
@@ -17,7 +17,7 @@ _CUT_OFF = ("length", "model_length", "max_tokens", "max_output_tokens")
 _REFUSED = ("content_filter", "refusal")
 
 
-class OpenAIClient(Client):
+class OpenAIClient(ApiClient):
     package = "openai"
 
     def __init__(self, endpoint: Endpoint, api: ApiConfig) -> None:
@@ -77,7 +77,7 @@ class OpenAIClient(Client):
         thoughts = [
             _text(each[name]) for each in (message, parts) for name in _THINKING if each.get(name) not in (None, [])
         ]
-        written = TextCompletion(
+        completion = TextCompletion(
             self.endpoint.model,
             _text(parts.get("text")) or declined,
             reasoning=max(thoughts, key=len, default="" if usage and usage.reasoning_tokens else None),
@@ -87,7 +87,7 @@ class OpenAIClient(Client):
             refusal=self.endpoint.quote(refusal_cause(details) or declined or finish) if refused else None,
             tool_use=self._tool_use(message),
         )
-        return Reply(finish_reason="length" if finish in _CUT_OFF else "stop", written=written)
+        return Reply(finish_reason="length" if finish in _CUT_OFF else "stop", written=completion)
 
     def _tool_use(self, message: dict[str, Any]) -> ToolUse | None:
         calls = []

@@ -13,43 +13,43 @@ from typing import NamedTuple
 
 from ragen.engine.interface import RequestFailed
 
-FIRST_REST_S = 1.0
-LONGEST_REST_S = 30.0
+FIRST_COOLDOWN_S = 1.0
+LONGEST_COOLDOWN_S = 30.0
 
 
 @dataclass(eq=False)
-class Server:
-    slots: int
+class PooledServer:
+    max_concurrency: int
     active: int = 0
     has_answered: bool = False
     failures: int = 0
     """Rests since its last answer."""
     failing_since: float = 0.0
     failed_at: float = 0.0
-    rests_until: float = 0.0
-    trouble: str = ""
+    cooldown_until: float = 0.0
+    last_error: str = ""
 
     def has_room(self, now: float) -> bool:
         trusted = self.has_answered and not self.failures
-        return now >= self.rests_until and self.active < (self.slots if trusted else 1)
+        return now >= self.cooldown_until and self.active < (self.max_concurrency if trusted else 1)
 
 
 class _Waiter(NamedTuple):
-    granted: "asyncio.Future[Server]"
-    failed_on: Collection[Server]
+    granted: "asyncio.Future[PooledServer]"
+    failed_on: Collection[PooledServer]
 
 
-class Pool:
-    def __init__(self, servers: Sequence[Server], outage_timeout_s: float) -> None:
+class ServerPool:
+    def __init__(self, servers: Sequence[PooledServer], outage_timeout_s: float) -> None:
         self.servers = servers
         self._outage_timeout_s = outage_timeout_s
         self._waiters: list[_Waiter] = []
         self._timer: asyncio.TimerHandle | None = None
         self._jitter = random.Random()
 
-    async def acquire(self, failed_on: Collection[Server] = ()) -> Server:
+    async def acquire(self, failed_on: Collection[PooledServer] = ()) -> PooledServer:
         """A slot on the least loaded server, in order of arrival. Give it back with `release`."""
-        granted: asyncio.Future[Server] = asyncio.get_running_loop().create_future()
+        granted: asyncio.Future[PooledServer] = asyncio.get_running_loop().create_future()
         self._waiters.append(_Waiter(granted, failed_on))
         self._dispatch()
         try:
@@ -59,23 +59,25 @@ class Pool:
                 self.release(granted.result())
             raise
 
-    def release(self, server: Server) -> None:
+    def release(self, server: PooledServer) -> None:
         server.active -= 1
         self._dispatch()
 
-    def answered(self, server: Server) -> None:
+    def answered(self, server: PooledServer) -> None:
         """A rest that has begun is still kept: the answer may be to a request from before a rate limit."""
         server.has_answered, server.failures = True, 0
 
-    def rest(self, server: Server, sent_at: float, trouble: str, asked: float | None) -> None:
+    def cool_down(self, server: PooledServer, sent_at: float, last_error: str, asked: float | None) -> None:
         """Rest it for as long as it `asked`, or else for twice as long as the last time."""
         now = time.monotonic()
         if sent_at >= server.failed_at or not server.failures:  # requests that were out together fail together
             server.failing_since = server.failing_since if server.failures else now
             server.failures, server.failed_at = server.failures + 1, now
-        backoff = min(FIRST_REST_S * 2 ** min(server.failures - 1, 16), LONGEST_REST_S) * self._jitter.uniform(0.5, 1)
-        server.rests_until = max(server.rests_until, now + (asked or backoff))
-        server.trouble = trouble
+        backoff = min(FIRST_COOLDOWN_S * 2 ** min(server.failures - 1, 16), LONGEST_COOLDOWN_S) * self._jitter.uniform(
+            0.5, 1
+        )
+        server.cooldown_until = max(server.cooldown_until, now + (asked or backoff))
+        server.last_error = last_error
 
     def _dispatch(self) -> None:
         now = time.monotonic()
@@ -87,27 +89,31 @@ class Pool:
             if not (free := [server for server in self.servers if server.has_room(now)]):
                 break
             # A retry waits for a working server that has not failed it, where there is one.
-            others = [s for s in self.servers if s not in waiter.failed_on and not s.failures and now >= s.rests_until]
+            others = [
+                s for s in self.servers if s not in waiter.failed_on and not s.failures and now >= s.cooldown_until
+            ]
             if choices := [server for server in free if server not in waiter.failed_on or not others]:
-                server = min(choices, key=lambda server: (server.active / server.slots, -server.slots))
+                server = min(
+                    choices, key=lambda server: (server.active / server.max_concurrency, -server.max_concurrency)
+                )
                 server.active += 1
                 waiter.granted.set_result(server)
         self._waiters = [waiter for waiter in waiting if not waiter.granted.done()]
-        self._wake_after_next_rest(now)
+        self._wake_after_next_cooldown(now)
 
     def _is_out(self, now: float) -> bool:
         """Whether every server rests, and the first to come back would end too long a wait."""
-        back = min(server.rests_until for server in self.servers)
+        back = min(server.cooldown_until for server in self.servers)
         since = max(server.failing_since for server in self.servers)
         return back > now and back - since > self._outage_timeout_s
 
     def _outage(self) -> str:
-        troubles = " ".join(server.trouble for server in self.servers)
-        return f"No server can answer within api.outage_timeout_s ({self._outage_timeout_s:g} s). {troubles}"
+        errors = " ".join(server.last_error for server in self.servers)
+        return f"No server can answer within api.outage_timeout_s ({self._outage_timeout_s:g} s). {errors}"
 
-    def _wake_after_next_rest(self, now: float) -> None:
+    def _wake_after_next_cooldown(self, now: float) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        rests = [server.rests_until - now for server in self.servers if server.rests_until > now]
-        if self._waiters and rests:
-            self._timer = self._waiters[0].granted.get_loop().call_later(min(rests), self._dispatch)
+        cooldowns = [server.cooldown_until - now for server in self.servers if server.cooldown_until > now]
+        if self._waiters and cooldowns:
+            self._timer = self._waiters[0].granted.get_loop().call_later(min(cooldowns), self._dispatch)

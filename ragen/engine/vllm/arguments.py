@@ -50,7 +50,7 @@ def engine_arguments(config: Config, dtype: str, on_gpu: bool, training: bool, a
         "generation_config": "vllm",
         "disable_log_stats": True,
         "language_model_only": True,  # a multimodal model's other towers would only take memory
-        "worker_extension_cls": "ragen.engine.vllm.extension.Extension",
+        "worker_extension_cls": "ragen.engine.vllm.extension.VllmWorkerExtension",
     }
     if rollout.kv_cache_gb is not None or not on_gpu:
         arguments["kv_cache_memory_bytes"] = int((rollout.kv_cache_gb or CPU_CACHE_GB) * 1e9)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from ragen.engine.interface import Sampling
-from ragen.engine.vllm.spans import Adapter, Drawn, Span, span_parameters
-from ragen.engine.vllm.weights import Weights
+from ragen.engine.vllm.engine import Weights
+from ragen.engine.vllm.spans import Adapter, SampledToken, Span, span_parameters
 from ragen.errors import RagenError
 from ragen.rollout import Allowed, Context, Reply, Turn, as_ids
 
@@ -42,15 +42,15 @@ class Receipt(NamedTuple):
 class Checked(Protocol):
     @property
     def name(self) -> str: ...
-    def ask(self, span: Span) -> list[Drawn]: ...
+    def ask(self, span: Span) -> list[SampledToken]: ...
     def receipts(self) -> list[Receipt]: ...
 
 
-def fingerprint(member: Checked, adapter: Adapter | None = None) -> list[float]:
+def fingerprint(instance: Checked, adapter: Adapter | None = None) -> list[float]:
     """The same weights give the same numbers, unless other requests share the batch."""
     parameters = span_parameters(Sampling(1), Allowed(as_ids(range(PROBE_TOKENS))), (), 1, 0)
     span = Span(_PROMPT, parameters | {"logprobs": PROBE_TOKENS}, Weights.new().cache_salt, adapter)
-    likeliest = member.ask(span)[0].likeliest
+    likeliest = instance.ask(span)[0].likeliest
     return [max(likeliest.get(token, -math.inf), -1e3) for token in range(PROBE_TOKENS)]
 
 
@@ -88,12 +88,12 @@ class WholeWeightsCheck:
 
     def __init__(
         self,
-        members: Sequence[Checked],
+        instances: Sequence[Checked],
         on_all: Callable[..., list],
         trainers_fingerprint: Callable[[], list[float]],
         advice: Callable[[], str],
     ) -> None:
-        self._members = members
+        self._instances = instances
         self._on_all = on_all
         self._trainers_fingerprint = trainers_fingerprint
         self._advice = advice
@@ -136,7 +136,7 @@ class WholeWeightsCheck:
         for number, logprobs in enumerate(prints):
             if max(logprobs) - min(logprobs) > 1e-3:
                 raise RagenError(
-                    f"{self._members[number].name} did not take the weights: it still samples with its old output "
+                    f"{self._instances[number].name} did not take the weights: it still samples with its old output "
                     "head. A server on vLLM's CPU build cannot reload a head that is tied to the embeddings. Train "
                     f"an adapter (lora.rank), or set {_KEY}.name=vllm or torch."
                 )
@@ -144,7 +144,7 @@ class WholeWeightsCheck:
 
     def _after(self, delivery: Delivery) -> _State:
         sent = _of_language(delivery())
-        receipts: list[list[Receipt]] = self._on_all(lambda member: member.receipts())
+        receipts: list[list[Receipt]] = self._on_all(lambda instance: instance.receipts())
         for number, workers in enumerate(receipts):
             if not (received := [worker.received for worker in workers if worker.received is not None]):
                 continue
@@ -176,7 +176,7 @@ class WholeWeightsCheck:
 
     def _error(self, number: int, what: str) -> RagenError:
         return RagenError(
-            f"{self._members[number].name} did not take the weights: it {what}. Its replies would not come from the "
+            f"{self._instances[number].name} did not take the weights: it {what}. Its replies would not come from the "
             f"policy that is trained, so the run stops. {self._advice()}"
         )
 

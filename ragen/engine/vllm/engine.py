@@ -5,21 +5,107 @@ with its allowed ids, and forced tokens simply join the next prompt. So vLLM nee
 trainer knows each allowed set because it made it.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING
+import contextlib
+import secrets
+import threading
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from ragen.engine import sequence
 from ragen.engine.interface import Request, Sampling
 from ragen.engine.policy_registry import player_of
-from ragen.engine.vllm.spans import Drawn, Span, lists_support, span_parameters
-from ragen.engine.vllm.weights import LiveWeights, Weights
+from ragen.engine.vllm.spans import Adapter, SampledToken, Span, lists_support, span_parameters
+from ragen.model.players import Player
 from ragen.rollout import Allowed, Reply, as_ids
 from ragen.seeds import derive_seed
+
+
+class Weights(NamedTuple):
+    """What a reply is sampled from."""
+
+    version: int
+    cache_salt: str
+    adapter: Adapter | None
+
+    @classmethod
+    def new(cls, version: int = 0, adapter: Adapter | None = None) -> "Weights":
+        """With a salt that no other weights have had, so that no cache outlives its weights."""
+        return cls(version, secrets.token_hex(8), adapter)
+
+
+class LiveWeights:
+    """An adapter stays loaded while it is the learner's, one of the latest `max_opponents` players', or in mid-reply.
+
+    The learner's first adapter, which changes nothing yet, stays for good and stands for the base model. A request
+    with no adapter would not do: in a batch with others, vLLM's CPU build gives it the one in its last slot.
+    """
+
+    def __init__(self, load: Callable[[str], Adapter], unload: Callable[[Adapter], None], max_opponents: int) -> None:
+        self._load = load
+        self._unload = unload
+        self._max_opponents = max_opponents
+        self._learner = Weights.new()
+        self._base = Weights.new()
+        self._opponents: dict[Player, Weights] = {}  # the least recently used is first
+        self._loaded: list[Adapter] = []
+        self._replies_with: Counter[Adapter | None] = Counter()
+        self._lock = threading.Lock()  # versions are published from another thread
+
+    def publish(self, version: int, adapter: Adapter | None = None) -> None:
+        """A reply keeps the weights that it began with. `adapter` has been loaded."""
+        with self._lock:
+            self._learner = Weights.new(version, adapter)
+            if adapter is not None:
+                self._loaded.append(adapter)
+                self._base = self._base if self._base.adapter else self._learner
+        self._retire()
+
+    @contextlib.contextmanager
+    def holding(self, player: Player | None) -> Iterator[Weights]:
+        """The weights of `player`, or of the learner, for the length of a reply."""
+        with self._lock:
+            weights = self._learner if player is None else self._of_opponent(player)
+            self._replies_with[weights.adapter] += 1
+        try:
+            if player is not None:
+                self._retire()
+            yield weights
+        finally:
+            with self._lock:
+                self._replies_with -= Counter([weights.adapter])
+
+    def close(self) -> None:
+        while self._loaded:
+            self._unload(self._loaded.pop())
+
+    def _of_opponent(self, player: Player) -> Weights:
+        if player.adapter is None:
+            return self._base
+        if (weights := self._opponents.pop(player, None)) is None:
+            adapter = self._load(player.adapter)
+            self._loaded.append(adapter)
+            weights = Weights.new(adapter=adapter)
+        self._opponents[player] = weights
+        return weights
+
+    def _retire(self) -> None:
+        with self._lock:
+            for player in list(self._opponents)[: -self._max_opponents]:
+                if self._opponents[player].adapter not in self._replies_with:
+                    del self._opponents[player]
+            kept = self._learner, self._base, *self._opponents.values()
+            needed = {*self._replies_with, *(weights.adapter for weights in kept)}
+            unused = [adapter for adapter in self._loaded if adapter not in needed]
+            self._loaded = [adapter for adapter in self._loaded if adapter in needed]
+        for adapter in unused:
+            self._unload(adapter)
+
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-Sample = Callable[[Span], Awaitable[list[Drawn]]]
+Sample = Callable[[Span], Awaitable[list[SampledToken]]]
 
 
 class VllmEngine:
@@ -40,10 +126,10 @@ class VllmEngine:
             reply = sequence.Sequence(request, self._stop_strings, weights.version)
             while not reply.done:
                 allowed, length = reply.allowed(), len(reply.reply.tokens)
-                for number, drawn in enumerate(await sample(_next_span(reply, weights))):
+                for number, sampled in enumerate(await sample(_next_span(reply, weights))):
                     if reply.done or len(reply.reply.tokens) > length + number or reply.allowed() is not allowed:
                         break  # the rule has changed, so the rest was drawn under the wrong one
-                    reply.append(drawn.token, *_as_sampled(drawn, request.sampling, allowed))
+                    reply.append(sampled.token, *_as_sampled(sampled, request.sampling, allowed))
             return reply.reply
 
 
@@ -55,11 +141,11 @@ def _next_span(reply: sequence.Sequence, weights: Weights) -> Span:
     return Span([*request.context.tolist(), *tokens], parameters, weights.cache_salt, weights.adapter)
 
 
-def _as_sampled(drawn: Drawn, sampling: Sampling, allowed: Allowed | None) -> tuple[float, Allowed | None]:
+def _as_sampled(sampled: SampledToken, sampling: Sampling, allowed: Allowed | None) -> tuple[float, Allowed | None]:
     """A token's log-prob, and the set that it was drawn from."""
     if sampling.temperature == 0:
-        return 0.0, Allowed(as_ids([drawn.token]))
+        return 0.0, Allowed(as_ids([sampled.token]))
     if not lists_support(sampling):
-        return drawn.logprob, allowed
+        return sampled.logprob, allowed
     banned = set(allowed.ids.tolist()) if allowed is not None and allowed.inverted else ()
-    return drawn.logprob, Allowed(as_ids([token for token in drawn.support() if token not in banned]))
+    return sampled.logprob, Allowed(as_ids([token for token in sampled.support() if token not in banned]))

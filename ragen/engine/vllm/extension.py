@@ -9,7 +9,7 @@ from ragen.model.checksums import Checksums, checksum
 from ragen.patches import vllm_cpu
 
 
-class Extension:
+class VllmWorkerExtension:
     """vLLM mixes this into its worker, whose methods a replica calls by name."""
 
     device: Any

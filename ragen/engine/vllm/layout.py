@@ -27,7 +27,7 @@ _PREFIXES: tuple[Callable[[str], str], ...] = (
 """The ways in which a checkpoint holds a language model: alone, as Qwen3.5's does, and as Llama 4's does."""
 
 
-class Layout:
+class CheckpointLayout:
     def __init__(self, config: PreTrainedConfig, trust_remote_code: bool, checkpoint: Path | None) -> None:
         """`checkpoint` is the folder that vLLM has loaded. Without one, Transformers' usual layout is assumed."""
         with torch.device("meta"):  # an actor has wrappers and shards in the way

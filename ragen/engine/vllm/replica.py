@@ -10,7 +10,7 @@ from typing import Any
 
 from ragen.engine.vllm.arguments import ENVIRONMENT
 from ragen.engine.vllm.arrival import Receipt
-from ragen.engine.vllm.spans import Adapter, Drawn, Span
+from ragen.engine.vllm.spans import Adapter, SampledToken, Span
 from ragen.errors import ConfigError, WorkerDied, suggest
 from ragen.model.source import fetch
 
@@ -56,7 +56,7 @@ class Replica:
             ) from None
         await self._llm.collective_rpc("ragen_start")
 
-    async def sample(self, span: Span) -> list[Drawn]:
+    async def sample(self, span: Span) -> list[SampledToken]:
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
         prompt = {"prompt_token_ids": span.prompt, "cache_salt": span.cache_salt}
@@ -71,7 +71,7 @@ class Replica:
             kind = WorkerDied if self._llm.errored else ConfigError
             raise kind(f"vLLM failed while sampling: {self._explain(error)}") from None
         return [
-            Drawn(token, top[token].logprob, {other: value.logprob for other, value in top.items()})
+            SampledToken(token, top[token].logprob, {other: value.logprob for other, value in top.items()})
             for token, top in zip(output.token_ids, output.logprobs, strict=True)
         ]
 

@@ -1,4 +1,7 @@
-"""A running vLLM: a stock `vllm serve` by its own routes, or the server of Atropos's trainer."""
+"""The HTTP client of a running vLLM, and the check that it was started with the flags that a run needs.
+
+The server is a stock `vllm serve`, or the one that Atropos's trainer comes with, which has /generate in place of /v1.
+"""
 
 import asyncio
 import contextlib
@@ -7,19 +10,24 @@ import itertools
 import logging
 import os
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import httpx2
 
 from ragen.engine.interface import Sampling
 from ragen.engine.vllm.arrival import Receipt
-from ragen.engine.vllm.atropos import drawn_in, generate_body
-from ragen.engine.vllm.spans import Adapter, Drawn, Span, span_parameters
+from ragen.engine.vllm.spans import Adapter, SampledToken, Span, span_parameters
 from ragen.errors import ConfigError, WorkerDied
+from ragen.model.source import ADAPTER_FILE
 from ragen.rollout import Allowed, as_ids
+from ragen.settings.schema import Config
+from ragen.settings.stored import run_of
 
 log = logging.getLogger(__name__)
+
 
 KEY_VARIABLE = "VLLM_API_KEY"
 _OF_NOTHING = hashlib.sha256().hexdigest()
@@ -35,7 +43,7 @@ _TO_MEND = {
 }
 
 
-class Server:
+class VllmServer:
     """The client is a blocking one in threads, so that any event loop can use it, and code outside one."""
 
     def __init__(self, url: str, concurrency: int, timeout_s: float | None) -> None:
@@ -92,7 +100,7 @@ class Server:
         asked = (span_parameters(Sampling(1), Allowed(as_ids([token])), (), 1, 0) for token in (0, 1))
         return all(self.ask(Span([0], parameters, "probe"))[0].logprob > -1e-3 for parameters in asked)
 
-    async def sample(self, span: Span) -> list[Drawn]:
+    async def sample(self, span: Span) -> list[SampledToken]:
         return await asyncio.wrap_future(self._threads.submit(self.ask, span))
 
     def load_weights(self, folder: str) -> None:
@@ -154,7 +162,7 @@ class Server:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._client.close()
 
-    def ask(self, span: Span) -> list[Drawn]:
+    def ask(self, span: Span) -> list[SampledToken]:
         if self.is_atropos:
             return self._ask_atropos(span)
         body = span.parameters | {
@@ -169,7 +177,7 @@ class Server:
             raise ConfigError(f"{self.url} gave no token ids or no log-probs. For servers other than vLLM, use api.")
         columns = choice["token_ids"], choice["logprobs"]["token_logprobs"], choice["logprobs"]["top_logprobs"]
         return [
-            Drawn(token, logprob, {int(name.removeprefix("token_id:")): value for name, value in top.items()})
+            SampledToken(token, logprob, {int(name.removeprefix("token_id:")): value for name, value in top.items()})
             for token, logprob, top in zip(*columns, strict=True)
         ]
 
@@ -180,14 +188,14 @@ class Server:
         self.model = {"root": (self._get_if_there("/bridge/info") or {}).get("model_name", "a model")}
         self.adapters, self.is_atropos = [{"id": adapter, "root": adapter}] if adapter else [], True
 
-    def _ask_atropos(self, span: Span) -> list[Drawn]:
+    def _ask_atropos(self, span: Span) -> list[SampledToken]:
         try:
-            drawn = drawn_in(self._call("POST", "/generate", json=generate_body(span)))
+            sampled = sampled_in(self._call("POST", "/generate", json=generate_body(span)))
         except (KeyError, TypeError, ValueError):
             raise ConfigError(f"{self.url} gave no token ids or no log-probs. {_TO_MEND['/generate']}") from None
-        if not drawn:
+        if not sampled:
             raise WorkerDied(f"{self.name} broke off a request.")
-        return drawn
+        return sampled
 
     def _get_if_there(self, route: str) -> Any:
         response = self._send("GET", route)
@@ -216,3 +224,65 @@ class Server:
         if "logprobs" in detail:
             raise ConfigError(f"{said}: {detail} To tell what top_k left, it must be started with --max-logprobs -1.")
         raise ConfigError(f"{said}: {detail} {_TO_MEND.get(route, '')}".rstrip())
+
+
+def generate_body(span: Span) -> dict[str, Any]:
+    """The route gives these to vLLM unchecked.
+
+    It fails to write a log-prob of minus infinity, so only the drawn token's is asked for. Only RAGEN's own training
+    would need the others.
+    """
+    body: dict[str, Any] = span.parameters | {"logprobs": 0}
+    # JSON makes text of a bias's token ids, and the route leaves them so. Below `min_tokens`, vLLM bans stop tokens.
+    if banned := body.pop("logit_bias", None):
+        body |= {"stop_token_ids": list(banned), "min_tokens": body["max_tokens"]}
+    return body | {"prompt": {"prompt_token_ids": span.prompt, "cache_salt": span.cache_salt}}
+
+
+def sampled_in(answer: Any) -> list[SampledToken]:
+    """The answer has a list for each of its outputs, and there each token's log-probs are a list of one mapping."""
+    [tokens], [rows] = answer["token_ids"], answer["logprobs"]
+    logprobs = [row[str(token)] for token, [row] in zip(tokens, rows, strict=True)]
+    return [SampledToken(token, logprob, {token: logprob}) for token, logprob in zip(tokens, logprobs, strict=True)]
+
+
+def check_server(server: VllmServer, config: Config, training: bool) -> None:
+    if training and server.is_atropos:
+        raise ConfigError(f"{server.url} is Atropos's server, which takes no weights from RAGEN. Use `vllm serve`.")
+    if missing := list(_missing_flags(server, config, training)):
+        raise ConfigError(f"Start the vLLM server at {server.url} again, with:" + "".join(f"\n  {m}" for m in missing))
+    if training:
+        return
+    path, served = config.actor_rollout_ref.model.path, str(server.model.get("root"))
+    spellings = path, path.partition("@")[0], str(Path(path).expanduser().resolve())
+    server.sampled_adapter = next((card["id"] for card in server.adapters if card.get("root") in spellings), None)
+    if served not in spellings and server.sampled_adapter is None:
+        folder = Path(path).expanduser()
+        if not server.is_atropos and folder.is_dir() and (run_of(folder) or (folder / ADAPTER_FILE).is_file()):
+            raise ConfigError(
+                f"{server.url} serves {served}, so its replies would be taken for those of {path}. Serve that folder "
+                "under this path, or set actor_rollout_ref.rollout.name=auto. To use what it serves, set model_path "
+                "to that model."
+            )
+        log.warning(
+            "Replies come from %s, which %s serves. Of %s, only the tokenizer is used.", served, server.url, path
+        )
+
+
+def _missing_flags(server: VllmServer, config: Config, training: bool) -> Iterator[str]:
+    rank, length = config.actor_rollout_ref.model.lora_rank, config.actor_rollout_ref.rollout.max_model_len
+    if server.is_atropos:
+        # Its trainer may start it, with no way to add a flag. It wants the model's own log-probs at temperature 1.
+        if config.actor_rollout_ref.rollout.temperature != 1 and not server.gives_sampled_logprobs():
+            yield "--logprobs-mode processed_logprobs; or set actor_rollout_ref.rollout.temperature=1"
+        return
+    if (limit := server.model.get("max_model_len") or 0) < length:
+        yield f"--max-model-len {length}, because it takes {limit}; or lower actor_rollout_ref.rollout.max_model_len"
+    if not server.gives_sampled_logprobs():
+        yield "--logprobs-mode processed_logprobs, so that it reports the distribution that it samples from"
+    if training and not rank and not server.has_route("/collective_rpc"):
+        yield "VLLM_SERVER_DEV_MODE=1, which opens the routes that change its weights"
+    elif training and not rank and not server.has_route("/weight_checker"):
+        yield "vLLM 0.32 or later, whose route /weight_checker shows that it has taken new weights"
+    if training and rank and not server.has_route("/v1/load_lora_adapter"):
+        yield "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, --enable-lora and --max-loras 2, so that it takes adapters"

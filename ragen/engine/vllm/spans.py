@@ -35,7 +35,7 @@ class Span:
     adapter: Adapter | None = None
 
 
-class Drawn(NamedTuple):
+class SampledToken(NamedTuple):
     token: int
     logprob: float
     likeliest: Mapping[int, float]

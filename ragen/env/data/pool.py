@@ -24,7 +24,7 @@ Hashes = npt.NDArray[np.int64]
 class TaskPool(Generic[Task]):
     """A seed is a task's place on its side, so consecutive seeds walk through that side in order.
 
-    A run does not use consecutive seeds: it shuffles the places, in `ragen.llm_agent.task_lists`.
+    A run does not use consecutive seeds: it shuffles the places, in `ragen.llm_agent.tasks`.
     """
 
     def __init__(self, tasks: Sequence[Task], key: Callable[[Task], str], source: str) -> None:

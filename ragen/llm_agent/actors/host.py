@@ -31,8 +31,8 @@ class EnvHost:
     def ping(self) -> None:
         """Answered once Ray has found this actor a place."""
 
-    def load(self, parcel: CodeBundle) -> None:
-        self._factory = parcel.open()
+    def load(self, bundle: CodeBundle) -> None:
+        self._factory = bundle.open()
 
     def build(self, number: int) -> bool:
         """Returns whether the environment has `sample_action`."""
@@ -41,9 +41,9 @@ class EnvHost:
 
     def apply(self, number: int, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         result = function(self._envs[number], *arguments)
-        for acted in result.values() if isinstance(result, dict) else [result]:  # a game has one for each seat
-            if isinstance(acted, ActionResult):
-                acted.info = {key: _ValueOrText(value) for key, value in acted.info.items()}
+        for item in result.values() if isinstance(result, dict) else [result]:  # a game has one for each seat
+            if isinstance(item, ActionResult):
+                item.info = {key: _ValueOrText(value) for key, value in item.info.items()}
         return result
 
     def close(self, number: int) -> None:

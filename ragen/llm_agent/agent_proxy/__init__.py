@@ -62,8 +62,8 @@ class LLMAgentProxy:
         changes = {"es_manager": {"val": mix}, "trainer": {"validation_steps": 1}}
         with contextlib.closing(EnvStateManager(self.config.with_changes(changes), "val", self.actors)) as envs:
             envs.matchmaker = matchmaker
-            self.run(self._reset_and_play(envs, envs.draw(first_seed), f"games from {first_seed}"))
-            return [slot.episodes() for slot in envs.slots]
+            self.run(self._reset_and_play(envs, envs.next_tasks(first_seed), f"games from {first_seed}"))
+            return [instance.episodes() for instance in envs.instances]
 
     def play_ahead(self, through: int) -> None:
         """Start the training batches up to that step in the background. `rollout` then returns them in order."""
@@ -97,11 +97,11 @@ class LLMAgentProxy:
         with (
             contextlib.nullcontext() if in_background else seeded_globals(derive_seed(self.config.trainer.seed, stream))
         ):
-            for part in envs.parts(draw := envs.draw()):
+            for part in envs.parts(tasks := envs.next_tasks()):
                 if in_background:  # only the loop may call environments now, or two calls could meet
-                    self.run(self._reset_and_play(envs, draw, stream, part))
+                    self.run(self._reset_and_play(envs, tasks, stream, part))
                 else:
-                    envs.reset_to(draw, part)
+                    envs.reset_to(tasks, part)
                     self.run(self._play_all(envs, stream))
                 episodes += envs.get_rollout_states()
         return self._gather(envs, episodes)
@@ -114,17 +114,17 @@ class LLMAgentProxy:
         return self.train_ctx_manager if envs.mode == "train" else self.val_ctx_manager
 
     async def _reset_and_play(
-        self, envs: EnvStateManager, draw: TaskBatch, stream: int | str, part: range | None = None
+        self, envs: EnvStateManager, tasks: TaskBatch, stream: int | str, part: range | None = None
     ) -> None:
-        await envs.reset_async(draw, part)
+        await envs.reset_async(tasks, part)
         await self._play_all(envs, stream)
 
     async def _play_all(self, envs: EnvStateManager, stream: int | str) -> None:
         await AgentLoop(
-            envs, PolicyClient(self.engine, self._contexts_of(envs)), self._api_voice, stream, self.sample_requests
+            envs, PolicyClient(self.engine, self._contexts_of(envs)), self._api_client, stream, self.sample_requests
         )()
 
-    def _api_voice(self, player: str, mode: Mode) -> PolicyClient:
+    def _api_client(self, player: str, mode: Mode) -> PolicyClient:
         if player not in self._apis:
             self._apis[player] = ApiEngine(api_of_player(self.config, player), api_key_of(player))
         return PolicyClient(self._apis[player], self._text_contexts(mode))

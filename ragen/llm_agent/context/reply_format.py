@@ -1,16 +1,27 @@
-"""The form that replies take under one tag: a chain of parsers, and from their result, the actions."""
+"""The form of a reply.
 
+`ReplyFormat` describes it for the prompt, and parses actions out of it. With `constrain_actions`, `Constraints` makes
+the engine keep to it. `as_local` brings an API model's text into it.
+"""
+
+import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from ragen.engine.constraint import Constraint, compile_form
+from ragen.env.forms import FreeText, OneOf, Part, Repeat
 from ragen.env.multi_agent import is_game
 from ragen.env.registry import class_of
 from ragen.errors import ConfigError
+from ragen.llm_agent.context.chat import Chat
 from ragen.llm_agent.context.memory import END_MEMORY, MEMORY
 from ragen.llm_agent.env_calls import is_number
+from ragen.llm_agent.env_state import View
 from ragen.llm_agent.parsers import PARSERS, Parser, Reading, Standard, ThinkPrefix
+from ragen.llm_agent.tools.syntax import spell_api_call
 from ragen.plugins import build_part, check_callable
-from ragen.rollout import END_THINK, THINK
+from ragen.rollout import END_THINK, THINK, Reply
 from ragen.settings.schema import Config
 from ragen.settings.schema.agent import ParserConfig
 
@@ -117,3 +128,73 @@ def _as_reading(result: Any, name: str) -> Reading:
     if not (isinstance(reading.text, str | None) and is_number(reading.reward) and isinstance(reading.feedback, str)):
         raise TypeError(f"{name} returned {result!r:.80}, but a parser returns text, None or a Reading")
     return reading
+
+
+class Constraints:
+    def __init__(self, config: Config, chat: Chat) -> None:
+        self._config = config
+        self._chat = chat
+        self._for_actions = functools.lru_cache(1024)(self._build_for_actions)
+        self._for_form = functools.lru_cache(32)(self._build)  # these are large, and only one group shares each
+
+    def of(self, form: ReplyFormat, view: View) -> Constraint | None:
+        if not self._config.agent_proxy.constrain_actions:
+            return None
+        if view.form is not None:
+            return self._for_form(form, view.form.parts)
+        if view.legal_actions:
+            return self._for_actions(form, view.legal_actions, min(form.max_actions, view.actions_left))
+        return None
+
+    def _build_for_actions(self, form: ReplyFormat, legal_actions: tuple[str, ...], count: int) -> Constraint:
+        for action in legal_actions:
+            if form.parse(form.last_answer(form.opening + action + form.closing)).actions != [action.strip()]:
+                raise ConfigError(
+                    f"The legal action {action!r} would not be read back as one action. Choose an "
+                    "agent_proxy.action_sep that it does not contain, and keep think and answer tags out of it."
+                )
+        later = Repeat((f" {form.separator}", OneOf(tuple(f" {action}" for action in legal_actions))), count - 1)
+        return self._build(form, (form.opening.removeprefix(form.prefill), OneOf(legal_actions), later, form.closing))
+
+    def _build(self, form: ReplyFormat, answer: tuple[Part, ...]) -> Constraint:
+        chat, memory = self._chat, self._config.agent_proxy.memory
+        thinking = (FreeText(END_THINK),) if form.thinks else ()
+        note = (MEMORY, FreeText(END_MEMORY, memory.note_tokens)) if memory.enable else ()
+        constraint = compile_form(
+            (*thinking, *note, *answer),
+            encode=lambda text: chat.encode(text).tolist(),
+            encode_option=lambda text: chat.encode(chat.plain(text)).tolist(),
+        )
+        if constraint.longest > (room := self._config.actor_rollout_ref.rollout.response_length):
+            raise ConfigError(
+                f"The longest legal answer takes {constraint.longest} tokens. "
+                f"Raise actor_rollout_ref.rollout.response_length from {room} to at least that."
+            )
+        return constraint
+
+
+def as_local(reply: Reply, thinks: bool, stop_strings: Sequence[str], server_stops: Sequence[str] = ()) -> str:
+    """An API takes no prefill, so the model writes its own opening tag, or thinks apart from its text.
+
+    `server_stops` are the stop strings that the user has the server apply, which it removes from the text.
+
+    >>> from ragen.rollout import TextCompletion
+    >>> as_local(Reply(written=TextCompletion("m", "<answer>Up</answer> Done!", "Go round.")), True, ["</answer>"])
+    '<think>Go round.</think><answer>Up</answer>'
+    """
+    completion = reply.written
+    assert completion is not None
+    text = completion.text.strip()
+    if END_THINK in text and THINK not in text:  # the server's template has opened the thinking
+        text = THINK + text
+    elif thinks and completion.reasoning is not None and THINK not in text:
+        # Models quote the wanted form as they reason, and a parser would take that for the answer.
+        text = THINK + re.sub("</?think>", "", completion.reasoning).strip() + END_THINK + text
+    thought, closing, answer = text.partition(END_THINK) if END_THINK in text else ("", "", text)
+    if ends := [answer.index(stop) + len(stop) for stop in stop_strings if stop in answer]:
+        answer = answer[: min(ends)]
+    elif reply.finish_reason == "stop":
+        opened = (stop for stop in stop_strings if stop in server_stops and stop.replace("</", "<") in answer)
+        answer += next(opened, "")
+    calls = completion.tool_use.calls if completion.tool_use else ()
+    return thought + closing + answer + "\n".join(map(spell_api_call, calls))

@@ -44,18 +44,18 @@ def weights_of(player: str) -> str | None:
     return None if player == BASE else str(actor) if actor.is_dir() else player
 
 
-def pinned_seats(entry: TagConfig, fixture: MatchSpec) -> dict[str, str]:
+def pinned_seats(entry: TagConfig, match: MatchSpec) -> dict[str, str]:
     """The tag's `seats`. If they leave out the learner, it takes the open seats in turn."""
     if LEARNER in entry.seats.values():
         return dict(entry.seats)
-    open_seats = [seat for seat in fixture.seats if seat not in entry.seats]
-    return {**entry.seats, open_seats[fixture.number % len(open_seats)]: LEARNER}
+    open_seats = [seat for seat in match.seats if seat not in entry.seats]
+    return {**entry.seats, open_seats[match.number % len(open_seats)]: LEARNER}
 
 
-def tags_lineup(config: Config, fixture: MatchSpec) -> Lineup:
+def tags_lineup(config: Config, match: MatchSpec) -> Lineup:
     """The matchmaker where there is no league."""
-    entry, rng = config.custom_envs[fixture.tag], random.Random(derive_seed("opponents", fixture.seed))
-    return {seat: rng.choice(entry.opponents) for seat in fixture.seats} | pinned_seats(entry, fixture)
+    entry, rng = config.custom_envs[match.tag], random.Random(derive_seed("opponents", match.seed))
+    return {seat: rng.choice(entry.opponents) for seat in match.seats} | pinned_seats(entry, match)
 
 
 def game_tags(config: Config, tags: Sequence[str]) -> list[str]:

@@ -32,7 +32,7 @@ class GameState(EnvInstance):
             is_trained = self.is_trained and player == LEARNER
             extensions = self.extensions if is_trained else ()
             self.seats[seat] = Seat(
-                self.env, episode, self.config, is_trained=is_trained, extensions=extensions, table=self, name=seat
+                self.env, episode, self.config, is_trained=is_trained, extensions=extensions, game=self, name=seat
             )
 
     def agents(self) -> list[EnvState]:
@@ -54,9 +54,9 @@ class GameState(EnvInstance):
         self._answers[seat] = turn
         answers = {seat: turn for seat, turn in self._answers.items() if turn is not None}
         if len(answers) == len(self._answers):
-            for name, acted in self.ask(game_calls.act, actions_of(answers)).items():
-                self._tells_success |= "success" in acted.info
-                self.seats[name].receive(acted, answers.get(name))
+            for name, result in self.ask(game_calls.act, actions_of(answers)).items():
+                self._tells_success |= "success" in result.info
+                self.seats[name].receive(result, answers.get(name))
             self._call_on_active_seats()
 
     def end(self, outcome: Outcome, error: str | None = None) -> None:
@@ -103,14 +103,14 @@ class GameState(EnvInstance):
 class Seat(EnvState):
     """One agent at a table. Its views, its notes and its episode hold only what the game showed to this seat."""
 
-    table: GameState = field(repr=False)
+    game: GameState = field(repr=False)
     name: str
     _early: Turn = field(default_factory=lambda: Turn(Context.of([]), Reply()))
     """Holds what the seat is paid before its first answer."""
 
     @property
-    def slot(self) -> EnvInstance:
-        return self.table
+    def instance(self) -> EnvInstance:
+        return self.game
 
     @property
     def seating(self) -> Seating:
@@ -123,25 +123,27 @@ class Seat(EnvState):
 
     def bot_turn(self, name: str) -> Turn:
         """What that bot would answer. Its luck depends on the game, the seat and the turn alone."""
-        seed = derive_seed("bot", self.table.chance_seed, self.name, self.actions_taken)
+        seed = derive_seed("bot", self.game.chance_seed, self.name, self.actions_taken)
         action = self.ask(game_calls.bot_action, self.name, name, seed)
         return Turn(Context.of([]), Reply(finish_reason="stop"), text=action, actions=[action])
 
-    def receive(self, acted: ActionResult, answer: Turn | None) -> None:
+    def receive(self, result: ActionResult, answer: Turn | None) -> None:
         """Take in a step. What comes while others move belongs to this seat's last answer."""
         if self.episode.outcome == "error":
             return
         turn = answer or self._last_answer() or self._early
         if answer is None:
-            turn.info = acted.info | turn.info | {"success": acted.info.get("success", turn.info.get("success", False))}
-            turn.followed = acted.followed or turn.followed
-            acted.pay(turn)
+            turn.info = (
+                result.info | turn.info | {"success": result.info.get("success", turn.info.get("success", False))}
+            )
+            turn.followed = result.followed or turn.followed
+            result.assign_rewards(turn)
         else:
             if self.actions_taken == 0:
                 turn.reward, turn.reward_parts = self._early.reward, self._early.reward_parts
             self.actions_taken += 1
-            self.settle(turn, acted)
-        if acted.done and self.episode.outcome is None:
+            self.settle(turn, result)
+        if result.done and self.episode.outcome is None:
             self.end("success" if turn.info.get("success") else "failure")
 
     def end(self, outcome: Outcome, error: str | None = None) -> None:
@@ -150,7 +152,7 @@ class Seat(EnvState):
         super().end(outcome, error)
 
     def _answer(self, turn: Turn) -> None:
-        self.table.answer(self.name, turn)
+        self.game.answer(self.name, turn)
 
     def _try(self, turn: Turn, others: Sequence[tuple[EnvState, Turn]]) -> ActionResult:
         answers = {seat.name: answer for seat, answer in others if isinstance(seat, Seat)}

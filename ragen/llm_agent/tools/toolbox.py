@@ -11,15 +11,31 @@ from typing import Any
 
 import pydantic
 
-from ragen.env.sandbox import SandboxError
+from ragen.env.sandbox import Limits, Sandbox, SandboxError, SandboxKind, run_python
 from ragen.errors import ConfigError, RagenError, suggest
 from ragen.llm_agent.time_limit import TimedOut, call_within, in_thread
 from ragen.llm_agent.tools.calculator import calculator
-from ragen.llm_agent.tools.python import Python
 from ragen.plugins import build_part
 from ragen.rollout import ToolCall
 from ragen.settings.schema import Config
 from ragen.settings.schema.agent import ToolConfig
+
+
+class Python:
+    def __init__(self, sandbox: SandboxKind = "bubblewrap", seconds: float = 5, memory_mb: int = 256) -> None:
+        self._kind, self._limits = sandbox, Limits(seconds=seconds, memory_mb=memory_mb)
+        Sandbox(sandbox, self._limits)  # refuses now, not at the first call, where there is none
+
+    def __call__(self, code: str) -> str:
+        """Run a Python program and return what it prints. It has the standard library only, and keeps no state."""
+        result = run_python(code, "", self._kind, self._limits)
+        if result.exceeded:
+            raise RuntimeError(f"the program passed its limit on {result.exceeded}")
+        if result.exit_code:
+            last_line = result.stderr.strip().rpartition("\n")[2]
+            raise RuntimeError(f"the program failed with {last_line or f'exit code {result.exit_code}'}")
+        return result.stdout.rstrip() or "The program printed nothing."
+
 
 TOOLS = {"calculator": calculator, "python": Python}
 MAX_ITEMS = 10_000

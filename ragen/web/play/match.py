@@ -55,11 +55,11 @@ class Match:
 
     @property
     def is_over(self) -> bool:
-        return self.slot.episode.outcome is not None
+        return self.instance.episode.outcome is not None
 
     def due(self) -> list[str]:
         """The seats whose reply is awaited."""
-        return [_seat_of(agent) for agent in self.slot.waiting()]
+        return [_seat_of(agent) for agent in self.instance.waiting()]
 
     def expect_own_turn(self, revision: int) -> None:
         if revision != self.record.revision:
@@ -93,11 +93,11 @@ class Match:
 
     def overflow(self) -> None:
         self.record.overflowed = True
-        self._guarded(lambda: self.slot.end("overflow"))
+        self._guarded(lambda: self.instance.end("overflow"))
 
     def ask(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call `function` with the environment."""
-        return self._guarded(lambda: self.slot.ask(function, *arguments))
+        return self._guarded(lambda: self.instance.ask(function, *arguments))
 
     def sight_after(self, actions: list[str]) -> Observation | None:
         """What a copy of the environment shows after `actions`. None if they end the episode, or there is no copy."""
@@ -121,7 +121,7 @@ class Match:
     def _replay(self) -> None:
         self._envs.matchmaker, self._envs.attempt = self._lineup, self.setup.attempt
         self.agents = {_seat_of(agent): agent for agent in self._envs.reset(self.setup.seed)}
-        [self.slot] = self._envs.slots
+        [self.instance] = self._envs.instances
         self._raise_any_fault()
         self._check_seats()
         for number, move in enumerate(self.record.moves, 1):
@@ -143,7 +143,7 @@ class Match:
             seats = "has one seat, with an empty name" if ALONE in self.agents else f"seats {', '.join(self.agents)}"
             raise ConfigError(f"{tag} {seats}. Name a player for each seat, and take one of them.")
         if ALONE not in self.agents:
-            check_names(self.slot.env, (), players.values(), "This game")
+            check_names(self.instance.env, (), players.values(), "This game")
         elif self.setup.player.startswith(BOT):
             raise ConfigError(f"{tag} has one seat, and so no bots. Play it yourself, or choose a model.")
 
@@ -160,14 +160,14 @@ class Match:
         self._raise_any_fault()
 
     def _guarded(self, action: Callable[[], Result]) -> Result:
-        results = isolated_call(self.slot, lambda _: [action()])
+        results = isolated_call(self.instance, lambda _: [action()])
         self._raise_any_fault()
         assert results is not None
         return results[0]
 
     def _raise_any_fault(self) -> None:
-        if self.slot.episode.outcome == "error":
-            raise RagenError(f"{self.setup.tag} failed, and the game stays as it was: {self.slot.episode.error}")
+        if self.instance.episode.outcome == "error":
+            raise RagenError(f"{self.setup.tag} failed, and the game stays as it was: {self.instance.episode.error}")
 
 
 def _seat_of(agent: EnvState) -> str:

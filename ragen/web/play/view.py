@@ -64,7 +64,7 @@ def _open_turn(match: Match, sight: Observation) -> dict[str, Any]:
         "example": form.example(view.form.example if view.form else "your action"),
         "form": view.form.example if view.form else None,
         "needs_whole_reply": not (form.can_write or form.is_games_own),
-        "has_solver": match.setup.seat == ALONE and hasattr(match.slot.env, "solve"),
+        "has_solver": match.setup.seat == ALONE and hasattr(match.instance.env, "solve"),
         "warning": view.warning,
     }
 

@@ -20,8 +20,7 @@ from ragen.settings.schema import Config
 from ragen.signals import stop_signals_to
 from ragen.workers.cluster.joining import find_head, join, threads_here
 from ragen.workers.cluster.node_checks import check_nodes, on_each
-from ragen.workers.cluster.nodes import Node, NodeMonitor, list_nodes
-from ragen.workers.cluster.placement import Placement, reserve
+from ragen.workers.cluster.placement import Node, NodeMonitor, Placement, list_nodes, reserve
 from ragen.workers.cluster.rendezvous import file_rendezvous, tcp_rendezvous
 from ragen.workers.hardware import ALL_GPUS_VISIBLE, Hardware, gpus_needed, hardware_of, jobs_at_once, own_replicas
 

@@ -11,7 +11,7 @@ from ragen.settings.schema import Config
 from ragen.workers.cluster.cluster import Cluster
 from ragen.workers.cluster.watchdog import Watchdog
 from ragen.workers.hardware import Hardware
-from ragen.workers.launcher import Host
+from ragen.workers.launcher import WorkerHost
 
 _PEER_IS_GONE = re.compile(r"(closed|reset) by peer|Broken pipe|No route to host|ncclRemoteError|remote process exited")
 """What gloo and NCCL tell the survivors, sometimes before Ray has noticed the death."""
@@ -69,7 +69,7 @@ class _PicklingHost:
     def __init__(self, hardware: Hardware) -> None:
         if hardware.device == "cpu":
             keep_freed_memory()
-        self._host = Host()
+        self._host = WorkerHost()
 
     def call(self, request: bytes) -> bytes:
         import ray

@@ -13,11 +13,10 @@ from typing import Any, TypeVar
 
 from ragen.engine.vllm.arguments import loads_as_it_is
 from ragen.errors import ClusterError, ConfigError, RagenError, WorkerDied
-from ragen.model.origin import ModelSource, models_of
-from ragen.model.source import fetch, is_random
+from ragen.model.source import ModelSource, fetch, is_random, models_of
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in
-from ragen.workers.cluster.nodes import Node
+from ragen.workers.cluster.placement import Node
 from ragen.workers.hardware import has_cpu_torch
 
 T = TypeVar("T")
@@ -128,8 +127,8 @@ def _own_files(config: Config, training: bool) -> Iterator[tuple[str, Path]]:
 
 
 def _models(config: Config, training: bool) -> Iterator[str]:
-    sources = (origin.model.source for model in models_of(config, training) for origin in ModelSource(model).lineage())
-    return (source for source in dict.fromkeys(sources) if not is_random(source))
+    paths = (source.model.source for model in models_of(config, training) for source in ModelSource(model).lineage())
+    return (path for path in dict.fromkeys(paths) if not is_random(path))
 
 
 def _file_of_module(name: str) -> Path:

@@ -15,8 +15,8 @@ from ragen.model.shape import Shape
 from ragen.model.source import base_of_adapter
 from ragen.settings.schema import Config
 from ragen.settings.schema.models import CPU_CACHE_GB, FsdpConfig, ModelConfig
+from ragen.workers import Role
 from ragen.workers.hardware import Hardware
-from ragen.workers.messages import Role
 from ragen.workers.plan.layout import critic_shares_base, keeps_base_whole, samples_from_actor
 from ragen.workers.plan.lengths import Lengths
 from ragen.workers.snapshots import BYTES_PER_FILE
@@ -37,7 +37,7 @@ KEY_BLOCK = 256
 
 
 @dataclass(frozen=True)
-class Usage:
+class MemoryUsage:
     """Bytes, by what they hold."""
 
     weights: float = 0
@@ -52,19 +52,19 @@ class Usage:
     def total(self) -> float:
         return float(sum(vars(self).values()))
 
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: size + getattr(other, name) for name, size in vars(self).items()})
+    def __add__(self, other: "MemoryUsage") -> "MemoryUsage":
+        return MemoryUsage(**{name: size + getattr(other, name) for name, size in vars(self).items()})
 
-    def __mul__(self, factor: float) -> "Usage":
-        return Usage(**{name: size * factor for name, size in vars(self).items()})
+    def __mul__(self, factor: float) -> "MemoryUsage":
+        return MemoryUsage(**{name: size * factor for name, size in vars(self).items()})
 
 
 @dataclass(frozen=True)
 class Phase:
     name: str
-    device: Usage
+    device: MemoryUsage
     """On one GPU, or for one CPU rank."""
-    host: Usage
+    host: MemoryUsage
     """A node's CPU memory. With no GPU, that includes what its ranks hold."""
 
 
@@ -93,7 +93,7 @@ class _Network:
         return self.parameters - self.quantized if self.model.lora_rank or self.role == "ref" else 0
 
 
-class Estimate:
+class MemoryEstimate:
     def __init__(
         self, config: Config, hardware: Hardware, training: bool, shapes: dict[Role, Shape], lengths: Lengths
     ) -> None:
@@ -113,11 +113,11 @@ class Estimate:
     def phases(self, cache: float) -> list[Phase]:
         """With `cache` bytes of keys and values in the engine."""
         rest, offloaded = self._at_rest()
-        sampling, between = self._sampler(cache)
-        phases = [("load", rest + between, self._loading()), ("rollout", rest + sampling, Usage())]
+        sampling, between = self._engine(cache)
+        phases = [("load", rest + between, self._loading()), ("rollout", rest + sampling, MemoryUsage())]
         if self._training:
             scoring = max((self._pass(network, False)[0] for network in self._networks), key=lambda usage: usage.total)
-            phases.append(("score", rest + between + scoring, Usage()))
+            phases.append(("score", rest + between + scoring, MemoryUsage()))
             for network in reversed([network for network in self._networks if network.trained]):
                 device, host = self._pass(network, True)
                 phases.append((f"update {network.role}", rest + between + device, host))
@@ -147,10 +147,10 @@ class Estimate:
             adapters = shape.adapter * slot / rank * self._width * rollout.max_loras
         return (shape.parameters * self._width + adapters) / rollout.tensor_model_parallel_size + work
 
-    def _at_rest(self) -> tuple[Usage, Usage]:
+    def _at_rest(self) -> tuple[MemoryUsage, MemoryUsage]:
         """What a rank holds for the whole run: on its device, and offloaded."""
         ranks = self._hardware.ranks
-        device, host = Usage(runtime=CUDA_CONTEXT * self._on_gpu), Usage()
+        device, host = MemoryUsage(runtime=CUDA_CONTEXT * self._on_gpu), MemoryUsage()
         bases: dict[tuple[object, ...], float] = {}
         for network in self._networks:
             is_offloaded = self._on_gpu and bool(network.fsdp.param_offload)
@@ -161,18 +161,18 @@ class Estimate:
             if network.frozen:  # the actor comes first, and its base has the head too
                 size = network.frozen * self._width / (1 if is_whole else ranks)
                 bases.setdefault((owner, is_whole, is_offloaded), size)
-            weights = Usage(weights=network.trained * FP32 / ranks)
-            moments = Usage(optimizer=2 * weights.weights)
+            weights = MemoryUsage(weights=network.trained * FP32 / ranks)
+            moments = MemoryUsage(optimizer=2 * weights.weights)
             if is_offloaded:
                 host += weights + moments
             elif self._on_gpu and network.fsdp.optimizer_offload:
                 device, host = device + weights, host + moments
             else:
                 device += weights + moments
-        device += Usage(weights=sum(size for key, size in bases.items() if not key[-1]))
-        return device, host + Usage(weights=sum(size for key, size in bases.items() if key[-1]))
+        device += MemoryUsage(weights=sum(size for key, size in bases.items() if not key[-1]))
+        return device, host + MemoryUsage(weights=sum(size for key, size in bases.items() if key[-1]))
 
-    def _sampler(self, cache: float) -> tuple[Usage, Usage]:
+    def _engine(self, cache: float) -> tuple[MemoryUsage, MemoryUsage]:
         """The engine's memory on a rank's device: during rollouts, and between them."""
         rollout, (adapters, models) = self._rollout, self._players()
         if rollout.name == "torch":
@@ -188,7 +188,7 @@ class Estimate:
             awake = asleep + self.engine_without_cache() + cache
             sampling += awake
             between += asleep if self._on_gpu and sleeps(self._config) else awake
-        return Usage(sampler=sampling), Usage(sampler=between)
+        return MemoryUsage(sampler=sampling), MemoryUsage(sampler=between)
 
     def _shared_with_engine(self) -> float:
         """The built-in engine's weights that are the trainer's own."""
@@ -220,7 +220,7 @@ class Estimate:
         tokens = min(rollout.max_num_batched_tokens, self.tokens_in_rollout())
         return self._one_layer(shape, tokens) + logits * (50 if sorts else 18)
 
-    def _pass(self, network: _Network, learning: bool) -> tuple[Usage, Usage]:
+    def _pass(self, network: _Network, learning: bool) -> tuple[MemoryUsage, MemoryUsage]:
         """What the largest pass adds on the device, and on the host."""
         shape = network.shape
         tokens, sampled, is_only_pass = self._pass_size(network, learning)
@@ -229,18 +229,20 @@ class Estimate:
             activations += tokens * self._lengths.context / 2 * (1 + self._width * shape.queries_per_key)
         chunk = min(LOGITS_PER_CHUNK[self._hardware.device], sampled * shape.vocabulary) * (network.role != "critic")
         copies = 6 if learning and self._config.actor_rollout_ref.actor.entropy_coeff > 0 else 3
-        passing = self._in_flight(network, learning) + Usage(activations=activations, logits=chunk * copies * FP32)
+        passing = self._in_flight(network, learning) + MemoryUsage(
+            activations=activations, logits=chunk * copies * FP32
+        )
         has_gaps = network.model.lora_rank and not self._on_gpu and self._config.trainer.launcher == "inline"
         passing *= FRAGMENTATION["inline with an adapter" if has_gaps else self._hardware.device]
         gradient_bytes = learning * network.trained * FP32 / self._hardware.ranks
         if is_only_pass and not self._on_gpu:  # gradients then take the place of the activations that they come from
             gradient_bytes = max(0, gradient_bytes - activations)
-        gradients = Usage(gradients=gradient_bytes)
+        gradients = MemoryUsage(gradients=gradient_bytes)
         if self._on_gpu and network.fsdp.param_offload:
             return passing, gradients * self._config.trainer.n_gpus_per_node
-        return passing + gradients, Usage()
+        return passing + gradients, MemoryUsage()
 
-    def _in_flight(self, network: _Network, learning: bool) -> Usage:
+    def _in_flight(self, network: _Network, learning: bool) -> MemoryUsage:
         """FSDP gathers the embeddings and two layers at a time, whose gradients are whole until they are reduced."""
         shape, uses_fsdp = network.shape, self._hardware.uses_fsdp
         dense = shape.outside_layers - shape.head * (network.role == "critic") + 2 * shape.largest_layer
@@ -249,7 +251,7 @@ class Estimate:
         gathered *= uses_fsdp * (2 if self._hardware.ranks > 1 else 1)  # once as it arrives, and once as it is used
         expanded = shape.largest_layer / 2 * bool(network.quantized)
         gradients = learning * trained * (self._width + FP32 * uses_fsdp)
-        return Usage(weights=(gathered + expanded) * self._width, gradients=gradients)
+        return MemoryUsage(weights=(gathered + expanded) * self._width, gradients=gradients)
 
     def _saved_for_backward(self, network: _Network, tokens: float) -> float:
         shape, width = network.shape, self._width
@@ -286,28 +288,30 @@ class Estimate:
         tokens = max(min(budget, in_batch), self._lengths.context)
         return tokens, tokens * min(1, episodes * self._lengths.sampled / in_batch), in_batch <= budget
 
-    def _loading(self) -> Usage:
+    def _loading(self) -> MemoryUsage:
         """Each rank tries the model in fp32, a layer at a time. One rank at a time may hold all of it."""
         shape = self._actor.shape
         trial = FP32 * (shape.outside_layers + shape.largest_layer)
         if shape.is_mapped and (self._rollout.name != "vllm" or loads_as_it_is(self._actor.model)):
-            return Usage(weights=trial * self._config.trainer.n_gpus_per_node)
-        return Usage(weights=FP32 * shape.parameters)
+            return MemoryUsage(weights=trial * self._config.trainer.n_gpus_per_node)
+        return MemoryUsage(weights=FP32 * shape.parameters)
 
-    def _saving(self) -> Usage:
+    def _saving(self) -> MemoryUsage:
         """The first rank gathers the actor. Each brings the rest from its GPU a file at a time."""
         gathered = FP32 * self._actor.trained * self._hardware.uses_fsdp
-        return Usage(weights=gathered, optimizer=self._on_gpu * BYTES_PER_FILE * self._config.trainer.n_gpus_per_node)
+        return MemoryUsage(
+            weights=gathered, optimizer=self._on_gpu * BYTES_PER_FILE * self._config.trainer.n_gpus_per_node
+        )
 
-    def _node(self, device: Usage, offloaded: Usage) -> Usage:
+    def _node(self, device: MemoryUsage, offloaded: MemoryUsage) -> MemoryUsage:
         trainer, rollout = self._config.trainer, self._rollout
         node = (offloaded if self._on_gpu else device) * trainer.n_gpus_per_node
         processes = PROCESSES["driver"] + PROCESSES[self._hardware.device] * trainer.n_gpus_per_node
-        node += Usage(runtime=processes + PROCESSES["ray"] * (trainer.launcher == "ray"))
+        node += MemoryUsage(runtime=processes + PROCESSES["ray"] * (trainer.launcher == "ray"))
         if rollout.name == "vllm":  # asleep, it keeps its weights in CPU memory
             replicas = rollout.replicas or trainer.n_gpus_per_node // rollout.tensor_model_parallel_size
             parks = self._on_gpu and self._training and sleeps(self._config)
-            node += Usage(sampler=PROCESSES["vllm"] + parks * self._actor.parameters * self._width) * replicas
+            node += MemoryUsage(sampler=PROCESSES["vllm"] + parks * self._actor.parameters * self._width) * replicas
         return node
 
     def _keeps_whole(self, network: _Network) -> bool:

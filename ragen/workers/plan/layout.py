@@ -2,8 +2,8 @@
 
 from ragen.model.source import is_random
 from ragen.settings.schema import Config
+from ragen.workers import Role
 from ragen.workers.hardware import Hardware
-from ragen.workers.messages import Role
 
 
 def samples_from_actor(config: Config, hardware: Hardware) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ragen.settings.schema import Config
 from ragen.workers.hardware import Hardware, Memory
-from ragen.workers.plan.estimate import GB, Phase, Usage
+from ragen.workers.plan.estimate import GB, MemoryUsage, Phase
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Plan:
         return f"it needs at least {needed:.2f} GB {place}, and a plan may fill {limit / GB:.2f}, which is 95% of it"
 
     def as_json(self) -> dict[str, Any]:
-        def in_gb(usage: Usage) -> dict[str, float]:
+        def in_gb(usage: MemoryUsage) -> dict[str, float]:
             return {name: round(size / GB, 3) for name, size in (asdict(usage) | {"total": usage.total}).items()}
 
         return {
@@ -100,7 +100,7 @@ class Plan:
 
     def __str__(self) -> str:
         tables = [("GB on each GPU", "device")] * self._on_gpu + [("GB of CPU memory", "host")]
-        names = [*(part.name for part in fields(Usage)), "total"]
+        names = [*(part.name for part in fields(MemoryUsage)), "total"]
         lines = [f"{self.config.actor_rollout_ref.model.path} on {self.hardware}"]
         for title, place in tables:
             lines += ["", title.ljust(17) + "".join(name.rjust(12) for name in names)]

@@ -13,9 +13,9 @@ from ragen.errors import ConfigError
 from ragen.model.shape import Shape, shape_of
 from ragen.settings.schema import Config
 from ragen.settings.schema.models import CPU_CACHE_GB
+from ragen.workers import Role
 from ragen.workers.hardware import Hardware, Memory, jobs_at_once
-from ragen.workers.messages import Role
-from ragen.workers.plan.estimate import GB, Estimate, Phase
+from ragen.workers.plan.estimate import GB, MemoryEstimate, Phase
 from ragen.workers.plan.lengths import lengths_of
 from ragen.workers.plan.result import Plan
 
@@ -55,7 +55,7 @@ Settings = dict[str, Any]
 
 def make_plan(config: Config, hardware: Hardware, memory: Memory, training: bool, engines: list[str]) -> Plan:
     """The plan with the first of `engines` that fits. If none does, the smallest one, with what would help."""
-    plan = _Search(config, hardware, memory, training).best(engines)
+    plan = _PlanSearch(config, hardware, memory, training).best(engines)
     if plan.fits:
         return plan
 
@@ -63,7 +63,7 @@ def make_plan(config: Config, hardware: Hardware, memory: Memory, training: bool
         changed = _with(config, remedy.changes)
         on = replace(hardware, ranks=changed.trainer.nnodes * changed.trainer.n_gpus_per_node)
         may_choose = f"{_ROLLOUT}.name" in remedy.changes
-        return _Search(changed, on, memory, training).best([*engines, *["torch"] * may_choose]).fits
+        return _PlanSearch(changed, on, memory, training).best([*engines, *["torch"] * may_choose]).fits
 
     kinds = _remedies(config, hardware, training)
     found = [remedy for kind in kinds if (remedy := next(filter(fits, kind), None))]
@@ -80,7 +80,7 @@ def require_fit(plan: Plan) -> Plan:
 
 
 @dataclass
-class _Search:
+class _PlanSearch:
     config: Config
     hardware: Hardware
     memory: Memory
@@ -124,7 +124,7 @@ class _Search:
     def _plan(self, settings: Settings, comfortable: bool) -> Plan:
         config = _with(self.config, settings)
         rollout, card = config.actor_rollout_ref.rollout, self.memory.card
-        estimate = Estimate(config, self.hardware, self.training, self._shapes, self._lengths)
+        estimate = MemoryEstimate(config, self.hardware, self.training, self._shapes, self._lengths)
         engine, cache = estimate.engine_without_cache(), self._cache(estimate, comfortable)
         sized: Settings = {}
         vllm_shortfall = 0.0
@@ -145,7 +145,7 @@ class _Search:
         limits, phases = self._limits(comfortable), estimate.phases(cache)
         return Plan(_with(self.config, settings), self.hardware, self.memory, limits, phases, chosen, vllm_shortfall)
 
-    def _cache(self, estimate: Estimate, comfortable: bool) -> float:
+    def _cache(self, estimate: MemoryEstimate, comfortable: bool) -> float:
         """The bytes for keys and values: as the user has set them, or else the room that is left."""
         rollout, per_token = self.config.actor_rollout_ref.rollout, estimate.bytes_per_cached_token
         if rollout.kv_cache_gb is not None:
@@ -160,7 +160,7 @@ class _Search:
         room = self._room(estimate, self._limits(comfortable))
         return max(least, min(room, in_share)) if self._on_gpu else min(max(least, room), CPU_CACHE_GB * GB)
 
-    def _room(self, estimate: Estimate, limits: tuple[float, float]) -> float:
+    def _room(self, estimate: MemoryEstimate, limits: tuple[float, float]) -> float:
         """For the cache, in the fullest of the phases that hold it. A little is left for rounding."""
 
         def used(phase: Phase) -> float:

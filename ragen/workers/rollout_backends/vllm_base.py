@@ -12,22 +12,20 @@ from typing import Generic, Protocol, TypeVar
 from ragen.engine.gate import Gate
 from ragen.engine.interface import Engine
 from ragen.engine.policy_registry import WithFallback
-from ragen.engine.vllm.adapters import AdapterLayout, convert_adapter
+from ragen.engine.vllm.adapters import AdapterCheck, AdapterLayout, convert_adapter
 from ragen.engine.vllm.arrival import Checked, Delivery, Sums, WholeWeightsCheck, fingerprint_turns
-from ragen.engine.vllm.engine import Sample, VllmEngine
+from ragen.engine.vllm.engine import LiveWeights, Sample, VllmEngine
 from ragen.engine.vllm.spans import Adapter
-from ragen.engine.vllm.weights import LiveWeights
 from ragen.errors import RagenError
-from ragen.model.origin import start_of
-from ragen.model.packing import pack_turns
 from ragen.model.players import Player
+from ragen.model.source import start_of
+from ragen.model.tree import pack_turns
 from ragen.settings.schema import Config
 from ragen.workers.rollout_backends import CallAll, RolloutBackend
-from ragen.workers.rollout_backends.adapter_check import AdapterCheck
 from ragen.workers.weight_transfer import Transfer
 
 
-class Member(Checked, Protocol):
+class VllmInstance(Checked, Protocol):
     """One vLLM, wherever it runs."""
 
     @property
@@ -38,7 +36,7 @@ class Member(Checked, Protocol):
     def close(self) -> None: ...
 
 
-M = TypeVar("M", bound=Member)
+M = TypeVar("M", bound=VllmInstance)
 T = TypeVar("T")
 
 
@@ -46,12 +44,12 @@ class VllmBackend(RolloutBackend, Generic[M]):
     """What replicas in Ray and running servers share. The players that vLLM cannot hold go to `in_workers`."""
 
     def __init__(
-        self, config: Config, members: Sequence[M], call_all: CallAll, in_workers: Engine, training: bool
+        self, config: Config, instances: Sequence[M], call_all: CallAll, in_workers: Engine, training: bool
     ) -> None:
         from ragen.model.tokenizer import load_tokenizer  # slow to import, so it waits until the workers are loading
 
         model, rollout = config.actor_rollout_ref.model, config.actor_rollout_ref.rollout
-        self.config, self.members, self.call_all, self.training = config, members, call_all, training
+        self.config, self.instances, self.call_all, self.training = config, instances, call_all, training
         self.transfer: Transfer | None = None
         """None sends weights as files."""
         self.largest_rank: int | None = model.lora_rank if training and model.lora_rank else None
@@ -62,9 +60,9 @@ class VllmBackend(RolloutBackend, Generic[M]):
         self._numbers = itertools.count(1)
         self._weights = LiveWeights(self._load_adapter, self._unload_adapter, rollout.max_loras)
         self._adapter_layout = AdapterLayout({}, {})
-        self._adapter_check = AdapterCheck(members, self.on_all, self._load_probe, self._unload_adapter)
-        self._whole_check = WholeWeightsCheck(members, self.on_all, self._trainers_fingerprint, self._advice)
-        self._gate = Gate(VllmEngine([member.sample for member in members], self._weights, load_tokenizer(model)))
+        self._adapter_check = AdapterCheck(instances, self.on_all, self._load_probe, self._unload_adapter)
+        self._whole_check = WholeWeightsCheck(instances, self.on_all, self._trainers_fingerprint, self._advice)
+        self._gate = Gate(VllmEngine([instance.sample for instance in instances], self._weights, load_tokenizer(model)))
         self.engine: WithFallback = WithFallback(self._gate, self._holds, in_workers)
 
     def publish(self, version: int) -> None:
@@ -84,13 +82,13 @@ class VllmBackend(RolloutBackend, Generic[M]):
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
             stack.callback(shutil.rmtree, self.folder, ignore_errors=True)
-            for member in self.members:
-                stack.callback(member.close)
+            for instance in self.instances:
+                stack.callback(instance.close)
 
     def on_all(self, action: Callable[[M], T]) -> list[T]:
-        threads = ThreadPoolExecutor(len(self.members))
+        threads = ThreadPoolExecutor(len(self.instances))
         try:
-            return list(threads.map(action, self.members))
+            return list(threads.map(action, self.instances))
         finally:
             threads.shutdown(wait=False)  # Ctrl-C does not wait for a replica that is starting
 
@@ -108,7 +106,7 @@ class VllmBackend(RolloutBackend, Generic[M]):
         sent = self.call_all("publisher.write_weights", files, probe)[0]
 
         def load() -> Sums:
-            self.on_all(lambda member: member.load_weights(str(files)))
+            self.on_all(lambda instance: instance.load_weights(str(files)))
             shutil.rmtree(files, ignore_errors=True)
             return sent
 
@@ -131,7 +129,7 @@ class VllmBackend(RolloutBackend, Generic[M]):
         return f"{of_server if rollout.name == 'vllm_server' else 'Set'} actor_rollout_ref.rollout.{other_way}."
 
     def _holds(self, player: Player) -> bool:
-        if self.largest_rank is None or player.origin != start_of(self.config):
+        if self.largest_rank is None or player.source != start_of(self.config):
             return False
         return player.adapter is None or (player.lora_rank is not None and player.lora_rank <= self.largest_rank)
 
@@ -164,7 +162,7 @@ class VllmBackend(RolloutBackend, Generic[M]):
         number = next(self._numbers)
         adapter = Adapter(f"ragen-{self._run}-{number}", number, str(folder))
         with self._unloaded_on_failure(adapter):  # from those that took it
-            self.on_all(lambda member: member.load_adapter(adapter))
+            self.on_all(lambda instance: instance.load_adapter(adapter))
         return adapter
 
     @contextlib.contextmanager
@@ -181,8 +179,8 @@ class VllmBackend(RolloutBackend, Generic[M]):
         return self.folder / f"{kind}-{next(self._numbers)}"
 
     def _unload_adapter(self, adapter: Adapter) -> None:
-        for member in self.members:
-            member.unload_adapter(adapter)
+        for instance in self.instances:
+            instance.unload_adapter(adapter)
         if Path(adapter.path).parent == self.folder:  # a player's files are not ours
             shutil.rmtree(adapter.path, ignore_errors=True)
 

@@ -13,18 +13,17 @@ import ray
 from ray.exceptions import RayTaskError
 
 from ragen.engine.interface import Engine
-from ragen.engine.vllm.adapters import kind_of
+from ragen.engine.vllm.adapters import ignored_adapter, kind_of
 from ragen.engine.vllm.arguments import engine_arguments, largest_rank, sleeps
 from ragen.engine.vllm.arrival import Receipt
 from ragen.engine.vllm.replica import Replica
-from ragen.engine.vllm.spans import Adapter, Drawn, Span
+from ragen.engine.vllm.spans import Adapter, SampledToken, Span
 from ragen.errors import RagenError, WorkerDied
 from ragen.settings.schema import Config
 from ragen.workers.cluster.cluster import Cluster
 from ragen.workers.cluster.watchdog import Watchdog
 from ragen.workers.hardware import counted
 from ragen.workers.rollout_backends import BackendContext, CallAll
-from ragen.workers.rollout_backends.adapter_check import ignored_adapter
 from ragen.workers.rollout_backends.torch_rollout import engine_in_workers
 from ragen.workers.rollout_backends.vllm_base import VllmBackend
 from ragen.workers.weight_transfer import Receiver, Transfer
@@ -73,12 +72,12 @@ class VllmReplicaBackend(VllmBackend["ReplicaHandle"]):
         elif trains_adapter:
             self.largest_rank = largest_rank(arguments)
         elif self._on_gpu and rollout.weight_transfer != "files":
-            receivers = tuple(Receiver(replica.actor, self._size) for replica in self.members)
+            receivers = tuple(Receiver(replica.actor, self._size) for replica in self.instances)
             self.transfer = Transfer("ipc" if self._shares_gpus else "nccl", receivers)
             arguments["weight_transfer_config"] = {"backend": self.transfer.backend}
         model = self.call_all("publisher.export_start_model", self.folder / "start")[0]
         gpus = self.call_all("gpu_name") if self._on_gpu and self._shares_gpus else []
-        log.info("Starting %s.", counted(len(self.members), "vLLM replica"))
+        log.info("Starting %s.", counted(len(self.instances), "vLLM replica"))
         self.on_all(lambda replica: replica.call("start", model, arguments, self._environment(replica, gpus)))
         self._find_layout(model)
         if self.training:
@@ -137,11 +136,11 @@ class ReplicaHandle:
         # vLLM queues requests itself. Ray's own limit would keep a call to load weights waiting behind them.
         self.actor = ray.remote(enable_task_events=False)(_Actor).options(**place, max_concurrency=2**16).remote()
 
-    async def sample(self, span: Span) -> list[Drawn]:
+    async def sample(self, span: Span) -> list[SampledToken]:
         self._wake()
         return await asyncio.wrap_future(self._submit("sample", span))
 
-    def ask(self, span: Span) -> list[Drawn]:
+    def ask(self, span: Span) -> list[SampledToken]:
         self._wake()
         return self.call("sample", span)
 

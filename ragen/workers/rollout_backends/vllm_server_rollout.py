@@ -7,8 +7,7 @@ from urllib.parse import urlsplit
 
 from ragen.engine.interface import Engine
 from ragen.engine.vllm.arrival import Sums
-from ragen.engine.vllm.server import Server
-from ragen.engine.vllm.server_checks import check_server
+from ragen.engine.vllm.server import VllmServer, check_server
 from ragen.errors import ConfigError
 from ragen.settings.schema import Config
 from ragen.workers.rollout_backends import BackendContext, CallAll
@@ -22,10 +21,12 @@ def build(context: BackendContext) -> "VllmServerBackend":
     return VllmServerBackend(context.config, context.call_all, in_workers, context.training)
 
 
-class VllmServerBackend(VllmBackend[Server]):
+class VllmServerBackend(VllmBackend[VllmServer]):
     def __init__(self, config: Config, call_all: CallAll, in_workers: Engine, training: bool) -> None:
         rollout = config.actor_rollout_ref.rollout
-        servers = [Server(url, rollout.max_num_seqs, config.trainer.worker_timeout_s) for url in rollout.server_urls]
+        servers = [
+            VllmServer(url, rollout.max_num_seqs, config.trainer.worker_timeout_s) for url in rollout.server_urls
+        ]
         super().__init__(config, servers, call_all, in_workers, training)
         self._is_sending = False
 
@@ -41,15 +42,15 @@ class VllmServerBackend(VllmBackend[Server]):
             self.largest_rank = self.call_all("publisher.adapter_rank")[0]
         elif self.config.actor_rollout_ref.rollout.weight_transfer == "nccl":
             self._check_nccl_can_leave()
-            self.on_all(Server.check_transfer)
-            self.transfer = Transfer("nccl", tuple(Receiver(s.url, s.world_size()) for s in self.members))
+            self.on_all(VllmServer.check_transfer)
+            self.transfer = Transfer("nccl", tuple(Receiver(s.url, s.world_size()) for s in self.instances))
         self._find_layout(None)
         self.publish(0)
 
     def publish(self, version: int) -> None:
         super().publish(version)
         if not self.config.actor_rollout_ref.model.lora_rank:
-            self.on_all(Server.clear_cache)
+            self.on_all(VllmServer.clear_cache)
 
     def free_cache(self) -> None:
         super().free_cache()
@@ -63,22 +64,22 @@ class VllmServerBackend(VllmBackend[Server]):
         try:
             self._weights.close()
             if self.transfer is not None and not self._is_sending:
-                self.on_all(Server.end_transfers)
+                self.on_all(VllmServer.end_transfers)
         finally:
             super().close()
 
     def _send_weights(self, probe: bool) -> Sums:
         """A request of another client's would meet a model with no weights. After a failure the servers stay paused."""
-        self.on_all(Server.pause)
+        self.on_all(VllmServer.pause)
         self._is_sending = True
         sent = super()._send_weights(probe)
         self._is_sending = False
-        self.on_all(Server.resume)
+        self.on_all(VllmServer.resume)
         return sent
 
     def _check_nccl_can_leave(self) -> None:
         """The ranks of a private cluster listen on loopback alone, and NCCL reads that choice only once."""
-        hosts = (socket.gethostbyname(urlsplit(server.url).hostname or "") for server in self.members)
+        hosts = (socket.gethostbyname(urlsplit(server.url).hostname or "") for server in self.instances)
         is_local = all(ipaddress.ip_address(host).is_loopback for host in hosts)
         if not (is_local or self.config.trainer.ray_address or "NCCL_SOCKET_IFNAME" in os.environ):
             raise ConfigError(

@@ -16,7 +16,7 @@ def no_real_keys(monkeypatch):
 @pytest.fixture
 def serve(monkeypatch):
     """Starts mock servers. They recover at once, so rests are short."""
-    monkeypatch.setattr(pool, "FIRST_REST_S", 0.01)
+    monkeypatch.setattr(pool, "FIRST_COOLDOWN_S", 0.01)
     servers = []
     yield lambda *script: servers.append(MockApi(*script)) or servers[-1]
     for server in servers:

@@ -10,7 +10,7 @@ import yaml
 
 import ragen
 from ragen.errors import ConfigError
-from ragen.llm_agent.context.api_text import as_local
+from ragen.llm_agent.context.reply_format import as_local
 from ragen.rollout import Reply, TextCompletion
 from ragen.runtime.preflight import preflight
 from ragen.runtime.session import open_session

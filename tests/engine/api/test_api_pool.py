@@ -3,11 +3,11 @@ import time
 
 import pytest
 
-from ragen.engine.api.pool import Pool, Server
+from ragen.engine.api.pool import PooledServer, ServerPool
 
 
 def working(*slots):
-    return Pool([Server(count, has_answered=True) for count in slots], outage_timeout_s=600)
+    return ServerPool([PooledServer(count, has_answered=True) for count in slots], outage_timeout_s=600)
 
 
 def test_load_follows_each_servers_limit_and_the_rest_wait_in_order():
@@ -65,6 +65,6 @@ def test_rests_double_up_to_a_limit_and_a_burst_of_failures_counts_once(monkeypa
     for longest in (1, 2, 4, 8, 16, 30, 30):
         sent_at, now = now, now + 0.1
         for _ in range(8):
-            pool.rest(server, sent_at, "down", None)
-        assert longest / 2 <= server.rests_until - now <= longest
-        now = server.rests_until
+            pool.cool_down(server, sent_at, "down", None)
+        assert longest / 2 <= server.cooldown_until - now <= longest
+        now = server.cooldown_until

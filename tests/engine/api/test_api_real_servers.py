@@ -12,7 +12,7 @@ import httpx2
 import pytest
 
 import ragen
-from ragen.engine.api.client import Client
+from ragen.engine.api.client import ApiClient
 from ragen.errors import RagenError
 from ragen.model.source import fetch
 from tests.engine.api.mock_api import API, ask, engine_for, request
@@ -85,7 +85,7 @@ def check_replies_and_errors(url):
 
 
 def check_surviving_a_death(survivor, victim, folder, monkeypatch):
-    answers, send = Counter(), Client.send
+    answers, send = Counter(), ApiClient.send
 
     async def send_and_kill(client, body):
         reply = await send(client, body)
@@ -94,7 +94,7 @@ def check_surviving_a_death(survivor, victim, folder, monkeypatch):
             victim.process.kill()
         return reply
 
-    monkeypatch.setattr(Client, "send", send_and_kill)
+    monkeypatch.setattr(ApiClient, "send", send_and_kill)
     settings = [f"{API}.servers=[{victim.url},{survivor.url}]", f"{API}.model={fetch(SMOLLM)}", f"output.dir={folder}"]
     settings += ["model_config.max_concurrency=2", "actor_rollout_ref.rollout.response_length=6"]
     settings += [

@@ -18,7 +18,7 @@ from ragen.env import make
 from ragen.env.forms import OneOf
 from ragen.errors import ConfigError
 from ragen.model.loading import load_model
-from ragen.model.origin import start_of
+from ragen.model.source import start_of
 from ragen.model.tokenizer import byte_tokenizer
 from ragen.rollout import Context, Turn, as_ids
 from ragen.runtime.preflight import preflight

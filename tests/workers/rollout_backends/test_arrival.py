@@ -3,7 +3,7 @@
 import pytest
 
 from ragen.engine.vllm.arrival import PROBE_TOKENS, Receipt, WholeWeightsCheck, sources_of
-from ragen.engine.vllm.spans import Drawn
+from ragen.engine.vllm.spans import SampledToken
 from ragen.errors import RagenError
 
 NAMES = ["model.norm.weight", "lm_head.weight"]
@@ -19,7 +19,7 @@ class TwoShards:
         self.check = WholeWeightsCheck([self], lambda act: [act(self)], lambda: [0.0] * PROBE_TOKENS, lambda: "")
 
     def ask(self, span):
-        return [Drawn(0, 0.0, dict.fromkeys(range(PROBE_TOKENS), 0.0))]
+        return [SampledToken(0, 0.0, dict.fromkeys(range(PROBE_TOKENS), 0.0))]
 
     def receipts(self):
         return [Receipt(dict(own)) for own in self.held]

@@ -12,8 +12,8 @@ from ragen.engine.vllm.arguments import engine_arguments
 from ragen.model.loading import load_model, load_policy
 from ragen.model.lora import merge_adapter
 from ragen.model.opponent_loader import OpponentLoader
-from ragen.model.origin import start_of
 from ragen.model.players import PlayerFinder
+from ragen.model.source import start_of
 from ragen.workers import publisher as publishing
 from ragen.workers.hardware import Hardware
 from ragen.workers.publisher import Publisher
@@ -79,9 +79,9 @@ def test_an_adapter_adds_to_each_of_the_checkpoints_tensors_what_peft_merges_int
 def test_an_adapter_of_experts_plays_on_the_learners_base_with_no_copy_of_it(family, tmp_path):
     config, policy, _ = with_trained_adapter(family, tmp_path)
     finder, tokens = PlayerFinder(start_of(config)), torch.arange(20)[None]
-    guests = OpponentLoader(start_of(config), policy, 512, torch.device("cpu"), torch.float32)
+    opponents = OpponentLoader(start_of(config), policy, 512, torch.device("cpu"), torch.float32)
     player = finder.find(str(tmp_path / "peft"))
-    adapted, base = guests.load(player), guests.load(finder.find(None))
+    adapted, base = opponents.load(player), opponents.load(finder.find(None))
     assert player.lora_rank == 16
     assert adapted.model.lm_head.weight.data_ptr() == policy.model.lm_head.weight.data_ptr()
     torch.testing.assert_close(stock(adapted)(tokens).logits, stock(policy)(tokens).logits)

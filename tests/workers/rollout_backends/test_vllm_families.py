@@ -16,18 +16,17 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from ragen import load_config
-from ragen.engine.vllm.adapters import convert_adapter, kind_of
+from ragen.engine.vllm.adapters import convert_adapter, ignored_adapter, kind_of
 from ragen.engine.vllm.arguments import ENVIRONMENT, engine_arguments, largest_rank
 from ragen.engine.vllm.arrival import PROBE_TOKENS, Receipt, fingerprint
-from ragen.engine.vllm.spans import Drawn
+from ragen.engine.vllm.spans import SampledToken
 from ragen.errors import RagenError
 from ragen.model.loading import load_policy
-from ragen.model.origin import start_of
 from ragen.model.players import PlayerFinder
+from ragen.model.source import start_of
 from ragen.workers import weight_transfer
 from ragen.workers.hardware import Hardware
 from ragen.workers.publisher import Publisher
-from ragen.workers.rollout_backends.adapter_check import ignored_adapter
 from ragen.workers.rollout_backends.vllm_base import VllmBackend
 from ragen.workers.sharding import Rank
 from ragen.workers.weight_transfer import Receiver, Transfer
@@ -58,7 +57,7 @@ class InProcess:
         prompt = {"prompt_token_ids": span.prompt, "cache_salt": span.cache_salt}
         lora = span.adapter and LoRARequest(*span.adapter)
         [result] = self.llm.generate(prompt, SamplingParams(**span.parameters), lora_request=lora, use_tqdm=False)
-        return [Drawn(0, 0.0, {token: own.logprob for token, own in result.outputs[0].logprobs[0].items()})]
+        return [SampledToken(0, 0.0, {token: own.logprob for token, own in result.outputs[0].logprobs[0].items()})]
 
     def receipts(self):
         return [Receipt(*fields) for fields in self.llm.collective_rpc("ragen_receipt")]
@@ -95,12 +94,12 @@ def serving(family, folder, *overrides, dtype="float32", **engine_kwargs):
         architecture = FAMILIES[family][0]  # vLLM would otherwise inspect its class in another process
         ModelRegistry.register_model(architecture, ModelRegistry.models[architecture].load_model_cls())
         try:
-            member = InProcess(vllm.LLM(source.path, **arguments))
-            member.llm.collective_rpc("ragen_start")
-            sampler = VllmBackend(config, [member], lambda name, *a: [attrgetter(name)(worker)(*a)], None, True)
-            sampler.largest_rank = largest_rank(arguments)
-            sampler._find_layout(source.path)
-            yield SimpleNamespace(actor=actor, member=member, sampler=sampler, publisher=worker.publisher)
+            instance = InProcess(vllm.LLM(source.path, **arguments))
+            instance.llm.collective_rpc("ragen_start")
+            backend = VllmBackend(config, [instance], lambda name, *a: [attrgetter(name)(worker)(*a)], None, True)
+            backend.largest_rank = largest_rank(arguments)
+            backend._find_layout(source.path)
+            yield SimpleNamespace(actor=actor, instance=instance, backend=backend, publisher=worker.publisher)
         finally:
             cleanup_dist_env_and_memory()
 
@@ -120,8 +119,8 @@ def logprobs_of(model):
 
 
 def gap(run, model=None, player=None):
-    with run.sampler._weights.holding(player) as weights:
-        return (torch.tensor(fingerprint(run.member, weights.adapter)) - logprobs_of(model or run.actor)).abs().max()
+    with run.backend._weights.holding(player) as weights:
+        return (torch.tensor(fingerprint(run.instance, weights.adapter)) - logprobs_of(model or run.actor)).abs().max()
 
 
 def tolerance_in(dtype):
@@ -132,13 +131,13 @@ def tolerance_in(dtype):
 def test_whole_weights_arrive(family, tmp_path):
     dtype = "bfloat16" if family.startswith("qwen3_5") else "float32"  # its linear attention has no kernel for fp32
     with serving(family, tmp_path, dtype=dtype) as run:
-        run.sampler.publish(0)
-        run.sampler.publish(1)  # as with a learning rate of 0
+        run.backend.publish(0)
+        run.backend.publish(1)  # as with a learning rate of 0
         train(run.actor, 1e-7)  # which bf16 rounds away in most weights
-        run.sampler.publish(2)
+        run.backend.publish(2)
         train(run.actor, 0.05)
         assert gap(run) > 0.4
-        run.sampler.publish(3)
+        run.backend.publish(3)
         assert gap(run) < tolerance_in(dtype)
 
 
@@ -170,28 +169,28 @@ def nccl_by_queue(llm):
 def test_whole_weights_arrive_in_the_chunks_of_vllms_nccl_transfer(family, dtype, tmp_path):
     with (
         serving(family, tmp_path, dtype=dtype, weight_transfer_config={"backend": "nccl"}) as run,
-        nccl_by_queue(run.member.llm) as run.sampler.transfer,
+        nccl_by_queue(run.instance.llm) as run.backend.transfer,
     ):
         for method in ("start_weight_update", "finish_weight_update"):  # as a server is asked whether it takes any
-            run.member.llm.collective_rpc(method)
+            run.instance.llm.collective_rpc(method)
         assert gap(run) < tolerance_in(dtype)
-        run.sampler.publish(0)
+        run.backend.publish(0)
         train(run.actor, 0.05)
-        run.sampler.publish(1)
-        assert gap(run) < tolerance_in(dtype) and not run.sampler.folder.exists()
+        run.backend.publish(1)
+        assert gap(run) < tolerance_in(dtype) and not run.backend.folder.exists()
 
 
 @pytest.mark.parametrize("family", ["qwen3_5", "gemma3"])
 def test_the_learners_and_a_players_adapters_are_applied(family, tmp_path):
     with serving(family, tmp_path, *LORA, dtype="bfloat16") as run:
-        run.sampler.publish(0)
+        run.backend.publish(0)
         train(run.actor, 1e-7)
-        run.sampler.publish(1)
+        run.backend.publish(1)
         train(run.actor, 0.1)
         assert gap(run) > 0.4
-        run.sampler.publish(2)
+        run.backend.publish(2)
         assert gap(run) < 0.15
-        start = start_of(run.sampler.config)
+        start = start_of(run.backend.config)
         model = saved_adapter(start, tmp_path / "player", lora_alpha=32, target_modules=["q_proj", "v_proj", "o_proj"])
         assert gap(run, model, PlayerFinder(start).find(str(tmp_path / "player"))) < 0.15
 
@@ -202,10 +201,10 @@ def test_an_adapter_under_names_that_vllm_skips_is_found_out_by_its_names_and_by
         mock.patch("ragen.workers.rollout_backends.vllm_base.convert_adapter", lambda source, *_: source),
     ):
         with pytest.raises(RagenError, match=r"did not take the adapter: it ignores linear_attn\.in_proj_a, "):
-            run.sampler.publish(0)
-        run.member.load_adapter = lambda adapter: None  # as a server, it now loads at the first request, in silence
+            run.backend.publish(0)
+        run.instance.load_adapter = lambda adapter: None  # as a server, it now loads at the first request, in silence
         with pytest.raises(RagenError, match=r"did not take the adapter: it ignores linear_attn\.in_proj_a, "):
-            run.sampler.publish(0)
+            run.backend.publish(0)
 
 
 @pytest.mark.parametrize("family", ["qwen3_moe", "mixtral"])
@@ -221,8 +220,8 @@ def test_vllms_slots_hold_what_peft_adds_to_each_expert_and_to_the_router(family
         train(run.actor, 0.1)
         run.publisher.export_actor(tmp_path / "peft")
         folder = convert_adapter(tmp_path / "peft", tmp_path / "vllm", run.publisher.adapter_layout())
-        adapter = run.sampler._load_as_it_is(folder)
-        [manager] = run.member.llm.apply_model(lambda model: model.lora_manager)
+        adapter = run.backend._load_as_it_is(folder)
+        [manager] = run.instance.llm.apply_model(lambda model: model.lora_manager)
     slot, ours = manager.lora_index_to_id.index(adapter.number), run.actor.model.layers[1].mlp
     block = f"model.layers.1.{'block_sparse_moe' if family == 'mixtral' else 'mlp'}"
     experts, router = manager.modules[f"{block}.experts"], manager.modules[f"{block}.gate"]
@@ -252,7 +251,7 @@ def test_experts_that_are_taken_and_then_computed_wrongly_stop_the_run(tmp_path)
         serving("qwen3_moe", tmp_path) as run,
         pytest.raises(RagenError, match="agreed with the trainer until it reloaded them"),
     ):
-        run.sampler.publish(0)
+        run.backend.publish(0)
 
 
 class TestUpdatesThatGoAstray:
@@ -266,16 +265,16 @@ class TestUpdatesThatGoAstray:
 
     @pytest.fixture
     def run(self, served):
-        served.sampler.publish(0)
+        served.backend.publish(0)
         train(served.actor, 1e-7)
         return served
 
     def test_one_that_is_not_loaded(self, run):
-        with mock.patch.object(run.member, "load_weights"), pytest.raises(RagenError, match="it never received"):
-            run.sampler.publish(1)
+        with mock.patch.object(run.instance, "load_weights"), pytest.raises(RagenError, match="it never received"):
+            run.backend.publish(1)
 
     def test_one_bit_that_changes_on_the_way(self, run):
-        def damaging(folder, load=run.member.load_weights):
+        def damaging(folder, load=run.instance.load_weights):
             [file] = Path(folder).iterdir()
             tensors = {name: weight.clone() for name, weight in load_file(file).items()}
             tensors["model.layers.1.mlp.experts.2.up_proj.weight"].view(torch.int32)[3, 5] ^= 1
@@ -283,18 +282,18 @@ class TestUpdatesThatGoAstray:
             load(folder)
 
         with (
-            mock.patch.object(run.member, "load_weights", damaging),
+            mock.patch.object(run.instance, "load_weights", damaging),
             pytest.raises(RagenError, match=r"other bytes than were sent for model.layers.1.mlp.experts.2.up_proj"),
         ):
-            run.sampler.publish(1)
+            run.backend.publish(1)
 
     @pytest.mark.parametrize("module", ["mlp.experts", "self_attn.qkv_proj", "input_layernorm"])
     def test_a_module_that_vllm_receives_and_skips(self, run, module):
-        parent = run.member.llm.apply_model(lambda model: model.model)[0]
+        parent = run.instance.llm.apply_model(lambda model: model.model)[0]
         wanted = "layers.1." + module.removesuffix("qkv_proj")
         load = parent.load_weights
         with (
             mock.patch.object(parent, "load_weights", lambda weights: load(w for w in weights if wanted not in w[0])),
             pytest.raises(RagenError, match=f"kept the old values of model.layers.1.{module}"),
         ):
-            run.sampler.publish(1)
+            run.backend.publish(1)

@@ -7,7 +7,7 @@ import torch
 from ragen.engine.interface import Sampling
 from ragen.errors import WorkerDied
 from ragen.model.loading import load_model
-from ragen.model.origin import start_of
+from ragen.model.source import start_of
 from tests.model.sources import saved_adapter
 from tests.support import is_alive
 from tests.workers.rollout_backends.contract import (
@@ -42,7 +42,7 @@ class TestWholeModelOnTwoReplicas(Contract):
     def test_a_group_stays_on_one_replica_and_a_dead_replica_is_named(self, session):
         import ray
 
-        ray.kill(session.workers.backend.members[1].actor)
+        ray.kill(session.workers.backend.instances[1].actor)
         first, second = (requests(Sampling(3))[start : start + 3] for start in (0, 3))
         with pytest.raises(WorkerDied, match="vLLM replica 1 died"):
             for _ in range(100):  # the kill is not instant
@@ -56,7 +56,7 @@ def test_two_ranks_update_a_tensor_parallel_replica_whose_workers_each_account_f
         learn(session)
         asked = requests(Sampling(8))
         assert gaps(session, asked, generate(session, asked)).max() < 1e-4
-        first, second = session.workers.backend.members[0].receipts()
+        first, second = session.workers.backend.instances[0].receipts()
     assert first.held["model.norm.weight"] == second.held["model.norm.weight"]
     assert first.held["model.embed_tokens.weight"] != second.held["model.embed_tokens.weight"]
 

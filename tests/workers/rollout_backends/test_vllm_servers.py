@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 import ragen
 from ragen.engine.interface import Sampling
 from ragen.engine.vllm.arguments import ENVIRONMENT
-from ragen.engine.vllm.server import Server
+from ragen.engine.vllm.server import VllmServer
 from ragen.errors import ConfigError, RagenError, WorkerDied
 from ragen.model.loading import load_model
 from tests.support import SMALL_RUN, small_config
@@ -123,7 +123,7 @@ def without(part, load):
     ("load", "message"),
     [
         (lambda *_: None, r"kept the old values of .* and \d+ more"),
-        (without("lm_head", Server.load_weights), r"kept the old values of lm_head.weight\. "),
+        (without("lm_head", VllmServer.load_weights), r"kept the old values of lm_head.weight\. "),
     ],
     ids=["wholly", "partly"],
 )
@@ -131,20 +131,20 @@ def test_an_update_that_is_too_small_to_see_and_is_ignored_stops_the_run(server,
     with opened(tmp_path, *using(server), "actor_rollout_ref.actor.optim.lr=1e-7") as session:
         learn(session)
         with (
-            mock.patch.object(Server, "load_weights", load),
+            mock.patch.object(VllmServer, "load_weights", load),
             pytest.raises(RagenError, match=f"{server.url} did not take the weights: it {message}"),
         ):
             learn(session)
 
 
 def test_an_adapter_that_is_partly_ignored_stops_the_run_before_its_first_step(server, tmp_path):
-    def load(client, adapter, load=Server.load_adapter):
+    def load(client, adapter, load=VllmServer.load_adapter):
         file = Path(adapter.path, "adapter_model.safetensors")
         save_file({name: own * ("k_proj" not in name) for name, own in load_file(file).items()}, file)
         load(client, adapter)
 
     with (
-        mock.patch.object(Server, "load_adapter", load),
+        mock.patch.object(VllmServer, "load_adapter", load),
         pytest.raises(RagenError, match=r"did not take the adapter: it ignores self_attn.k_proj\. "),
         opened(tmp_path, *using(server), "lora.rank=4"),
     ):
@@ -156,9 +156,9 @@ def test_a_server_that_begins_to_ignore_adapters_stops_the_run(server, tmp_path)
     with opened(tmp_path, *using(server), "lora.rank=4", "actor_rollout_ref.actor.optim.lr=0") as session:
         learn(session)
         [first, _] = sorted(session.workers.backend.folder.glob("adapter-*"), key=os.path.getmtime)
-        load = Server.load_adapter
+        load = VllmServer.load_adapter
         with (
-            mock.patch.object(Server, "load_adapter", lambda own, new: load(own, new._replace(path=str(first)))),
+            mock.patch.object(VllmServer, "load_adapter", lambda own, new: load(own, new._replace(path=str(first)))),
             pytest.raises(RagenError, match="did not take the adapter"),
         ):
             learn(session)
@@ -199,7 +199,7 @@ def test_a_server_that_does_not_suit_the_run_is_refused(server, tmp_path, overri
 
 
 def test_the_routes_around_an_nccl_transfer_answer_and_a_server_without_one_is_told_apart(server):
-    with contextlib.closing(Server(server.url, 1, None)) as client:
+    with contextlib.closing(VllmServer(server.url, 1, None)) as client:
         client.pause()
         assert httpx2.get(f"{server.url}/is_paused").json() == {"is_paused": True}
         client.resume()
