@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ragen.settings.paths import CONFIG_DIR
+from ragen.settings.presets import CONFIG_DIR
 
 PRESETS = sorted(path.stem for path in CONFIG_DIR.glob("algorithm/*.yaml"))
 SEEDS = (0, 1, 2)

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from ragen.errors import ConfigError
 from ragen.settings.loading import explained, load_config
-from ragen.settings.own_run import register_run_config
-from ragen.settings.paths import CONFIG_DIR
+from ragen.settings.presets import CONFIG_DIR
 from ragen.settings.schema import Config
-from ragen.settings.stored import checkpoints_in, register_checkpoint_config, run_of
+from ragen.settings.stored import checkpoints_in, register_checkpoint_config, register_run_config, run_of
 
 if TYPE_CHECKING:
     from ragen.data_export.process import ProcessResult

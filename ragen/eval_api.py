@@ -2,8 +2,8 @@
 
 import sys
 
-from ragen.cli import eval_main
+from ragen.cli import main
 
 if __name__ == "__main__":
     # The user's own --config-name comes later, and wins.
-    eval_main(["--config-name", "evaluate_api_llm", *sys.argv[1:]])
+    main(["eval", "--config-name", "evaluate_api_llm", *sys.argv[1:]])

@@ -1,12 +1,14 @@
-"""How a command ends after a mistake or a signal: with one short message, and a status that says which."""
+"""Exit handling: a mistake or a signal ends a command with one short message, and a status that says which."""
 
 import contextlib
 import io
 import logging
 import signal
 import sys
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from types import FrameType
 
 from ragen.credentials import redact
 from ragen.errors import Interrupted, RagenError
@@ -46,3 +48,13 @@ def _hush_unfinished_work() -> None:
 
 def _interrupt(number: int, frame: object) -> None:
     raise Interrupted(number)
+
+
+@contextlib.contextmanager
+def stop_signals_to(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    """Send SIGINT and SIGTERM to `handler` for a while. Only the main thread gets signals; elsewhere this is idle."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
+        yield

@@ -13,8 +13,8 @@ from ragen.llm_agent.games.players import game_tags
 from ragen.llm_agent.scores import random_action
 from ragen.llm_agent.time_limit import call_within
 from ragen.rollout import Context, Episode, Reply, Turn
+from ragen.settings.presets import find_tag
 from ragen.settings.schema import Config
-from ragen.settings.tags import find_tag
 
 MAX_STEPS = 12
 Status = Literal["ok", "note", "FAIL"]

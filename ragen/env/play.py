@@ -9,7 +9,7 @@ from ragen.env.base import Action, find_action
 from ragen.env.registry import env_factory, shipped_tags
 from ragen.env.solo import Solo, alone
 from ragen.errors import RagenError, describe_fault, suggest
-from ragen.settings.tags import find_tag
+from ragen.settings.presets import find_tag
 
 MAX_ACTIONS_LISTED = 30
 

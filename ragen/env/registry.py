@@ -15,8 +15,7 @@ from ragen.env.lazy import LazyClasses
 from ragen.env.multi_agent import is_game
 from ragen.errors import ConfigError, suggest
 from ragen.plugins import check_callable, load_object
-from ragen.settings.paths import CONFIG_DIR
-from ragen.settings.tags import find_tag
+from ragen.settings.presets import CONFIG_DIR, find_tag
 
 _BUILT_IN = {
     "bandit": "ragen.env.bandit:BanditEnv",

@@ -23,10 +23,9 @@ from ragen.model.source import (
     is_random,
     models_of,
 )
-from ragen.settings.pins import Pins, pins_of
 from ragen.settings.schema import Config
 from ragen.settings.schema.models import at_revision, laid_over
-from ragen.settings.stored import checkpoints_in, run_of
+from ragen.settings.stored import Pins, checkpoints_in, pins_of, run_of
 from ragen.tracking.atomic_writes import atomic_folder, link_or_copy, remove_folder, write_atomically
 from ragen.tracking.manifest import read_config, read_manifest
 from ragen.tracking.run_folder import RunFolder

@@ -1,17 +1,19 @@
 """Checks that span several keys. They run before any model loads."""
 
 import os
+import re
 import string
 from pathlib import Path, PurePath
 from typing import Any
 
 from ragen.errors import ConfigError, suggest
-from ragen.settings.addresses import JOB_VARIABLE, split_address
+from ragen.settings.presets import find_tag
 from ragen.settings.schema import Config
 from ragen.settings.schema.agent import EnvMixConfig
 from ragen.settings.schema.kinds import MAX_EPISODES
-from ragen.settings.tags import find_tag
 
+JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+"""Set in a process that `ray job submit` has started."""
 PROMPT_FIELDS = (
     *("instruction", "legend", "actions", "max_actions", "max_actions_per_turn", "separator", "max_tokens", "format"),
     *("turn", "state", "warning", "actions_left", "reward", "notes"),
@@ -159,3 +161,16 @@ def _check_replies(tags: list[str], config: Config) -> None:
             raise ConfigError(
                 f"agent_proxy.constrain_actions forces an answer, so {tag} could never call its tools. Drop one."
             )
+
+
+def split_address(address: str, source: str) -> tuple[str, int]:
+    """The host and port of a Ray head. `source` is the key or variable that gave it."""
+    if "://" in address:
+        raise ConfigError(
+            f"{source} is {address}, but a run must start on one of the cluster's nodes. Start it there, or with "
+            "`ray job submit`, and give the head's HOST:PORT (usually the port 6379) or auto."
+        )
+    match = re.fullmatch(r"(?:\[([\da-fA-F:.]+)\]|([\w-]{1,63}(?:\.[\w-]{1,63})*\.?)):(\d{1,5})", address)
+    if match is None or not 0 < int(match[3]) < 2**16:
+        raise ConfigError(f"{source} is '{address}'. Write the head's HOST:PORT, such as 10.0.0.1:6379, or auto.")
+    return match[1] or match[2], int(match[3])

@@ -22,7 +22,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ragen.errors import ConfigError, suggest
-from ragen.settings.paths import CONFIG_DIR, PARTS_OF_BASE
+from ragen.settings.presets import CONFIG_DIR, PARTS_OF_BASE
 from ragen.settings.schema import Config
 from ragen.settings.schema.kinds import Section
 from ragen.settings.stored import register_checkpoint_config, run_of

@@ -1,12 +1,18 @@
-"""Which shipped preset belongs to an environment."""
+"""The shipped YAML files: where they are, which preset trains an environment, and how a tag is looked up."""
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import yaml
 
-from ragen.settings.paths import CONFIG_DIR
+from ragen.errors import ConfigError, nearest, suggest
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+CONFIG_DIR = _PACKAGE / "config" if (_PACKAGE / "config").is_dir() else _PACKAGE.parent / "config"
+PARTS_OF_BASE = {"ppo_trainer", "envs", "api_models", "data_export", "rewards", "league"}
+"""The files there that are no presets."""
 
 
 def preset_of(tag: str, tags: Mapping[str, Mapping[str, Any]]) -> str:
@@ -24,3 +30,18 @@ def _trained_tags() -> list[tuple[str, str]]:
         return section[0] if section else first_tag("base")
 
     return [(file.stem, first_tag(file.stem)) for file in sorted(CONFIG_DIR.glob("_[0-9]*.yaml"))]
+
+
+Entry = TypeVar("Entry")
+
+_REFUSED = {"VisualSimpleSokoban": "Observations are text, not images. Use SimpleSokoban, which has the same levels."}
+_OWN = "For a tag of your own, define it under custom_envs in a YAML file, and pass that as --config-name."
+
+
+def find_tag(tag: str, entries: Mapping[str, Entry]) -> Entry:
+    """The entry of `tag`, or an error that offers the nearest tag."""
+    if tag not in entries:
+        advice = _REFUSED.get(tag) or suggest(tag, entries)
+        own = "" if tag in _REFUSED or nearest(tag, entries) else f" {_OWN}"
+        raise ConfigError(f"Unknown environment tag '{tag}'. {advice}{own}")
+    return entries[tag]

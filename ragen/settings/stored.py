@@ -1,11 +1,17 @@
-"""Uses a run's stored config, so that a checkpoint is evaluated with the prompts and tasks it was trained with."""
+"""Reads a run's folder, and turns its stored config back into one that Hydra can compose.
+
+`register_checkpoint_config` is for evaluating a checkpoint with the prompts and tasks that it was trained with, and
+`register_run_config` is for resuming the run. Each stores its config in Hydra's `ConfigStore`, and returns the name.
+"""
 
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from hydra.core.config_store import ConfigStore
@@ -13,12 +19,13 @@ from omegaconf import DictConfig, OmegaConf
 
 from ragen.errors import ConfigError, DataError
 from ragen.plugins import make_importable
-from ragen.settings.pins import pins_of
-from ragen.settings.schema.models import RANDOM
+from ragen.settings.dotted import dotted
+from ragen.settings.presets import CONFIG_DIR
+from ragen.settings.schema.models import RANDOM, at_revision
 from ragen.settings.secrets import SECRETS_FILE, comparable, escaped, revealed
 from ragen.settings.user_paths import anchored
 
-_NAME = "stored_run"
+_CHECKPOINT_CONFIG, _RUN_CONFIG = "stored_run", "resumed_run"
 
 
 def register_checkpoint_config(path: Path, plays: bool = True) -> str:
@@ -65,8 +72,49 @@ def register_checkpoint_config(path: Path, plays: bool = True) -> str:
         "es_manager": {"held_out_from": escaped(str(actor.absolute()))},
         "trainer": {**place, "resume_mode": "auto", "resume_from_path": None},
     }
-    ConfigStore.instance().store(_NAME, OmegaConf.merge(stored, changes, pins))
-    return _NAME
+    ConfigStore.instance().store(_CHECKPOINT_CONFIG, OmegaConf.merge(stored, changes, pins))
+    return _CHECKPOINT_CONFIG
+
+
+def register_run_config(path: Path) -> str:
+    """Make a config that resumes the run at `path`, wherever it now lies, and return its name."""
+    run = _run_to_resume(path)
+    stored = usable_config(run)
+    if OmegaConf.select(stored, "league.enable"):  # it knows its members by their paths, as they were written
+        stored.league = read_stored(run)["league"]
+    _link_again(stored)
+    # Trackers know the run by its name, so it keeps that unless its folder has been renamed.
+    name = Path(str(stored.trainer.get("experiment_name")))
+    name = name if name.parts and run.parts[-len(name.parts) :] == name.parts else Path(run.name)
+    place = {"local_log_dir": run.parents[len(name.parts) - 1], "experiment_name": name}
+    trainer = {key: escaped(part.as_posix()) for key, part in place.items()} | {"resume_mode": "auto"}
+    ConfigStore.instance().store(_RUN_CONFIG, OmegaConf.merge(stored, {"trainer": trainer}))
+    return _RUN_CONFIG
+
+
+def _run_to_resume(path: Path) -> Path:
+    if (run := run_of(path)) is None or not path.is_dir():
+        raise ConfigError(
+            f"{path} is not a run folder. To start from a preset or a file, write --config-name {path}; "
+            "to set a key, write key=value."
+        )
+    last = [folder for checkpoint in checkpoints_in(run)[-1:] for folder in (checkpoint, checkpoint / "actor")]
+    if path.resolve() not in (run, *last):
+        raise ConfigError(
+            f"A run goes on from its last checkpoint, so give its folder, {run}. To branch from an earlier one, add "
+            f"trainer.resume_from_path={run / 'global_step_N'} and another trainer.experiment_name."
+        )
+    return run
+
+
+def _link_again(stored: DictConfig) -> None:
+    """A stored config is resolved, so a key such as `micro_batch_size_per_gpu` would no longer feed any other."""
+    for file in ("ppo_trainer.yaml", "base.yaml"):
+        shipped: Any = OmegaConf.to_container(OmegaConf.load(CONFIG_DIR / file))
+        for key, value in dotted(shipped):
+            link = re.fullmatch(r"\$\{([\w.]+)\}", str(value))
+            if link and OmegaConf.select(stored, key) == OmegaConf.select(stored, link[1]):
+                OmegaConf.update(stored, key, value, merge=False)
 
 
 def usable_config(run: Path, plays: bool = True) -> DictConfig:
@@ -138,3 +186,34 @@ def checkpoints_in(run: Path) -> list[Path]:
     """A run's `global_step_N` folders, oldest first."""
     steps = (path.name.removeprefix("global_step_") for path in run.glob("global_step_*"))
     return [run / f"global_step_{step}" for step in sorted(filter(str.isdigit, steps), key=int)]
+
+
+class Pins(NamedTuple):
+    """What a run looked up when it began: the date for its chat template, and the commits of its models on the hub.
+
+    They are kept in `run.json` and not in `config.yaml`, so that the run's command and its other seeds still match it.
+    """
+
+    template_date: str | None
+    revisions: dict[str, str]
+
+    def as_settings(self, encoder: str | None) -> dict[str, Any]:
+        """The keys that hold a config to these. `encoder` is its `agent_proxy.memory.encoder`."""
+        memory = {"encoder": at_revision(encoder, self.revisions)} if encoder else {}
+        return {
+            "actor_rollout_ref": {"model": self._asdict()},
+            "critic": {"model": {"revisions": self.revisions}},
+            "agent_proxy": {"memory": memory},
+        }
+
+
+def pins_of(run: Path) -> Pins:
+    """A run that recorded none has the local date of its first start."""
+    try:
+        manifest = json.loads((run / "run.json").read_bytes())
+        day, created = manifest.get("template_date"), manifest.get("created")
+        if day is None and created is not None:
+            day = datetime.fromisoformat(created).astimezone().date().isoformat()
+        return Pins(day, dict(manifest.get("revisions", {})))
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise DataError(f"{run / 'run.json'} is missing or damaged ({error}). Restore it.") from None

@@ -20,9 +20,8 @@ from types import FrameType
 import psutil
 
 from ragen.errors import ClusterError, Interrupted, RagenError, describe_fault
-from ragen.exit_handling import ERROR_PREFIX, report_error, short_errors
+from ragen.exit_handling import ERROR_PREFIX, report_error, short_errors, stop_signals_to
 from ragen.settings.schema import Config
-from ragen.signals import stop_signals_to
 from ragen.workers.hardware import JOBS_VARIABLE, gpus_needed, local_gpus
 
 Work = Callable[[Config], object]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import FrameType
 
 from ragen.errors import Interrupted
-from ragen.signals import stop_signals_to
+from ragen.exit_handling import stop_signals_to
 
 ECHO_S = 1.0
 """Wrappers pass signals on, so a second one this soon after the first is the same request."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragen.tracking.reading import metrics_in
-from ragen.web.library import NotFound, Run
+from ragen.web.library import NotFound, ServedRun
 
 RUNS_REMEMBERED = 32
 TIME_BARS = 100
@@ -27,14 +27,14 @@ class Curve(NamedTuple):
     values: np.ndarray
 
 
-def curves_of(run: Run) -> dict[str, Curve]:
+def curves_of(run: ServedRun) -> dict[str, Curve]:
     try:
-        return _follower(run.file("metrics.jsonl")).read()
+        return _metrics_tail(run.file("metrics.jsonl")).read()
     except NotFound:  # it has yet to finish a step
         return {}
 
 
-def chosen_curves(run: Run, names: Collection[str]) -> dict[str, Any]:
+def chosen_curves(run: ServedRun, names: Collection[str]) -> dict[str, Any]:
     found = curves_of(run)
     return {n: {"steps": found[n].steps.tolist(), "values": found[n].values.tolist()} for n in names if n in found}
 
@@ -81,7 +81,7 @@ def _at(steps: np.ndarray, curve: Curve) -> np.ndarray:
     return np.array([by_step.get(step, 0.0) for step in steps.tolist()])
 
 
-class _Follower:
+class _MetricsTail:
     """Parses only the lines that are new since the last call."""
 
     _end: int
@@ -135,4 +135,4 @@ def _numbers(values: list[Any]) -> np.ndarray:
         return np.array([value if is_finite(value) else math.nan for value in values], dtype=float)
 
 
-_follower = functools.lru_cache(RUNS_REMEMBERED)(_Follower)
+_metrics_tail = functools.lru_cache(RUNS_REMEMBERED)(_MetricsTail)

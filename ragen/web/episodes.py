@@ -1,21 +1,26 @@
-"""Reads a run's episodes a line at a time. A line that is half-written or damaged is counted, and left out."""
+"""Reads and searches a run's episodes, a line at a time. A half-written or damaged line is counted, and left out."""
 
+import bisect
+import functools
+import json
 import os
 import re
+import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_serializer
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_serializer
 
 from ragen.env.base import Mode
 from ragen.errors import DataError
 from ragen.tracking.reading import json_object
-from ragen.web.library import NotFound, Run
+from ragen.web.library import NotFound, ServedRun
 
 _TURNS = b', "turns": ['
 
 
-class Head(BaseModel):
+class EpisodeHeader(BaseModel):
     """An episode without its turns."""
 
     tag: str
@@ -58,15 +63,15 @@ class StoredTurn(BaseModel):
     notes: list[str] = []
 
 
-class StoredEpisode(Head):
+class StoredEpisode(EpisodeHeader):
     turns: list[StoredTurn]
     last_observation: str = ""
 
 
-class Batch(NamedTuple):
+class StepEpisodes(NamedTuple):
     """The episodes of one step, in training or in validation. Each is known by its line, counted from 0."""
 
-    run: Run
+    run: ServedRun
     mode: Mode
     step: int
 
@@ -78,8 +83,8 @@ class Batch(NamedTuple):
         with self.run.file(f"episodes/{self.stem}.jsonl").open("rb", buffering=2**18) as file:
             yield from enumerate(line for line in file if not line.isspace())
 
-    def heads(self) -> Iterator[tuple[int, Head | None]]:
-        return ((number, Head.parse(head_of(line))) for number, line in self.lines())
+    def headers(self) -> Iterator[tuple[int, EpisodeHeader | None]]:
+        return ((number, EpisodeHeader.parse(header_of(line))) for number, line in self.lines())
 
     def episode(self, wanted: int) -> StoredEpisode:
         if (line := next((line for number, line in self.lines() if number == wanted), None)) is None:
@@ -92,15 +97,119 @@ class Batch(NamedTuple):
         return {"mode": self.mode, "step": self.step, "line": line}
 
 
-def head_of(line: bytes) -> bytes:
+def header_of(line: bytes) -> bytes:
     """The line as an object that ends before the turns, which are nearly all of it. Text has its quotes escaped."""
     end = line.find(_TURNS)
     return line[:end] + b"}" if end > 0 and line.endswith((b"}\n", b"}\r\n")) else line
 
 
-def saved_steps(run: Run, mode: Mode) -> list[int]:
+def saved_steps(run: ServedRun, mode: Mode) -> list[int]:
     try:
         names = os.listdir(run.library.inside(run.path / "episodes"))  # noqa: PTH208 - several times faster
     except (OSError, NotFound):
         return []
     return sorted(int(match[1]) for match in map(re.compile(rf"{mode}_step_(\d+)\.jsonl").fullmatch, names) if match)
+
+
+SECONDS = 0.15
+PREVIEW = 160
+
+
+class EpisodeQuery(BaseModel):
+    run: str
+    mode: Mode = "train"
+    step: int | None = None
+    tag: str | None = None
+    outcome: str | None = None
+    seed: int | None = None
+    kept: bool | None = None
+    min_reward: float | None = None
+    max_reward: float | None = None
+    text: str | None = None
+    """In a reply, in any letter case."""
+    limit: Annotated[int, Field(ge=1, le=1000)] = 50
+    from_step: int | None = None
+    from_line: int = 0
+    """With `from_step`, where the last answer left off."""
+
+    def matches(self, header: EpisodeHeader) -> bool:
+        equal = (
+            (self.tag, header.tag),
+            (self.outcome, header.outcome),
+            (self.seed, header.seed),
+            (self.kept, header.kept),
+        )
+        return (
+            all(wanted is None or wanted == found for wanted, found in equal)
+            and (self.min_reward is None or (header.reward is not None and header.reward >= self.min_reward))
+            and (self.max_reward is None or (header.reward is not None and header.reward <= self.max_reward))
+        )
+
+    def words(self) -> list[bytes]:
+        """What the head of a match must hold, so that most lines need no parsing."""
+        values = (value for value in (self.seed, self.outcome, self.tag) if value is not None)
+        return [json.dumps(value).encode() for value in values if str(value).isascii()]
+
+
+def find_episodes(run: ServedRun, query: EpisodeQuery) -> dict[str, Any]:
+    """`next` has the keys with which to go on, or is None once every step has been read."""
+    deadline, rows, damaged = time.monotonic() + SECONDS, list[dict[str, Any]](), 0
+    for count, step in enumerate(_steps_to_read(run, query)):
+        if count and time.monotonic() > deadline:
+            return {"rows": rows, "damaged": damaged, "next": {"from_step": step, "from_line": 0}}
+        batch = StepEpisodes(run, query.mode, step)
+        for line, episode in _matches(batch, query):
+            if len(rows) == query.limit:
+                return {"rows": rows, "damaged": damaged, "next": {"from_step": step, "from_line": line}}
+            if episode is None:
+                damaged += 1
+            else:
+                rows.append(batch.place(line) | _row(episode))
+    return {"rows": rows, "damaged": damaged, "next": None}
+
+
+def _steps_to_read(run: ServedRun, query: EpisodeQuery) -> Iterator[int]:
+    """A long search takes many requests, so those that go on with one do not list the run's files again."""
+    if query.from_step is None:
+        steps = saved_steps(run, query.mode)
+    else:
+        steps = _remembered_steps(run, query.mode, _last_change(run.path / "episodes"))
+    end = len(steps) if query.from_step is None else bisect.bisect_right(steps, query.from_step)
+    return (steps[index] for index in reversed(range(end)) if query.step in (None, steps[index]))
+
+
+@functools.lru_cache(8)
+def _remembered_steps(run: ServedRun, mode: Mode, changed: int) -> list[int]:
+    return saved_steps(run, mode)
+
+
+def _last_change(folder: Path) -> int:
+    try:
+        return folder.stat().st_mtime_ns
+    except OSError:
+        return 0
+
+
+def _matches(batch: StepEpisodes, query: EpisodeQuery) -> Iterator[tuple[int, StoredEpisode | None]]:
+    """None stands for what cannot be read."""
+    first = query.from_line if batch.step == query.from_step else 0
+    words, text = query.words(), (query.text or "").lower()
+    escaped = json.dumps(text)[1:-1].encode() if text.isascii() else b""
+    try:
+        for number, line in batch.lines():
+            start = header_of(line)
+            if number < first or not all(map(start.__contains__, words)) or (escaped and escaped not in line.lower()):
+                continue
+            if (header := EpisodeHeader.parse(start)) is None or query.matches(header):
+                episode = StoredEpisode.parse(line)
+                if episode is None or not text or any(text in turn.reply.lower() for turn in episode.turns):
+                    yield number, episode
+    except (OSError, NotFound):
+        yield 0, None
+
+
+def _row(episode: StoredEpisode) -> dict[str, Any]:
+    said = (", ".join(turn.actions) or turn.reply for turn in episode.turns)
+    preview = episode.error or " · ".join(said)
+    header = episode.model_dump(exclude={"turns", "last_observation", "metrics"})
+    return header | {"turns": len(episode.turns), "preview": preview[:PREVIEW]}

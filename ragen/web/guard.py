@@ -7,12 +7,16 @@ header. The only cookie opens the page's own scripts and styles, which a browser
 
 import hashlib
 import ipaddress
+import itertools
+import re
 import secrets
 from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 TOKEN_VARIABLE = "RAGEN_UI_TOKEN"
 _HEADERS = {
@@ -81,3 +85,59 @@ def _is_loopback(host: str) -> bool:
         return name == "localhost" or ipaddress.ip_address(name).is_loopback
     except ValueError:
         return False
+
+
+MAX_ADDRESS_BYTES = 64_000
+MAX_BODY_BYTES = 2_000_000
+MAX_NESTING = 16
+
+# The closing quote is optional, so that a string with no end is read only once.
+_NOT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
+
+
+class _RequestTooLarge(Exception):
+    def __init__(self, message: str, status: int) -> None:
+        self.response = JSONResponse({"error": message}, status)
+
+
+class RequestLimits:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http":
+            try:
+                receive = _replaying(await _checked_body(Request(scope, receive)), receive)
+            except _RequestTooLarge as refusal:
+                app = refusal.response
+            except ClientDisconnect:
+                app = Response(status_code=400)
+        await app(scope, receive, send)
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    """So that the route can read the body that has been read here."""
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def receive_again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return receive_again
+
+
+async def _checked_body(request: Request) -> bytes:
+    if len(request.scope["path"]) + len(request.scope["query_string"]) > MAX_ADDRESS_BYTES:
+        raise _RequestTooLarge(f"An address may have {MAX_ADDRESS_BYTES:,} bytes. Ask for less at a time.", 414)
+    too_large = _RequestTooLarge(f"A request's body may have {MAX_BODY_BYTES:,} bytes. Send less at a time.", 413)
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:  # a body that comes in chunks states no length
+            raise too_large
+    depths = itertools.accumulate(1 if bracket in b"[{" else -1 for bracket in _NOT_BRACKETS.sub(b"", body))
+    if any(depth > MAX_NESTING for depth in depths):
+        raise _RequestTooLarge(f"A request's JSON may be nested {MAX_NESTING} deep. No route takes more.", 400)
+    return bytes(body)

@@ -17,14 +17,14 @@ class Library:
         self._base = self.root.parent if is_run(self.root) else self.root
         """Names start here, so that a run that is served alone has one too."""
 
-    def runs(self) -> list["Run"]:
-        return [Run(self, path.relative_to(self._base).as_posix(), path) for path in find_runs(self.root)]
+    def runs(self) -> list["ServedRun"]:
+        return [ServedRun(self, path.relative_to(self._base).as_posix(), path) for path in find_runs(self.root)]
 
-    def run(self, name: str) -> "Run":
+    def run(self, name: str) -> "ServedRun":
         path = self.inside(self._base / name)
         if not is_run(path):
             raise NotFound(f"There is no run named '{name}' in this folder. It may have been moved or removed.")
-        return Run(self, name, path)
+        return ServedRun(self, name, path)
 
     def inside(self, path: Path) -> Path:
         """`path` with its links resolved. A relative one starts at the folder."""
@@ -38,7 +38,7 @@ class Library:
 
 
 @dataclass(frozen=True)
-class Run:
+class ServedRun:
     library: Library
     name: str
     path: Path

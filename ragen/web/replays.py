@@ -2,65 +2,70 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from ragen.errors import RagenError
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from tokenizers import Tokenizer
+
+from ragen.errors import DataError, RagenError
 from ragen.tracking.reading import json_object
 from ragen.web.boards import board_of, phase_of
-from ragen.web.episodes import Batch, Head, StoredEpisode, head_of
-from ragen.web.library import NotFound, Run
+from ragen.web.episodes import EpisodeHeader, StepEpisodes, StoredEpisode, header_of
+from ragen.web.library import NotFound, ServedRun
 from ragen.web.runs import config_of
-from ragen.web.tokens import mean_advantages, reply_tokens
 
 _ABOUT_A_SEAT = {"seat", "player", "outcome"}
 
 
-def replay(batch: Batch, line: int) -> dict[str, Any]:
+def replay(batch: StepEpisodes, line: int) -> dict[str, Any]:
     episode = batch.episode(line)
     shown = _with_boards(batch, line, episode)
     try:
-        for turn, tokens in zip(shown["turns"], reply_tokens(batch, line), strict=False):
+        for turn, tokens in zip(shown["turns"], _reply_tokens(batch, line), strict=False):
             turn["tokens"] = tokens
     except (RagenError, OSError) as error:
         shown["no_tokens"] = str(error)
-    heads = [(number, head) for number, head in batch.heads() if head]
-    at_table = [(number, head) for number, head in heads if head.seat and head.game == episode.game]
+    headers = [(number, header) for number, header in batch.headers() if header]
+    in_game = [(number, header) for number, header in headers if header.seat and header.game == episode.game]
     return shown | {
-        "in_group": [number for number, head in heads if head.group == episode.group],
-        "seats": [head.model_dump(include=_ABOUT_A_SEAT) | {"line": number} for number, head in at_table],
+        "in_group": [number for number, header in headers if header.group == episode.group],
+        "seats": [header.model_dump(include=_ABOUT_A_SEAT) | {"line": number} for number, header in in_game],
         "saved_game": _saved_game(batch, episode.game) if episode.seat else None,
     }
 
 
-def group(batch: Batch, wanted: int) -> dict[str, Any]:
+def group(batch: StepEpisodes, wanted: int) -> dict[str, Any]:
     episodes, groups, advantages = [], set(), dict[int, float]()
     with contextlib.suppress(RagenError, OSError):
-        advantages = mean_advantages(batch)
+        advantages = _mean_advantages(batch)
     for number, line in batch.lines():
-        if head := Head.parse(head_of(line)):
-            groups.add(head.group)
-            if head.group == wanted and (episode := StoredEpisode.parse(line)):
+        if header := EpisodeHeader.parse(header_of(line)):
+            groups.add(header.group)
+            if header.group == wanted and (episode := StoredEpisode.parse(line)):
                 episodes.append(_with_boards(batch, number, episode) | {"advantage": advantages.get(number)})
     if not episodes:
         raise NotFound(f"Step {batch.step} has no group {wanted}.")
     return {"episodes": episodes, "groups": sorted(groups)}
 
 
-def overview(batch: Batch) -> list[dict[str, Any]]:
+def overview(batch: StepEpisodes) -> list[dict[str, Any]]:
     """Every episode of the step in brief, from which a page shows what the filter kept."""
     brief = {"tag", "group", "score", "kept", *_ABOUT_A_SEAT}
-    return [head.model_dump(include=brief) | {"line": number} for number, head in batch.heads() if head]
+    return [header.model_dump(include=brief) | {"line": number} for number, header in batch.headers() if header]
 
 
-def _with_boards(batch: Batch, line: int, episode: StoredEpisode) -> dict[str, Any]:
+def _with_boards(batch: StepEpisodes, line: int, episode: StoredEpisode) -> dict[str, Any]:
     shown, draw = episode.model_dump() | batch.place(line), _board_reader(batch.run, episode)
     for turn in shown["turns"]:
         turn |= {"board": draw(turn["observation"]), "phase": phase_of(turn["observation"])}
     return shown | {"last_board": draw(episode.last_observation)}
 
 
-def _board_reader(run: Run, episode: Head) -> Callable[[str], dict[str, Any] | None]:
+def _board_reader(run: ServedRun, episode: EpisodeHeader) -> Callable[[str], dict[str, Any] | None]:
     try:
         config = config_of(run)
     except (RagenError, OSError):
@@ -71,8 +76,102 @@ def _board_reader(run: Run, episode: Head) -> Callable[[str], dict[str, Any] | N
     return functools.partial(board_of, str(config.get(f"{entry}env_type")), {"grid_lookup": symbols}, seat=episode.seat)
 
 
-def _saved_game(batch: Batch, number: int | None) -> dict[str, Any] | None:
+def _saved_game(batch: StepEpisodes, number: int | None) -> dict[str, Any] | None:
     with contextlib.suppress(NotFound, OSError), batch.run.file(f"games/{batch.stem}.jsonl").open("rb") as file:
         games = (json_object(line) for line in file if f'"game": {number}'.encode() in line)
         return next((game for game in games if game and game.get("game") == number), None)
     return None
+
+
+_UNFINISHED = "\ufffd"
+_CONTEXT = 4
+"""Tokens decoded before each one, on which its leading space can depend."""
+
+
+def _reply_tokens(batch: StepEpisodes, line: int) -> list[list[dict[str, Any]]]:
+    """For each turn, its tokens. A forced one has no log-prob, and an untrained one no advantage."""
+    tokenizer, replies = _tokenizer_of(batch.run), []
+    with _token_file(batch) as file:
+        ends = file.get_tensor("reply_length").cumsum()
+        for turn in _turns_of(file, line):
+            columns = [_part(file, name, ends, turn) for name in ("reply_ids", "sampled", "logprobs", "advantages")]
+            tokens = zip(_pieces(tokenizer, columns[0]), *columns[1:], strict=True)
+            replies.append(
+                [{"text": text, "logprob": p if sampled else None, "advantage": a} for text, sampled, p, a in tokens]
+            )
+    return replies
+
+
+def prompt_text(batch: StepEpisodes, line: int, wanted: int) -> str:
+    """The whole context of a turn, with its control tokens."""
+    tokenizer, ids = _tokenizer_of(batch.run), list[int]()
+    with _token_file(batch) as file:
+        if not 0 <= wanted < len(turns := _turns_of(file, line)):
+            raise NotFound(f"This episode has no turn {wanted + 1}.")
+        shared = file.get_tensor("context_shared")
+        ends = (file.get_tensor("context_length") - shared).cumsum()
+        for turn in turns[: wanted + 1]:
+            ids[shared[turn] :] = _part(file, "context_ids", ends, turn)
+        return str(tokenizer.decode(ids, skip_special_tokens=False))
+
+
+def _mean_advantages(batch: StepEpisodes) -> dict[int, float]:
+    """By line, for the episodes that were trained on."""
+    with _token_file(batch) as file:
+        turns, values = file.get_tensor("turns"), file.get_tensor("advantages")
+        lines = np.repeat(np.repeat(np.arange(len(turns)), turns), file.get_tensor("reply_length"))
+        trained = np.isfinite(values)
+        sums, counts = np.bincount(lines[trained], values[trained]), np.bincount(lines[trained])
+        return {int(line): float(sums[line] / counts[line]) for line in counts.nonzero()[0]}
+
+
+@contextmanager
+def _token_file(batch: StepEpisodes) -> Iterator[Any]:
+    name = f"episodes/{batch.stem}.safetensors"
+    try:
+        with safe_open(batch.run.file(name), "numpy") as file:
+            turns, lengths = file.get_tensor("turns"), file.get_tensor("reply_length")
+            if len(turns) != sum(1 for _ in batch.lines()):
+                raise ValueError("it has another number of episodes")
+            if [turns.sum(), lengths.sum()] != [len(lengths), *file.get_slice("reply_ids").get_shape()]:
+                raise ValueError("its lengths do not add up")
+            yield file
+    except (SafetensorError, ValueError, IndexError, TypeError, OverflowError) as error:
+        raise DataError(f"{name} is damaged ({error}).") from None
+
+
+def _turns_of(file: Any, line: int) -> range:
+    counts = file.get_tensor("turns")
+    return range(counts[:line].sum(), counts[: line + 1].sum())
+
+
+def _part(file: Any, name: str, ends: np.ndarray, turn: int) -> list[Any]:
+    """One turn's items of an array, in which `ends` says where each turn's end."""
+    start, end = int(ends[turn - 1]) if turn else 0, int(ends[turn])
+    return file.get_slice(name)[start:end].tolist() if end != start else []
+
+
+def _pieces(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:
+    """A character that is spread over several tokens is shown on the last of them."""
+    decode = functools.partial(tokenizer.decode, skip_special_tokens=False)
+    pieces, shown = [], 0
+    for end in range(1, len(ids) + 1):
+        start = max(0, shown - _CONTEXT)
+        piece = decode(ids[start:end])[len(decode(ids[start:shown])) :]
+        is_whole = not piece.endswith(_UNFINISHED) or end == len(ids) or end - shown == _CONTEXT
+        pieces.append(piece if is_whole else "")
+        shown = end if is_whole else shown
+    return pieces
+
+
+def _tokenizer_of(run: ServedRun) -> Tokenizer:
+    file = run.file("tokenizer.json")
+    return _tokenizer(file, file.stat().st_mtime)
+
+
+@functools.lru_cache(1)  # a large vocabulary takes over 100 MB
+def _tokenizer(file: Path, changed: float) -> Tokenizer:
+    try:
+        return Tokenizer.from_file(str(file))
+    except Exception as error:  # the tokenizers library raises no narrower type
+        raise DataError(f"tokenizer.json is damaged ({error}). Copy it from a checkpoint's actor folder.") from None

@@ -18,8 +18,8 @@ from ragen.tracking.episodes import to_json
 from ragen.tracking.reading import find_runs, is_run
 from ragen.web import runs
 from ragen.web.curves import chosen_curves
-from ragen.web.episodes import Batch, Head, saved_steps
-from ragen.web.library import Library, Run
+from ragen.web.episodes import EpisodeHeader, StepEpisodes, saved_steps
+from ragen.web.library import Library, ServedRun
 from ragen.web.replays import replay
 
 STATIC = Path(__file__).parent / "static"
@@ -65,7 +65,7 @@ def write_report(folder: Path) -> Path:
     return file
 
 
-def _answers(run: Run) -> dict[str, Any]:
+def _answers(run: ServedRun) -> dict[str, Any]:
     details, samples = runs.details(run), list(_samples(run))
     answers = {"/api/run": details, "/api/curves": chosen_curves(run, details["metrics"]), "/api/samples": samples}
     with contextlib.suppress(RagenError):
@@ -78,7 +78,7 @@ def _answers(run: Run) -> dict[str, Any]:
     return answers
 
 
-def _samples(run: Run) -> Iterator[dict[str, Any]]:
+def _samples(run: ServedRun) -> Iterator[dict[str, Any]]:
     """For each tag, the last validation's best episode and its worst, after the first try at the best one's task.
 
     A run with no validation gives its training episodes.
@@ -86,9 +86,9 @@ def _samples(run: Run) -> Iterator[dict[str, Any]]:
     mode: Mode = "val" if saved_steps(run, "val") else "train"
     if not (steps := saved_steps(run, mode)):
         return
-    first, last = Batch(run, mode, steps[0]), Batch(run, mode, steps[-1])
-    early, late, chosen = _learners(first), _learners(last), list[tuple[Batch, int]]()
-    for tag in itertools.islice(dict.fromkeys(head.tag for head in late.values()), MOST_TAGS):
+    first, last = StepEpisodes(run, mode, steps[0]), StepEpisodes(run, mode, steps[-1])
+    early, late, chosen = _learners(first), _learners(last), list[tuple[StepEpisodes, int]]()
+    for tag in itertools.islice(dict.fromkeys(header.tag for header in late.values()), MOST_TAGS):
         ranked = sorted((line for line in late if late[line].tag == tag), key=lambda line: late[line].score or 0.0)
         before = sorted((n for n in early if early[n].tag == tag), key=lambda n: early[n].seed != late[ranked[-1]].seed)
         chosen += [*((first, line) for line in before[:1]), (last, ranked[-1]), (last, ranked[0])]
@@ -97,9 +97,9 @@ def _samples(run: Run) -> Iterator[dict[str, Any]]:
             yield replay(batch, line)
 
 
-def _learners(batch: Batch) -> dict[int, Head]:
+def _learners(batch: StepEpisodes) -> dict[int, EpisodeHeader]:
     with contextlib.suppress(RagenError, OSError):
-        return {line: head for line, head in batch.heads() if head and head.player in (None, LEARNER)}
+        return {line: header for line, header in batch.headers() if header and header.player in (None, LEARNER)}
     return {}
 
 

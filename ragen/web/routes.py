@@ -8,10 +8,9 @@ from ragen.env.base import Mode
 from ragen.tracking.episodes import to_json
 from ragen.web import replays, runs
 from ragen.web.curves import chosen_curves
-from ragen.web.episodes import Batch
+from ragen.web.episodes import EpisodeQuery, StepEpisodes, find_episodes
 from ragen.web.library import Library
-from ragen.web.search import Search, find_episodes
-from ragen.web.tokens import prompt_text
+from ragen.web.replays import prompt_text
 
 Line = Annotated[int, Query(ge=0)]
 
@@ -19,8 +18,8 @@ Line = Annotated[int, Query(ge=0)]
 def viewer_router(library: Library) -> APIRouter:
     router = APIRouter(prefix="/api")
 
-    def named_batch(run: str, mode: Mode, step: int) -> Batch:
-        return Batch(library.run(run), mode, step)
+    def named_batch(run: str, mode: Mode, step: int) -> StepEpisodes:
+        return StepEpisodes(library.run(run), mode, step)
 
     @router.get("/runs")
     def all_runs() -> Response:
@@ -43,23 +42,23 @@ def viewer_router(library: Library) -> APIRouter:
         return _json(runs.saved(library.run(run)))
 
     @router.get("/episodes")
-    def episodes(search: Annotated[Search, Query()]) -> Response:
-        return _json(find_episodes(library.run(search.run), search))
+    def episodes(query: Annotated[EpisodeQuery, Query()]) -> Response:
+        return _json(find_episodes(library.run(query.run), query))
 
     @router.get("/step")
-    def step(batch: Annotated[Batch, Depends(named_batch)]) -> Response:
+    def step(batch: Annotated[StepEpisodes, Depends(named_batch)]) -> Response:
         return _json(replays.overview(batch))
 
     @router.get("/group")
-    def group(batch: Annotated[Batch, Depends(named_batch)], group: int) -> Response:
+    def group(batch: Annotated[StepEpisodes, Depends(named_batch)], group: int) -> Response:
         return _json(replays.group(batch, group))
 
     @router.get("/episode")
-    def episode(batch: Annotated[Batch, Depends(named_batch)], line: Line) -> Response:
+    def episode(batch: Annotated[StepEpisodes, Depends(named_batch)], line: Line) -> Response:
         return _json(replays.replay(batch, line))
 
     @router.get("/prompt")
-    def prompt(batch: Annotated[Batch, Depends(named_batch)], line: Line, turn: int) -> Response:
+    def prompt(batch: Annotated[StepEpisodes, Depends(named_batch)], line: Line, turn: int) -> Response:
         return _json({"text": prompt_text(batch, line, turn)})
 
     @router.get("/diplomacy/map")

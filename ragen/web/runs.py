@@ -19,7 +19,7 @@ from ragen.tracking.manifest import read_manifest
 from ragen.tracking.reading import metrics_in
 from ragen.web.curves import WARNING, Curve, collapse_warnings, curves_of, is_finite, time_spent
 from ragen.web.episodes import saved_steps
-from ragen.web.library import NotFound, Run
+from ragen.web.library import NotFound, ServedRun
 
 QUIET_SECONDS = 120
 """A run counts as stopped once it has been silent this long, and for three times its last step."""
@@ -27,7 +27,7 @@ _VALIDATED = "/success_low"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-def summary(run: Run) -> dict[str, Any]:
+def summary(run: ServedRun) -> dict[str, Any]:
     """One row of the list of runs."""
     problems: list[str] = []
     manifest = _or_empty(lambda: read_manifest(run.file("run.json").parent), problems)
@@ -53,7 +53,7 @@ def summary(run: Run) -> dict[str, Any]:
     }
 
 
-def details(run: Run) -> dict[str, Any]:
+def details(run: ServedRun) -> dict[str, Any]:
     curves, config = curves_of(run), _or_empty(lambda: config_of(run), [])
     tags = {name.split("/")[1] for name in curves if name.count("/") == 2 and name.endswith("/episode_reward")}
     others = [f"custom_envs.{tag}." for tag in _tags_defined(config) - tags] if tags else []
@@ -69,7 +69,7 @@ def details(run: Run) -> dict[str, Any]:
     }
 
 
-def saved(run: Run) -> dict[str, Any]:
+def saved(run: ServedRun) -> dict[str, Any]:
     """What a search of its episodes can choose from. Unlike `details`, this reads no metrics."""
     config, modes = _or_empty(lambda: config_of(run), []), get_args(Mode)
     listed = (config.get(f"es_manager.{mode}.env_configs.tags") for mode in modes)
@@ -77,7 +77,7 @@ def saved(run: Run) -> dict[str, Any]:
     return {"tags": sorted(tags), "steps": {mode: saved_steps(run, mode) for mode in modes}}
 
 
-def league(run: Run) -> dict[str, Any]:
+def league(run: ServedRun) -> dict[str, Any]:
     try:
         registry = read_registry(run.file("league/registry.json"))
     except NotFound:
@@ -87,7 +87,7 @@ def league(run: Run) -> dict[str, Any]:
     return results | {"table": table_rows(registry), "members": members}
 
 
-def config_of(run: Run) -> Mapping[str, Any]:
+def config_of(run: ServedRun) -> Mapping[str, Any]:
     """By dotted key. It is only ever data here: nothing that it names is loaded."""
     return _config(*_stamp(run.file("config.yaml")))
 

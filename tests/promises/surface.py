@@ -8,16 +8,15 @@ import tempfile
 from pathlib import Path
 
 import ragen
-from ragen.cli import USAGE
+from ragen.cli import build_parser
 from ragen.env import REGISTERED_ENV_CONFIGS, REGISTERED_ENVS
 from ragen.env.registry import shipped_tags
 from ragen.settings import original_keys
-from ragen.settings.paths import CONFIG_DIR
+from ragen.settings.presets import CONFIG_DIR
 from ragen.settings.schema.agent import TagConfig
 from ragen.settings.validation import schema_keys
 from ragen.web.app import create_app
 from ragen.web.library import Library
-from tests.manual.commands import ragen as run_command
 
 PINNED = Path(__file__).with_name("surface.txt")
 NAMES = {
@@ -40,8 +39,6 @@ NAMES = {
     "ragen.rollout": "Context Reply Turn Episode Group as_ids",
     "ragen.trainer.agent_trainer": "RayAgentTrainer TrainResult",
 }
-HYDRAS = ("train", "eval", "process", "serve")
-"""Their flags are Hydra's, but for those in the usage."""
 
 
 def surface():
@@ -108,10 +105,10 @@ def _settings():
 
 
 def _commands():
-    for command, rest in re.findall(r"^  ragen (\S+)(.*)", USAGE, re.MULTILINE):
-        usage = rest if command in HYDRAS else run_command(command, "--help").partition("\n\n")[0]
+    for command, parser in build_parser()[1].parsers.items():
         yield f"command {command}"
-        yield from (f"flag {command} {flag}" for flag in re.findall(r"--[\w-]+", usage))
+        flags = set(re.findall(r"^  (?:-\w+, )?(--[\w-]+)", parser.format_help(), re.MULTILINE)) - {"--help"}
+        yield from (f"flag {command} {flag}" for flag in flags)
 
 
 def _routes():

@@ -9,7 +9,7 @@ from ragen.algo.registry import uses_critic, uses_reference
 from ragen.errors import ConfigError
 from ragen.runtime.preflight import check_training_settings
 from ragen.settings import original_keys
-from ragen.settings.paths import CONFIG_DIR, PARTS_OF_BASE
+from ragen.settings.presets import CONFIG_DIR, PARTS_OF_BASE
 from ragen.settings.validation import schema_keys
 from tests.support import ROOT
 

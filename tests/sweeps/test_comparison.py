@@ -6,8 +6,8 @@ import matplotlib
 import pytest
 
 import ragen
+from ragen.cli import run_command
 from ragen.errors import RagenError
-from ragen.sweep_commands import compare_main
 from tests.sweeps.made_up import SUCCESS, write_run
 
 GAE = "algorithm.adv_estimator=gae"
@@ -21,7 +21,7 @@ def test_the_command_prints_the_table_and_writes_it_with_a_plot(tmp_path, capsys
     for seed, score in enumerate([0.2, 0.3, 0.7]):
         write_run(tmp_path, f"first-{score}", seed, [0, 0.1, score], f"trainer.save_freq={seed}")
     write_run(tmp_path, "other", 0, [0, 0, 0.5], GAE)
-    compare_main([str(tmp_path), "--csv", str(tmp_path / "table.csv")])
+    run_command(["compare", str(tmp_path), "--csv", str(tmp_path / "table.csv")])
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert "adv_estimator=grpo 2 3 0.400 0.000 to 1.000 0.250 0.200 0.300 0.700" in lines
     assert "adv_estimator=gae 2 1 0.500 - 0.250 0.500" in lines
@@ -33,7 +33,7 @@ def test_the_command_prints_the_table_and_writes_it_with_a_plot(tmp_path, capsys
 
 def test_another_view_leaves_a_sweeps_plot_alone(tmp_path):
     write_run(tmp_path, "plain", 0, [0.1, 0.1, 0.2])
-    compare_main([str(tmp_path), "--step", "1"])
+    run_command(["compare", str(tmp_path), "--step", "1"])
     assert [file.name for file in tmp_path.glob("*.png")] == ["compare_step_1.png"]
 
 
@@ -111,7 +111,7 @@ def test_a_users_text_stays_text_in_the_table_the_csv_and_the_plot(tmp_path):
 def test_a_metrics_name_makes_a_plain_file_name(tmp_path):
     metric = "../$(a) " + "é" * 150
     run = write_run(tmp_path, "run", 1, [0, 0, 0], **{metric: 1})
-    compare_main([str(run), "--metric", metric])
+    run_command(["compare", str(run), "--metric", metric])
     assert [file.name for file in tmp_path.rglob("*.png")] == [f"compare__a_{'é' * 94}.png"]
 
 
@@ -202,4 +202,4 @@ def test_a_mistake_is_named(tmp_path, monkeypatch, arguments, message):
     (tmp_path / "empty").mkdir()
     monkeypatch.chdir(tmp_path)
     with pytest.raises(RagenError, match=message):
-        compare_main(arguments.split())
+        run_command(["compare", *arguments.split()])

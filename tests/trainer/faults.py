@@ -77,6 +77,7 @@ class Flaky(BaseEnv):
 def train_until_signal(name, function, call, *arguments):
     """Run `train.py`, which sends itself the signal as it makes the given call of `module:Class.function`."""
     from ragen.cli import train_main
+    from ragen.trainer.agent_trainer import train
 
     owner_name, _, attribute = function.rpartition(".")
     owner, calls = pkgutil.resolve_name(owner_name), itertools.count(1)
@@ -88,7 +89,7 @@ def train_until_signal(name, function, call, *arguments):
         return original(*given, **named)
 
     setattr(owner, attribute, signalling)
-    train_main(list(arguments))
+    train_main(train, arguments)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import ragen
 from ragen.algo.losses import POLICY_LOSSES
 from ragen.algo.registry import estimator_names
 from ragen.model.tokenizer import byte_tokenizer
-from ragen.settings.paths import CONFIG_DIR
+from ragen.settings.presets import CONFIG_DIR
 from ragen.trainer.rl_step import mini_batches
 from tests.support import ROOT, read_lines, small_config
 

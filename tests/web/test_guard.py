@@ -11,9 +11,8 @@ import pytest
 from fastapi.testclient import TestClient
 
 from ragen.errors import ConfigError
-from ragen.web.app import create_app
+from ragen.web.app import create_app, serve
 from ragen.web.library import Library
-from ragen.web.server import serve
 from tests.web.stored import append_metrics
 
 TOKEN = "a-token-of-some-length"

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ragen.tracking.episodes import read_episodes
-from ragen.web import search
+from ragen.web import episodes as episode_files
 from ragen.web.app import create_app
 from ragen.web.library import Library
 from ragen.web.report import write_report
@@ -128,7 +128,7 @@ def test_a_search_finds_each_match_once_however_it_is_cut(run, get, monkeypatch,
     stored = {step: read_lines(run / "episodes" / f"train_step_{step}.jsonl") for step in (2, 1)}
     expected = [(step, line) for step in stored for line, e in enumerate(stored[step]) if wanted(step, e)]
     assert expected and search_all(get, **query) == expected
-    monkeypatch.setattr(search, "SECONDS", 0)
+    monkeypatch.setattr(episode_files, "SECONDS", 0)
     assert search_all(get, **query, limit=3) == expected
 
 
@@ -222,9 +222,9 @@ def test_a_run_names_its_tags_and_the_steps_whose_episodes_it_saved(run, get):
 def test_a_long_search_lists_the_runs_files_a_fixed_number_of_times(run, get, monkeypatch):
     for step in range(3, 40):
         (run / "episodes" / f"train_step_{step}.jsonl").symlink_to("train_step_2.jsonl")
-    listings, saved_steps = [], search.saved_steps
-    monkeypatch.setattr(search, "saved_steps", lambda *where: listings.append(where) or saved_steps(*where))
-    monkeypatch.setattr(search, "SECONDS", -1)  # each request reads one step
+    listings, saved_steps = [], episode_files.saved_steps
+    monkeypatch.setattr(episode_files, "saved_steps", lambda *where: listings.append(where) or saved_steps(*where))
+    monkeypatch.setattr(episode_files, "SECONDS", -1)  # each request reads one step
     assert {step for step, _ in search_all(get, tag="FrozenLake")} == set(range(1, 40))
     assert len(listings) == 2
 

@@ -10,7 +10,7 @@ import pytest
 from ragen import load_config
 from ragen.errors import ClusterError, ConfigError, WorkerDied
 from ragen.runtime.preflight import check_training_settings
-from ragen.settings.addresses import JOB_VARIABLE, split_address
+from ragen.settings.checks import JOB_VARIABLE, split_address
 from ragen.tracking.manifest import write_manifest
 from ragen.workers import hardware
 from ragen.workers.cluster.joining import find_head

@@ -14,11 +14,10 @@ from ragen.errors import ConfigError
 from ragen.llm_agent.games.players import API
 from ragen.runtime.preflight import game_of
 from ragen.settings.loading import explained, load_config
-from ragen.settings.presets import preset_of
+from ragen.settings.presets import find_tag, preset_of
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in, usable_config
-from ragen.settings.tags import find_tag
-from ragen.web.library import Library, NotFound, Run
+from ragen.web.library import Library, NotFound, ServedRun
 
 FILE, RUN, CHECKPOINT = "file", "run:", "checkpoint:"
 DIPLOMACY = ("diplomacy", "diplomacy_press")
@@ -74,7 +73,7 @@ class Catalogue:
         with game_of(tag, config) as game:
             horizon = game.config.horizon if entry.env_type in DIPLOMACY else None
             bots = [BOT + name for name in bots_of(game)]
-            return details | {"seats": game.seats, "bots": bots, "bot": usual_bot(config, tag), "horizon": horizon}
+            return details | {"seats": game.seats, "bots": bots, "bot": default_bot(config, tag), "horizon": horizon}
 
     def config(self, source: str, tag: str) -> Config:
         """The API players of --config-name can sit in any game."""
@@ -107,7 +106,7 @@ class Catalogue:
         return self._own
 
 
-def usual_bot(config: Config, tag: str) -> str:
+def default_bot(config: Config, tag: str) -> str:
     return next((player for player in config.custom_envs[tag].opponents if player.startswith(BOT)), f"{BOT}random")
 
 
@@ -127,7 +126,7 @@ def _stored(file: Path, modified: int) -> Config:
         return load_config("played_run")
 
 
-def _checkpoints_of(run: Run) -> list[str]:
+def _checkpoints_of(run: ServedRun) -> list[str]:
     """The latest first, and then the members of its league."""
     saved = [folder for folder in reversed(checkpoints_in(run.path)) if (folder / "actor").is_dir()]
     members = sorted(run.path.glob("league/[!.]*/"), key=lambda folder: (len(folder.name), folder.name), reverse=True)

@@ -12,8 +12,8 @@ from ragen.env.diplomacy.press.form import write_message, write_negotiation
 from ragen.env.diplomacy.press.messages import CHARACTERS_PER_TOKEN, PLAIN_TYPES, PROMISE, recipients
 from ragen.env.diplomacy.press.promises import possible_pledges
 from ragen.env.diplomacy.replies import read_orders, write_orders
-from ragen.web.play.match import Refused
-from ragen.web.play.person import Answer, Letter
+from ragen.web.play.match import MoveRefused
+from ragen.web.play.person import PersonMove, TypedMessage
 
 _TAG = re.compile(r"<[\s/]*[A-Za-z]")
 
@@ -40,22 +40,22 @@ def table_view(game: DiplomacyEnv, seat: str, is_over: bool) -> dict[str, Any]:
     }
 
 
-def write_move(game: DiplomacyEnv, seat: str, answer: Answer, thinks: bool) -> str:
+def write_move(game: DiplomacyEnv, seat: str, answer: PersonMove, thinks: bool) -> str:
     """Where replies `think`, the thought goes there, and the analysis stays empty."""
     analysis = _block("analysis", "" if thinks else answer.thought, game.config.analysis_tokens)
     if not (isinstance(game, DiplomacyPressEnv) and game.is_negotiating):
         if answer.messages:
-            raise Refused("Orders are due now, and no messages. Send them in the next round.")
+            raise MoveRefused("Orders are due now, and no messages. Send them in the next round.")
         return analysis + write_orders(_completed(game.board, seat, answer.orders))
     config, count = game.config, len(answer.messages)
     if answer.orders:
-        raise Refused("This is a round of messages. The orders come after it.")
+        raise MoveRefused("This is a round of messages. The orders come after it.")
     if not config.min_messages <= count <= config.max_messages:
-        raise Refused(f"A round takes {config.min_messages} to {config.max_messages} messages, not {count}.")
+        raise MoveRefused(f"A round takes {config.min_messages} to {config.max_messages} messages, not {count}.")
     _check_length("The goals", answer.goals, config.goals_tokens)
     _check_length("The diary's entry", answer.diary, config.diary_tokens)
     notes = _block("goals", answer.goals, config.goals_tokens) + _block("diary", answer.diary, config.diary_tokens)
-    return analysis + notes + write_negotiation(_message(game, seat, letter) for letter in answer.messages)
+    return analysis + notes + write_negotiation(_message(game, seat, message) for message in answer.messages)
 
 
 def _may_read(seat: str, message: dict[str, Any]) -> bool:
@@ -83,13 +83,13 @@ def _completed(board: Board, seat: str, given: Sequence[str]) -> list[str]:
     """Every order that is due, in the order that constrained decoding has. A unit with none holds or disbands."""
     orders = read_orders(board, seat, write_orders(given))
     if orders.illegal:
-        raise Refused(f"{orders.illegal[0]} is no legal order for {seat} now. Choose another.")
+        raise MoveRefused(f"{orders.illegal[0]} is no legal order for {seat} now. Choose another.")
     if orders.duplicates:
-        raise Refused(f"{orders.duplicates[0]} is one order too many. Remove one.")
+        raise MoveRefused(f"{orders.duplicates[0]} is one order too many. Remove one.")
     by_place = {province(Order.parse(order).unit): order for order in orders.accepted if order != WAIVE}
     if board.kind == ADJUSTMENTS:
         if orders.missing and board.builds[seat] < 0:
-            raise Refused(f"{seat} must disband {orders.missing} more. Choose which.")
+            raise MoveRefused(f"{seat} must disband {orders.missing} more. Choose which.")
         chosen = [by_place[place] for place in board.legal_orders[seat] if place in by_place]
         return chosen + [WAIVE] * (board.orders_due(seat) - len(chosen))
     usual = HOLD if board.kind == MOVEMENT else DISBAND
@@ -97,14 +97,18 @@ def _completed(board: Board, seat: str, given: Sequence[str]) -> list[str]:
     return [by_place.get(place) or f"{Order.parse(legal[0]).unit} {usual}" for place, legal in options]
 
 
-def _message(game: DiplomacyPressEnv, seat: str, letter: Letter) -> str:
+def _message(game: DiplomacyPressEnv, seat: str, message: TypedMessage) -> str:
     pledges = {str(pledge): pledge for pledge in possible_pledges(game.board, seat)}
-    if letter.to not in (known := recipients(game.board, seat)):
-        raise Refused(f"A message cannot go to {letter.to}. Choose from: {', '.join(known)}.")
-    if not (letter.pledge in pledges if letter.type == PROMISE else letter.type in PLAIN_TYPES and not letter.pledge):
-        raise Refused(f"A message is a {PROMISE} with a pledge that can be kept, or one of: {', '.join(PLAIN_TYPES)}.")
-    _check_length("A message", letter.text, game.config.message_tokens)
-    return write_message(letter.to, letter.type, pledges.get(letter.pledge or ""), _without_tags(letter.text))
+    if message.to not in (known := recipients(game.board, seat)):
+        raise MoveRefused(f"A message cannot go to {message.to}. Choose from: {', '.join(known)}.")
+    if not (
+        message.pledge in pledges if message.type == PROMISE else message.type in PLAIN_TYPES and not message.pledge
+    ):
+        raise MoveRefused(
+            f"A message is a {PROMISE} with a pledge that can be kept, or one of: {', '.join(PLAIN_TYPES)}."
+        )
+    _check_length("A message", message.text, game.config.message_tokens)
+    return write_message(message.to, message.type, pledges.get(message.pledge or ""), _without_tags(message.text))
 
 
 def _block(name: str, text: str, max_tokens: int) -> str:
@@ -113,10 +117,10 @@ def _block(name: str, text: str, max_tokens: int) -> str:
 
 def _without_tags(text: str) -> str:
     if _TAG.search(text):
-        raise Refused("The game reads < before a letter as a tag, and would cut the text there. Remove it.")
+        raise MoveRefused("The game reads < before a letter as a tag, and would cut the text there. Remove it.")
     return text.strip()
 
 
 def _check_length(what: str, text: str, max_tokens: int) -> None:
     if len(text.strip()) > (most := max_tokens * CHARACTERS_PER_TOKEN):
-        raise Refused(f"{what} may have {most} characters, not {len(text.strip())}. Shorten it.")
+        raise MoveRefused(f"{what} may have {most} characters, not {len(text.strip())}. Shorten it.")

@@ -18,7 +18,7 @@ from ragen.rollout import LEARNER, Reply, Turn
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
 from ragen.web.play.catalogue import DIPLOMACY
-from ragen.web.play.record import ALONE, Move, Record, Setup, Summary, digest
+from ragen.web.play.saves import ALONE, GameSetup, GameSummary, SavedGame, SavedMove, digest
 
 Result = TypeVar("Result")
 
@@ -27,14 +27,14 @@ OPPONENT = "opponent"
 PHASES_IN_A_YEAR = 5
 
 
-class Refused(RagenError):
+class MoveRefused(RagenError):
     """A request that has changed nothing."""
 
 
 class Match:
-    """Use it from one thread. After any error but `Refused`, close it and open the saved game again."""
+    """Use it from one thread. After any error but `MoveRefused`, close it and open the saved game again."""
 
-    def __init__(self, record: Record, config: Config) -> None:
+    def __init__(self, record: SavedGame, config: Config) -> None:
         self.record, self.setup = record, record.setup
         self.config = _for_one_game(config, self.setup)
         self.contexts = ContextManager(self.config, None, "val")
@@ -63,9 +63,9 @@ class Match:
 
     def expect_own_turn(self, revision: int) -> None:
         if revision != self.record.revision:
-            raise Refused("The game has moved on since this page showed it, so that move was not played.")
+            raise MoveRefused("The game has moved on since this page showed it, so that move was not played.")
         if self.setup.seat not in self.due():
-            raise Refused("This game is over." if self.own.episode.outcome else "Another seat is to move first.")
+            raise MoveRefused("This game is over." if self.own.episode.outcome else "Another seat is to move first.")
 
     def request(self, seat: str, contexts: ContextManager) -> Request | None:
         """None where the context leaves no room for a reply."""
@@ -73,7 +73,7 @@ class Match:
         return contexts.get_lm_inputs(agent, derive_seed(setup.seed, setup.attempt, seat, len(agent.episode.turns)))
 
     def read(self, seat: str, contexts: ContextManager, request: Request, reply: Reply) -> Turn:
-        return self._guarded(lambda: contexts.get_env_inputs(self.agents[seat], request, reply))
+        return self._isolated(lambda: contexts.get_env_inputs(self.agents[seat], request, reply))
 
     def play(self, seat: str, turn: Turn) -> None:
         """Play and record a turn, and then those of the bots that are due."""
@@ -89,31 +89,31 @@ class Match:
     def bot_turn(self, seat: str) -> Turn:
         agent = self.agents[seat]
         assert isinstance(agent, Seat)
-        return self._guarded(lambda: agent.bot_turn(self.setup.players[seat].removeprefix(BOT)))
+        return self._isolated(lambda: agent.bot_turn(self.setup.players[seat].removeprefix(BOT)))
 
     def overflow(self) -> None:
         self.record.overflowed = True
-        self._guarded(lambda: self.instance.end("overflow"))
+        self._isolated(lambda: self.instance.end("overflow"))
 
     def ask(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call `function` with the environment."""
-        return self._guarded(lambda: self.instance.ask(function, *arguments))
+        return self._isolated(lambda: self.instance.ask(function, *arguments))
 
-    def sight_after(self, actions: list[str]) -> Observation | None:
+    def observation_after(self, actions: list[str]) -> Observation | None:
         """What a copy of the environment shows after `actions`. None if they end the episode, or there is no copy."""
-        return self.ask(_sight_after, actions)
+        return self.ask(_observation_after, actions)
 
     def hint(self) -> list[str]:
         """The solver's plan from where the held actions lead."""
-        return self.ask(lambda env: env_calls.solution(_ahead(env, self.record.held) if self.record.held else env))
+        return self.ask(lambda env: env_calls.solution(_copy_after(env, self.record.held) if self.record.held else env))
 
-    def summary(self) -> Summary:
+    def summary(self) -> GameSummary:
         episode = self.own.episode
         result = next(
             (result for result in RESULTS if isinstance(self.own, Seat) and episode.metrics.get(result)), None
         )
         fields = {"turns": len(episode.turns), "reward": episode.reward, "outcome": episode.outcome, "result": result}
-        return Summary.model_validate(fields)
+        return GameSummary.model_validate(fields)
 
     def close(self) -> None:
         self._envs.close()
@@ -134,8 +134,8 @@ class Match:
         if self.record.overflowed:
             self.overflow()
 
-    def _lineup(self, fixture: MatchSpec) -> Lineup:
-        return {seat: LEARNER if seat == self.setup.seat else OPPONENT for seat in fixture.seats}
+    def _lineup(self, spec: MatchSpec) -> Lineup:
+        return {seat: LEARNER if seat == self.setup.seat else OPPONENT for seat in spec.seats}
 
     def _check_seats(self) -> None:
         players, tag = self.setup.players, self.setup.tag
@@ -148,7 +148,7 @@ class Match:
             raise ConfigError(f"{tag} has one seat, and so no bots. Play it yourself, or choose a model.")
 
     def _record(self, seat: str, turn: Turn) -> None:
-        move = Move.of(seat, self.agents[seat].views[-1].observation, turn)
+        move = SavedMove.of(seat, self.agents[seat].views[-1].observation, turn)
         self._step(seat, turn)
         move.tool_calls = turn.tool_calls  # which have their results by now
         self.record.moves.append(move)
@@ -159,7 +159,7 @@ class Match:
         self._envs.step(self.agents[seat], turn)
         self._raise_any_fault()
 
-    def _guarded(self, action: Callable[[], Result]) -> Result:
+    def _isolated(self, action: Callable[[], Result]) -> Result:
         results = isolated_call(self.instance, lambda _: [action()])
         self._raise_any_fault()
         assert results is not None
@@ -174,21 +174,21 @@ def _seat_of(agent: EnvState) -> str:
     return agent.name if isinstance(agent, Seat) else ALONE
 
 
-def _ahead(env: Any, actions: list[str]) -> Any:
+def _copy_after(env: Any, actions: list[str]) -> Any:
     """A copy of `env` that has played `actions`, or None if they end its episode."""
     twin = env_calls.fork(env)
     return None if env_calls.act(twin, actions, len(actions)).done else twin
 
 
-def _sight_after(env: Any, actions: list[str]) -> Observation | None:
+def _observation_after(env: Any, actions: list[str]) -> Observation | None:
     try:
-        twin = _ahead(env, actions)
+        twin = _copy_after(env, actions)
     except Exception:  # it cannot be copied, or has a fault that playing the turn will report
         return None
     return None if twin is None else env_calls.look(twin)
 
 
-def _for_one_game(config: Config, setup: Setup) -> Config:
+def _for_one_game(config: Config, setup: GameSetup) -> Config:
     """One episode from its very start, in this process. Prompts and the form of replies stay as they are."""
     entry, turns = config.custom_envs[setup.tag], config.agent_proxy.max_turn
     entry = entry.model_copy(update={"actors": 0, "parallel_friendly": False, "warm_up": [0, 0], "reward_weights": {}})

@@ -32,7 +32,7 @@ Version = tuple[Path, int]
 """A folder of weights, and when it was written: a resumed run can save the same step again."""
 
 
-class Models:
+class LoadedModels:
     def __init__(self) -> None:
         self.loaded: dict[Version, Decoder] = {}
         """The least recently used is first."""
@@ -41,9 +41,9 @@ class Models:
     async def tokenizer(self, folder: Path) -> "PreTrainedTokenizerBase":
         return await asyncio.wrap_future(self._thread.submit(_tokenizer, _version(folder)))
 
-    async def suited(self, folder: Path, config: Config) -> Config:
+    async def fitted_config(self, folder: Path, config: Config) -> Config:
         """A game's config, with the checkpoint's own date and within its positions."""
-        return await asyncio.wrap_future(self._thread.submit(_suited, _version(folder), config))
+        return await asyncio.wrap_future(self._thread.submit(_fitted_config, _version(folder), config))
 
     async def replies(self, folder: Path, requests: Sequence[Request]) -> list[Reply]:
         return await asyncio.wrap_future(self._thread.submit(self._generate, _version(folder), requests))
@@ -92,7 +92,7 @@ def _tokenizer(version: Version) -> "PreTrainedTokenizerBase":
     return load_tokenizer(model, model.custom_chat_template)
 
 
-def _suited(version: Version, config: Config) -> Config:
+def _fitted_config(version: Version, config: Config) -> Config:
     from ragen.model.limits import positions_of
 
     model, length = _config(version).actor_rollout_ref.model, config.actor_rollout_ref.rollout.max_model_len

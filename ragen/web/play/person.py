@@ -7,49 +7,49 @@ from pydantic import Field
 from ragen.llm_agent.context.reply_format import ReplyFormat
 from ragen.rollout import THINK, Reply, TextCompletion, Turn
 from ragen.web.play.catalogue import DIPLOMACY
-from ragen.web.play.match import Match, Refused
-from ragen.web.play.record import MAX_ITEMS, PERSON, Fields
+from ragen.web.play.match import Match, MoveRefused
+from ragen.web.play.saves import MAX_ITEMS, PERSON, StrictModel
 
-Words = Annotated[str, Field(max_length=100_000)]
+BoundedText = Annotated[str, Field(max_length=100_000)]
 
 
-class Letter(Fields):
-    to: Words
-    type: Words
-    pledge: Words | None = None
+class TypedMessage(StrictModel):
+    to: BoundedText
+    type: BoundedText
+    pledge: BoundedText | None = None
     """For a promise, such as "avoid BUR" or "order A PAR H"."""
-    text: Words = ""
+    text: BoundedText = ""
 
 
-class Answer(Fields):
+class PersonMove(StrictModel):
     """It has `reply`, or `actions`, or in Diplomacy `orders` or `messages`."""
 
     revision: int
-    thought: Words = ""
-    reply: Words | None = None
+    thought: BoundedText = ""
+    reply: BoundedText | None = None
     """The whole reply, as it stands."""
-    actions: Annotated[tuple[Words, ...], Field(max_length=MAX_ITEMS)] = ()
+    actions: Annotated[tuple[BoundedText, ...], Field(max_length=MAX_ITEMS)] = ()
     hold: bool = False
     """Leave the turn open while it has room for more actions."""
-    orders: Annotated[tuple[Words, ...], Field(max_length=MAX_ITEMS)] = ()
-    messages: Annotated[tuple[Letter, ...], Field(max_length=MAX_ITEMS)] = ()
-    goals: Words = ""
-    diary: Words = ""
+    orders: Annotated[tuple[BoundedText, ...], Field(max_length=MAX_ITEMS)] = ()
+    messages: Annotated[tuple[TypedMessage, ...], Field(max_length=MAX_ITEMS)] = ()
+    goals: BoundedText = ""
+    diary: BoundedText = ""
 
 
-def play_answer(match: Match, answer: Answer) -> None:
+def play_move(match: Match, answer: PersonMove) -> None:
     if match.setup.player != PERSON:
-        raise Refused("This game is being watched, so it takes no moves. Start another to play yourself.")
+        raise MoveRefused("This game is being watched, so it takes no moves. Start another to play yourself.")
     match.expect_own_turn(answer.revision)
     form = match.contexts.format_of(match.setup.tag)
     if answer.reply is not None:
         if match.record.held:
-            raise Refused("This turn has actions already. End it, and write the next one whole.")
+            raise MoveRefused("This turn has actions already. End it, and write the next one whole.")
         match.play(match.setup.seat, _read(match, answer.reply))
         return
     actions = match.record.held + _actions_of(match, form, answer)
     turn = _written(match, form, actions, answer.thought)
-    if answer.hold and len(actions) < room_in_turn(match) and match.sight_after(actions) is not None:
+    if answer.hold and len(actions) < room_in_turn(match) and match.observation_after(actions) is not None:
         match.record.held, match.record.revision = actions, match.record.revision + 1
     else:
         match.play(match.setup.seat, turn)
@@ -59,7 +59,7 @@ def room_in_turn(match: Match) -> int:
     return min(match.contexts.format_of(match.setup.tag).max_actions, match.own.views[-1].actions_left)
 
 
-def _actions_of(match: Match, form: ReplyFormat, answer: Answer) -> list[str]:
+def _actions_of(match: Match, form: ReplyFormat, answer: PersonMove) -> list[str]:
     if match.own.tag.env_type in DIPLOMACY:
         from ragen.web.play.diplomacy import write_move  # it needs the extra
 
@@ -70,15 +70,17 @@ def _actions_of(match: Match, form: ReplyFormat, answer: Answer) -> list[str]:
 
 def _written(match: Match, form: ReplyFormat, actions: list[str], thought: str) -> Turn:
     if not (form.can_write or form.is_games_own):
-        raise Refused(f"{match.setup.tag} reads replies with a parser of its own. Write the whole reply.")
+        raise MoveRefused(f"{match.setup.tag} reads replies with a parser of its own. Write the whole reply.")
     if not actions:
-        raise Refused("This turn has no action yet. Give one.")
+        raise MoveRefused("This turn has no action yet. Give one.")
     if len(actions) > (room := room_in_turn(match)):
-        raise Refused(f"This turn has room for {room} action{'s' * (room > 1)}, not {len(actions)}. Give fewer.")
+        raise MoveRefused(f"This turn has room for {room} action{'s' * (room > 1)}, not {len(actions)}. Give fewer.")
     opening = THINK + thought.strip() if form.thinks else form.prefill
     turn = _read(match, opening + "".join(form.pieces(actions)))
     if turn.actions != actions:
-        raise Refused("That would be read as another answer, since it holds one of the reply's own tags. Remove it.")
+        raise MoveRefused(
+            "That would be read as another answer, since it holds one of the reply's own tags. Remove it."
+        )
     return turn
 
 

@@ -2,22 +2,27 @@
 
 import asyncio
 import functools
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from pydantic import ValidationError
+
+from ragen.engine.api.endpoints import PROVIDERS, endpoints_of
+from ragen.engine.api.engine import ApiEngine
 from ragen.engine.interface import Request, RequestFailed
 from ragen.env.multi_agent import BOT
-from ragen.errors import ConfigError, RagenError
+from ragen.errors import ConfigError, RagenError, suggest
 from ragen.llm_agent.ctx_manager import ContextManager
-from ragen.llm_agent.games.players import API
+from ragen.llm_agent.games.players import API, api_key_of, api_of_player
 from ragen.rollout import Reply
 from ragen.settings.schema import Config
-from ragen.web.play.catalogue import CHECKPOINT, Catalogue, usual_bot
-from ragen.web.play.match import Match, Refused
-from ragen.web.play.models import Models
-from ragen.web.play.record import MAX_ITEMS, PERSON, Setup
-from ragen.web.play.rooms import Room
-from ragen.web.play.servers import SERVER, check_server, server_replies
+from ragen.settings.schema.api import ApiConfig, ServerConfig
+from ragen.web.play.catalogue import CHECKPOINT, Catalogue, default_bot
+from ragen.web.play.match import Match, MoveRefused
+from ragen.web.play.models import LoadedModels
+from ragen.web.play.saves import MAX_ITEMS, PERSON, GameSetup
+from ragen.web.play.sessions import GameSession
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -26,7 +31,7 @@ MAX_YEARS = 99
 MAX_NAME = 4_000
 
 
-class _Question(NamedTuple):
+class _PendingTurn(NamedTuple):
     seat: str
     turns_before: int
     contexts: ContextManager
@@ -35,10 +40,10 @@ class _Question(NamedTuple):
 
 class Players:
     def __init__(self, catalogue: Catalogue) -> None:
-        self.models = Models()
+        self.models = LoadedModels()
         self._catalogue = catalogue
 
-    def check(self, setup: Setup) -> None:
+    def check(self, setup: GameSetup) -> None:
         """What can be found wrong with a new game before any player is loaded or asked."""
         if (setup.horizon or 0) > MAX_YEARS:
             raise ConfigError(f"A game may last {MAX_YEARS} years. Give a lower horizon.")
@@ -51,45 +56,45 @@ class Players:
             if player.startswith(CHECKPOINT):
                 self._catalogue.checkpoint(player)
             elif player.startswith((API, SERVER)):
-                check_server(config, player)
+                _check_server(config, player)
             elif not (player.startswith(BOT) or (player == PERSON and seat == setup.seat)):
                 raise ConfigError(
                     f"'{player}' cannot play {seat or setup.tag}. Choose a bot, a checkpoint or a server."
                 )
 
-    async def advance(self, room: Room, revision: int | None) -> None:
+    async def advance(self, session: GameSession, revision: int | None) -> None:
         """Have each opponent that is due reply once. With `revision`, the watched player replies too.
 
         Replies are saved as they come, so the failure of one player costs no other's.
         """
-        async with room.asking:
-            seats = await room.do(functools.partial(_seats_to_ask, revision=revision))
-            asked = (self._ask(room, player, theirs) for player, theirs in seats.items())
+        async with session.asking:
+            seats = await session.do(functools.partial(_seats_to_ask, revision=revision))
+            asked = (self._ask(session, player, theirs) for player, theirs in seats.items())
             _raise_first(await asyncio.gather(*asked, return_exceptions=True))
 
-    async def _ask(self, room: Room, player: str, seats: list[str]) -> None:
+    async def _ask(self, session: GameSession, player: str, seats: list[str]) -> None:
         replies: Sequence[Reply | BaseException]
         if player.startswith(CHECKPOINT):
             folder = self._catalogue.checkpoint(player)
             tokenizer = await self.models.tokenizer(folder)
-            suited = await self.models.suited(folder, await room.do(lambda match: match.config))
-            questions = await room.do(lambda match: _questions(match, seats, tokenizer, suited))
-            replies = await self.models.replies(folder, [question.request for question in questions])
+            fitted_config = await self.models.fitted_config(folder, await session.do(lambda match: match.config))
+            pending = await session.do(lambda match: _pending_turns(match, seats, tokenizer, fitted_config))
+            replies = await self.models.replies(folder, [pending_turn.request for pending_turn in pending])
         else:
-            config, questions = await room.do(lambda match: (match.config, _questions(match, seats, None)))
-            replies = await server_replies(config, player, [question.request for question in questions])
-        for question, reply in zip(questions, replies, strict=True):
+            config, pending = await session.do(lambda match: (match.config, _pending_turns(match, seats, None)))
+            replies = await _server_replies(config, player, [pending_turn.request for pending_turn in pending])
+        for pending_turn, reply in zip(pending, replies, strict=True):
             if isinstance(reply, Reply):
-                await room.do(functools.partial(_answer, question=question, reply=reply))
+                await session.do(functools.partial(_answer, pending_turn=pending_turn, reply=reply))
         _raise_first(replies)
 
 
 def stand_in(match: Match, version: int | None) -> None:
     """For opponents that can no longer answer: the tag's bot takes each seat that is awaited, for good."""
     if version not in (None, match.record.version):
-        raise Refused("The game has moved on since this page showed it, so no bot took over.")
+        raise MoveRefused("The game has moved on since this page showed it, so no bot took over.")
     setup = match.setup
-    setup.players |= {seat: usual_bot(match.config, setup.tag) for seat in match.due() if seat != setup.seat}
+    setup.players |= {seat: default_bot(match.config, setup.tag) for seat in match.due() if seat != setup.seat}
     match.play_bots()
 
 
@@ -108,25 +113,25 @@ def _seats_to_ask(match: Match, revision: int | None) -> dict[str, list[str]]:
     return seats
 
 
-def _questions(
+def _pending_turns(
     match: Match, seats: list[str], tokenizer: "PreTrainedTokenizerBase | None", config: Config | None = None
-) -> list[_Question]:
-    contexts, questions = ContextManager(config or match.config, tokenizer, "val"), []
+) -> list[_PendingTurn]:
+    contexts, pending = ContextManager(config or match.config, tokenizer, "val"), []
     for seat in (seat for seat in seats if seat in match.due()):
         if (request := match.request(seat, contexts)) is not None:
-            questions.append(_Question(seat, len(match.agents[seat].episode.turns), contexts, request))
+            pending.append(_PendingTurn(seat, len(match.agents[seat].episode.turns), contexts, request))
         elif seat == match.setup.seat:
             match.overflow()
             return []
         else:
             limit = contexts.config.actor_rollout_ref.rollout.max_model_len
             raise RagenError(f"The context of {seat} has outgrown these settings' {limit} tokens. Let a bot take over.")
-    return questions
+    return pending
 
 
-def _answer(match: Match, question: _Question, reply: Reply) -> None:
+def _answer(match: Match, pending_turn: _PendingTurn, reply: Reply) -> None:
     """A bot may have taken the seat while the reply was being written."""
-    seat, turns_before, contexts, request = question
+    seat, turns_before, contexts, request = pending_turn
     if seat in match.due() and len(match.agents[seat].episode.turns) == turns_before:
         match.play(seat, match.read(seat, contexts, request, reply))
 
@@ -135,3 +140,61 @@ def _raise_first(results: Sequence[object]) -> None:
     for result in results:
         if isinstance(result, BaseException):
             raise RagenError(str(result)) if isinstance(result, RequestFailed) else result
+
+
+SERVER = "server:"
+_TYPED = f"{API}typed"
+_KEY_ADVICE = "A server that needs a key goes under agent_proxy.api_players, in the file of `ragen ui --config-name`."
+_QUICK_RETRIES = {"max_retries": 1, "outage_timeout_s": 10.0}
+"""Someone is waiting, and can ask again."""
+
+
+def _check_server(config: Config, player: str) -> None:
+    """Nothing is sent."""
+    endpoints_of(*_settings(config, player))
+
+
+async def _server_replies(config: Config, player: str, requests: Sequence[Request]) -> list[Reply | BaseException]:
+    """The engine is a new one each time, as one that has met a wrong setting never tries again."""
+    engine = await asyncio.to_thread(ApiEngine, *_settings(config, player))  # the first imports an SDK
+    try:
+        replies = await asyncio.gather(*map(engine.generate, requests), return_exceptions=True)
+    finally:
+        await engine.close()
+    return [_reworded(reply) if isinstance(reply, RagenError) else reply for reply in replies]
+
+
+def _settings(config: Config, player: str) -> tuple[ApiConfig, str]:
+    if player.startswith(SERVER):
+        players = {_TYPED.removeprefix(API): _typed_server(config, player)}
+        config, player = config.with_changes({"agent_proxy": {"api_players": players}}), _TYPED
+    elif player not in (known := [API + name for name in config.agent_proxy.api_players]):
+        raise ConfigError(f"The config has no {player}. {suggest(player, known) if known else _KEY_ADVICE}")
+    return api_of_player(config, player).with_changes(_QUICK_RETRIES), api_key_of(player)
+
+
+def _typed_server(config: Config, player: str) -> ServerConfig:
+    """It gets a key only where the config names one for that very address."""
+    address, _, model = player.removeprefix(SERVER).partition(" ")
+    if not model.strip():
+        raise ConfigError("A server needs the name of its model. Give it.")
+    try:
+        server = ServerConfig(provider="openai", base_url=address, model=model.strip())
+    except ValidationError as error:
+        raise ConfigError(f"The server's address is refused. {error.errors()[0]['ctx']['error']}") from None
+    listed = config.agent_proxy.api_players.values()
+    variable = next((one.api_key_env for one in listed if one.base_url == server.base_url and one.api_key_env), None)
+    if variable is None and server.base_url == PROVIDERS["openai"].url:  # the engine would send it OPENAI_API_KEY
+        raise ConfigError(f"{server.base_url} takes no request without a key. {_KEY_ADVICE}")
+    return server.with_changes({"api_key_env": variable})
+
+
+def _reworded(error: RagenError) -> RagenError:
+    """The engine's advice names config keys, which a typed server does not have."""
+    sentences = re.split(r"(?<=\.) ", str(error))
+    kept = [sentence for sentence in sentences if api_key_of(_TYPED) not in sentence]
+    if kept == sentences:
+        return error
+    needs_key = any("api_key_env" in sentence for sentence in sentences)
+    advice = _KEY_ADVICE if needs_key else "Check that it runs there, and serves that model."
+    return RagenError(" ".join([*kept, advice]))

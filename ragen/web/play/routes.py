@@ -10,30 +10,30 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import FileResponse
 
+from ragen.data_export.records import transcripts_of
 from ragen.errors import RagenError
+from ragen.llm_agent.context.chat import unmarked
 from ragen.sweeps.overrides import for_shell
 from ragen.web.library import Library, NotFound
 from ragen.web.play.catalogue import Catalogue
-from ragen.web.play.export import chats_of
 from ragen.web.play.match import Match
-from ragen.web.play.person import Answer, play_answer
+from ragen.web.play.person import PersonMove, play_move
 from ragen.web.play.players import Players, stand_in
-from ragen.web.play.record import Fields, Record, Setup
-from ragen.web.play.rooms import Rooms
-from ragen.web.play.saves import Saves, new_name, save
+from ragen.web.play.saves import GameSetup, GameStore, SavedGame, StrictModel, new_name, save
+from ragen.web.play.sessions import GameSessions
 from ragen.web.play.view import view_of
 
 
-class Advance(Fields):
+class AdvanceRequest(StrictModel):
     revision: int | None = None
 
 
-class Export(Fields):
+class ExportRequest(StrictModel):
     games: list[str]
 
 
 def play_router(library: Library, config_name: str | None) -> APIRouter:
-    play = _Play(library, config_name)
+    play = _PlayRoutes(library, config_name)
     router = APIRouter(prefix="/api/play", lifespan=play.lifespan)
     routes: dict[str, Callable[..., Any]] = {
         "GET /choices": play.choices,
@@ -56,15 +56,15 @@ def play_router(library: Library, config_name: str | None) -> APIRouter:
     return router
 
 
-class _Play:
+class _PlayRoutes:
     def __init__(self, library: Library, config_name: str | None) -> None:
-        self._catalogue, self._saves = Catalogue(library, config_name), Saves(library)
-        self._rooms, self._players = Rooms(self._saves, self._catalogue), Players(self._catalogue)
+        self._catalogue, self._saves = Catalogue(library, config_name), GameStore(library)
+        self._sessions, self._players = GameSessions(self._saves, self._catalogue), Players(self._catalogue)
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: FastAPI) -> AsyncIterator[None]:
         self._catalogue.prepare()
-        with contextlib.closing(self._players.models), contextlib.closing(self._rooms):
+        with contextlib.closing(self._players.models), contextlib.closing(self._sessions):
             yield
 
     def choices(self) -> Response:
@@ -79,27 +79,27 @@ class _Play:
     def games(self) -> Response:
         return _json(self._saves.listing())
 
-    async def begin(self, setup: Setup) -> Response:
+    async def begin(self, setup: GameSetup) -> Response:
         await asyncio.to_thread(self._players.check, setup)
-        with self._rooms.visit(new_name()) as room:
-            await room.begin(Record(setup=setup))
-            return await self.show(room.name)
+        with self._sessions.visit(new_name()) as session:
+            await session.begin(SavedGame(setup=setup))
+            return await self.show(session.name)
 
     async def show(self, name: str) -> Response:
         return _json({"id": name, **await self._do(name, view_of)})
 
     async def delete(self, name: str, version: int | None = None) -> Response:
-        with self._rooms.visit(name) as room:
-            await room.delete(version)
+        with self._sessions.visit(name) as session:
+            await session.delete(version)
         return Response(status_code=204)
 
-    async def move(self, name: str, answer: Answer) -> Response:
-        await self._do(name, functools.partial(play_answer, answer=answer))
+    async def move(self, name: str, answer: PersonMove) -> Response:
+        await self._do(name, functools.partial(play_move, answer=answer))
         return await self.show(name)
 
-    async def advance(self, name: str, asked: Advance) -> Response:
-        with self._rooms.visit(name) as room:
-            await self._players.advance(room, asked.revision)
+    async def advance(self, name: str, asked: AdvanceRequest) -> Response:
+        with self._sessions.visit(name) as session:
+            await self._players.advance(session, asked.revision)
         return await self.show(name)
 
     async def stand_in(self, name: str, version: int | None = None) -> Response:
@@ -109,8 +109,8 @@ class _Play:
     async def hint(self, name: str) -> Response:
         return _json(await self._do(name, Match.hint))
 
-    async def export(self, asked: Export) -> Response:
-        games = [await self._do(name, functools.partial(chats_of, name=name)) for name in dict.fromkeys(asked.games)]
+    async def export(self, asked: ExportRequest) -> Response:
+        games = [await self._do(name, functools.partial(_chats_of, name=name)) for name in dict.fromkeys(asked.games)]
         if not (chats := [chat for game in games for chat in game]):
             raise RagenError("There is no turn to export yet. Play one first.")
         file = self._saves.export_file(new_name())
@@ -125,10 +125,25 @@ class _Play:
         return FileResponse(file, media_type="application/x-ndjson", filename=file.name)
 
     async def _do(self, name: str, action: Callable[[Match], Any]) -> Any:
-        with self._rooms.visit(name) as room:
-            return await room.do(action)
+        with self._sessions.visit(name) as session:
+            return await session.do(action)
 
 
 def _json(value: Any) -> Response:
     """As ASCII, since a model's text may hold half a character, which UTF-8 cannot."""
     return Response(json.dumps(value), media_type="application/json")
+
+
+def _chats_of(match: Match, name: str) -> list[dict[str, Any]]:
+    """One for a history that only grows. Under a window, or without history, each turn has its own."""
+    setup, summary = match.setup, match.summary()
+    about = {"game": name, "tag": setup.tag, "seed": match.own.episode.seed, "split": setup.split}
+    about |= {"seat": setup.seat or None, "player": setup.player, "outcome": summary.outcome, "reward": summary.reward}
+    return [
+        {
+            "messages": [message | {"content": unmarked(message["content"])} for message in transcript.messages],
+            "last_replies": transcript.replies,
+            **about,
+        }
+        for transcript in transcripts_of(match.own, match.contexts, with_tokens=False)
+    ]

@@ -1,20 +1,119 @@
-"""The files of `<folder>/play/`: one for each game, and the exports."""
+"""Saved games, and the files of `<folder>/play/` that hold them and their exports."""
 
 import contextlib
 import json
 import os
 import re
 import time
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from ragen.env.base import Mode
 from ragen.errors import DataError, RagenError
+from ragen.rollout import Context, FinishReason, Outcome, Reply, TextCompletion, ToolCall, Turn
+from ragen.seeds import derive_seed
 from ragen.tracking.atomic_writes import write_atomically
 from ragen.tracking.reading import json_object
 from ragen.web.library import Library, NotFound
-from ragen.web.play.record import FORMAT_VERSION, Record
+
+FORMAT_VERSION = 1
+PERSON = "person"
+ALONE = ""
+"""The seat of an environment that has only one."""
+MAX_ITEMS = 1_000
+"""Of a game's seats, and of a turn's actions, orders or messages."""
+
+Seed = Annotated[int, Field(ge=0, lt=2**53)]
+
+
+class StrictModel(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class GameSetup(StrictModel):
+    """It only names things that the server offers, so neither a browser nor a file can bring code or a path."""
+
+    config: str = ""
+    """Empty for the tag's preset, `file` for that of --config-name, or `run:NAME`."""
+    tag: str
+    seed: Seed
+    split: Mode = "train"
+    attempt: Seed = 0
+    horizon: int | None = None
+    seat: str = ALONE
+    """The one that the page shows, and whose turns are exported."""
+    players: dict[str, str] = {ALONE: PERSON}
+    """By seat: `person`, `bot:NAME`, `checkpoint:RUN/FOLDER`, `api:NAME` or `server:ADDRESS MODEL`."""
+
+    @property
+    def player(self) -> str:
+        return self.players[self.seat]
+
+
+class SavedMove(StrictModel):
+    """One turn as it was read, so that no model and no tokenizer is needed to play it again."""
+
+    seat: str
+    saw: str
+    """A digest of the observation."""
+    text: str
+    actions: list[str]
+    penalty: float = 0.0
+    feedback: str = ""
+    notes: list[str] = []
+    tool_calls: list[ToolCall] = []
+    finish_reason: FinishReason = "stop"
+    tokens: list[int] = []
+    """A checkpoint's, which its later contexts hold unchanged."""
+
+    @classmethod
+    def of(cls, seat: str, observation: str, turn: Turn) -> Self:
+        fields = {name: getattr(turn, name) for name in ("text", "actions", "penalty", "feedback", "notes")}
+        fields |= {"finish_reason": turn.reply.finish_reason, "tokens": turn.reply.tokens}
+        return cls(seat=seat, saw=digest(observation), tool_calls=turn.tool_calls, **fields)
+
+    def turn(self, observation: str) -> Turn:
+        reply = Reply(finish_reason=self.finish_reason, written=None if self.tokens else TextCompletion("", self.text))
+        for token in self.tokens:
+            reply.append(token)
+        calls = [ToolCall(**asdict(call)) for call in self.tool_calls]
+        read = self.model_dump(include={"text", "actions", "penalty", "feedback", "notes"})
+        return Turn(Context.of([]), reply, observation, tool_calls=calls, **read)
+
+
+class GameSummary(StrictModel):
+    """For the list of games, which replays none."""
+
+    turns: int = 0
+    reward: float = 0.0
+    outcome: Outcome | None = None
+    result: Literal["win", "draw", "loss"] | None = None
+
+
+class SavedGame(StrictModel):
+    format_version: int = FORMAT_VERSION
+    setup: GameSetup
+    moves: list[SavedMove] = []
+    held: list[str] = []
+    """The actions of a turn that the person has begun."""
+    overflowed: bool = False
+    """The watched model's context left no room for a reply."""
+    revision: int = 0
+    """Counts what the page's own seat has done. A request that names an older one is refused."""
+    summary: GameSummary = GameSummary()
+
+    @property
+    def version(self) -> int:
+        """It grows with anything that any seat does, so it tells whether a page has seen the game as it is now."""
+        return len(self.moves) + self.revision + self.overflowed
+
+
+def digest(observation: str) -> str:
+    return f"{derive_seed(observation):016x}"
+
 
 _NAME = re.compile(r"\w[\w-]{0,99}", re.ASCII)
 
@@ -23,7 +122,7 @@ def new_name() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
 
 
-class Saves:
+class GameStore:
     def __init__(self, library: Library) -> None:
         self._library = library
 
@@ -38,7 +137,7 @@ class Saves:
         status = self._existing(name).stat()
         return status.st_ino, status.st_mtime_ns
 
-    def read(self, name: str) -> Record:
+    def read(self, name: str) -> SavedGame:
         content = json_object(self._existing(name).read_bytes())
         if content is None:
             raise _damaged(name, "it is not whole JSON")
@@ -47,7 +146,7 @@ class Saves:
                 raise DataError(f"play/{name}.json is from a newer RAGEN. Upgrade to open it.")
             raise _damaged(name, "it has no format_version")
         try:
-            record = Record.model_validate(content)
+            record = SavedGame.model_validate(content)
         except ValidationError as error:
             problem = error.errors()[0]
             raise _damaged(name, f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
@@ -55,7 +154,7 @@ class Saves:
             raise _damaged(name, "its own seat has no player")
         return record
 
-    def write(self, name: str, record: Record) -> None:
+    def write(self, name: str, record: SavedGame) -> None:
         save(self.game_file(name), json.dumps(record.model_dump()))
 
     def remove(self, name: str, version: int | None) -> None:

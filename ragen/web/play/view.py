@@ -11,12 +11,12 @@ from ragen.web.boards import board_of
 from ragen.web.play.catalogue import DIPLOMACY
 from ragen.web.play.match import Match
 from ragen.web.play.person import room_in_turn
-from ragen.web.play.record import ALONE
+from ragen.web.play.saves import ALONE
 
 
 def view_of(match: Match) -> dict[str, Any]:
     setup, own, due = match.setup, match.own, match.due()
-    sight, is_game = _sight(match), setup.seat != ALONE
+    seen, is_game = _observation(match), setup.seat != ALONE
     view = {
         "setup": setup.model_dump(),
         "revision": match.record.revision,
@@ -26,12 +26,12 @@ def view_of(match: Match) -> dict[str, Any]:
         "is_over": match.is_over,
         "awaited": [seat for seat in due if seat != setup.seat],
         "instruction": own.tag.env_instruction,
-        "legend": sight.legend,
-        "observation": sight.observation,
-        "board": _board(match, sight.observation),
+        "legend": seen.legend,
+        "observation": seen.observation,
+        "board": _board(match, seen.observation),
         "turns": [_turn(match, turn) for turn in own.episode.turns],
         "standings": match.ask(game_calls.standings) if is_game and match.is_over else None,
-        "turn": _open_turn(match, sight) if setup.seat in due else None,
+        "turn": _open_turn(match, seen) if setup.seat in due else None,
     }
     if own.tag.env_type in DIPLOMACY:
         from ragen.web.play.diplomacy import table_view  # it needs the extra
@@ -40,21 +40,23 @@ def view_of(match: Match) -> dict[str, Any]:
     return view
 
 
-def _sight(match: Match) -> Observation:
+def _observation(match: Match) -> Observation:
     own, seat, held = match.own, match.setup.seat, match.record.held
     if seat not in match.due():
         observation = match.ask(env_calls.render) if seat == ALONE else match.ask(env_calls.render, seat)
         return Observation(observation, own.views[-1].legend if own.views else "", ())
     view = own.views[-1]
-    return (match.sight_after(held) if held else None) or Observation(view.observation, view.legend, view.legal_actions)
+    return (match.observation_after(held) if held else None) or Observation(
+        view.observation, view.legend, view.legal_actions
+    )
 
 
-def _open_turn(match: Match, sight: Observation) -> dict[str, Any]:
+def _open_turn(match: Match, seen: Observation) -> dict[str, Any]:
     own, view, held = match.own, match.own.views[-1], match.record.held
     form = match.contexts.format_of(match.setup.tag)
     return {
         "prompt": [{"role": m.role, "content": unmarked(m.content)} for m in match.contexts.messages(own)],
-        "legal_actions": sight.legal_actions,
+        "legal_actions": seen.legal_actions,
         "held": held,
         "room": room_in_turn(match),
         "separator": form.separator,

@@ -13,11 +13,11 @@ from typing import Any
 import psutil
 
 from ragen.errors import RagenError
+from ragen.exit_handling import stop_signals_to
 from ragen.patches import joined_ray
 from ragen.patches.allocator import cpu_worker_variables
 from ragen.patches.private_ray import loopback_only
 from ragen.settings.schema import Config
-from ragen.signals import stop_signals_to
 from ragen.workers.cluster.joining import find_head, join, threads_here
 from ragen.workers.cluster.node_checks import check_nodes, on_each
 from ragen.workers.cluster.placement import Node, NodeMonitor, Placement, list_nodes, reserve

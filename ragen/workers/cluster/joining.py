@@ -13,7 +13,7 @@ import psutil
 from ragen.errors import ClusterError
 from ragen.model.source import quiet_libraries
 from ragen.patches import joined_ray
-from ragen.settings.addresses import JOB_VARIABLE, split_address
+from ragen.settings.checks import JOB_VARIABLE, split_address
 from ragen.workers.hardware import ALL_GPUS_VISIBLE, count_cores
 
 _FOLDER_VARIABLE = "RAGEN_DRIVER_FOLDER"

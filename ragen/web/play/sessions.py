@@ -7,19 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ragen.errors import RagenError
 from ragen.web.play.catalogue import Catalogue
-from ragen.web.play.match import Match, Refused, Result
-from ragen.web.play.record import Record
-from ragen.web.play.saves import Saves
+from ragen.web.play.match import Match, MoveRefused, Result
+from ragen.web.play.saves import GameStore, SavedGame
 
 MAX_OPEN = 8
 
 
-class Room:
+class GameSession:
     """The file is the game. What is in memory only saves replaying it, and is dropped whenever the two may differ."""
 
-    def __init__(self, name: str, saves: Saves, catalogue: Catalogue) -> None:
+    def __init__(self, name: str, saves: GameStore, catalogue: Catalogue) -> None:
         self.name = name
-        self.visitors = 0
+        self.open_requests = 0
         self.asking = asyncio.Lock()
         """Held while models write, so that two tabs do not ask for the same reply."""
         self._saves, self._catalogue = saves, catalogue
@@ -27,7 +26,7 @@ class Room:
         self._match: Match | None = None
         self._stamp: tuple[int, int] | None = None
 
-    async def begin(self, record: Record) -> None:
+    async def begin(self, record: SavedGame) -> None:
         await asyncio.wrap_future(self._thread.submit(self._begin, record))
 
     async def do(self, action: Callable[[Match], Result]) -> Result:
@@ -41,7 +40,7 @@ class Room:
         self._thread.submit(self._drop)
         self._thread.shutdown(wait)
 
-    def _begin(self, record: Record) -> None:
+    def _begin(self, record: SavedGame) -> None:
         with self._dropped_on_failure():
             match = self._open(record)
             match.play_bots()
@@ -60,7 +59,7 @@ class Room:
                 self._save(match)
             return result
 
-    def _open(self, record: Record) -> Match:
+    def _open(self, record: SavedGame) -> Match:
         self._drop()
         self._match = Match(record, self._catalogue.config(record.setup.config, record.setup.tag))
         return self._match
@@ -79,30 +78,30 @@ class Room:
     def _dropped_on_failure(self) -> Iterator[None]:
         try:
             yield
-        except Refused:
+        except MoveRefused:
             raise
         except BaseException:
             self._drop()
             raise
 
 
-class Rooms:
+class GameSessions:
     """Use it from the server's event loop alone."""
 
-    def __init__(self, saves: Saves, catalogue: Catalogue) -> None:
+    def __init__(self, saves: GameStore, catalogue: Catalogue) -> None:
         self._saves, self._catalogue = saves, catalogue
-        self._open: dict[str, Room] = {}  # the least recently used is first
+        self._open: dict[str, GameSession] = {}  # the least recently used is first
 
     @contextlib.contextmanager
-    def visit(self, name: str) -> Iterator[Room]:
-        room = self._open.pop(name) if name in self._open else Room(name, self._saves, self._catalogue)
-        self._open[name] = room
-        room.visitors += 1
+    def visit(self, name: str) -> Iterator[GameSession]:
+        session = self._open.pop(name) if name in self._open else GameSession(name, self._saves, self._catalogue)
+        self._open[name] = session
+        session.open_requests += 1
         try:
-            yield room
+            yield session
         finally:
-            room.visitors -= 1
-            for idle in [other for other in self._open.values() if not other.visitors][:-MAX_OPEN]:
+            session.open_requests -= 1
+            for idle in [other for other in self._open.values() if not other.open_requests][:-MAX_OPEN]:
                 self._open.pop(idle.name).close()
 
     def close(self) -> None:

@@ -73,7 +73,7 @@ def test_the_version_and_the_keys_are_printed_when_asked_for():
 
 
 def test_each_commands_help_fits_on_a_screen():
-    commands = set(re.findall(r"^  ragen (\S+)", ragen("--help"), re.MULTILINE))
+    commands = set(re.findall(r"^    ([\w-]+)", ragen("--help"), re.MULTILINE))
     assert {"train", "eval", "process", "serve", "ui"} <= commands
     for command in commands:
         lines = ragen(command, "--help").splitlines()

@@ -4,9 +4,9 @@ from typing import ClassVar
 import pytest
 
 import ragen
+from ragen.cli import run_command
 from ragen.errors import RagenError
 from ragen.league.registry import Results
-from ragen.league_command import league_main
 from tests.support import run_python
 
 BOTS = ["--tag", "TicTacToeDuel", "--players", "bot:random", "bot:minimax"]
@@ -74,7 +74,7 @@ def test_a_tournament_cancels_the_advantage_of_a_seat():
 )
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(RagenError, match=message):
-        league_main(arguments)
+        run_command(["league", *arguments])
 
 
 def test_json_never_replaces_a_runs_registry(tmp_path):
@@ -82,4 +82,4 @@ def test_json_never_replaces_a_runs_registry(tmp_path):
     for name in ("run.json", "league/registry.json"):
         (tmp_path / name).write_text("{}")
     with pytest.raises(RagenError, match="would overwrite"):
-        league_main(["--tournament", "2", *BOTS, "--json", str(tmp_path / "league/registry.json")])
+        run_command(["league", "--tournament", "2", *BOTS, "--json", str(tmp_path / "league/registry.json")])
