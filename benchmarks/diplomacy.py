@@ -14,8 +14,18 @@ from statistics import median
 from typing import Any
 
 from ragen.env.diplomacy import DiplomacyEnv, DiplomacyEnvConfig
-from ragen.env.diplomacy.board import ADJUSTMENTS, MOVEMENT, POWERS, RETREATS, Board
-from ragen.env.diplomacy.notation import BUILD, DISBAND, MOVE, RETREAT, Order
+from ragen.env.diplomacy.board import (
+    ADJUSTMENTS,
+    BUILD,
+    DISBAND,
+    MOVE,
+    MOVEMENT,
+    POWERS,
+    RETREAT,
+    RETREATS,
+    DiplomacyBoard,
+    Order,
+)
 
 KINDS = {MOVEMENT: "movement", RETREATS: "retreats", ADJUSTMENTS: "adjustments"}
 EVENTS = ("retreats", "builds", "disbands", "convoys", "coast_moves")
@@ -38,7 +48,7 @@ def mixed_players(seed: int) -> dict[str, str]:
     return {power: rng.choice(names) for power in POWERS}
 
 
-def events(board: Board) -> Iterator[str]:
+def events(board: DiplomacyBoard) -> Iterator[str]:
     """One name for each order of interest that was carried out in the phase before `board`."""
     for power in POWERS:
         for text, notes in board.last_orders(power).items():

@@ -18,7 +18,7 @@ import psutil
 
 from ragen.env import make
 from ragen.env.webshop import WebShopEnv
-from ragen.env.webshop.generator import generate_catalogue
+from ragen.env.webshop.catalogue import generate_catalogue
 
 VOCABULARY = 200_000
 TITLE_WORDS, BULLET_WORDS, DESCRIPTION_WORDS = 14, 24, 130

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ragen.check_env import behaviour, budget, usage
-from ragen.check_env.subject import Finding, Subject
+from ragen.check_env import behaviour, budget
+from ragen.check_env.subject import EnvUnderTest, Finding
 from ragen.errors import RagenError, describe_fault
 from ragen.llm_agent.time_limit import TimedOut
 from ragen.settings.schema import Config
@@ -20,14 +20,14 @@ CHECKS = {
     "held out": behaviour.check_holdout,
     "solver": budget.check_solver,
     "context": budget.check_context,
-    "config": usage.check_config,
+    "config": budget.check_config,
     "random": budget.check_random_policy,
 }
 
 
 def check_env(config: Config, tag: str, tasks: int = 8) -> Iterator[tuple[str, Finding]]:
     """The name and the finding of each check, on `tasks` tasks. If the first fails, the others cannot run."""
-    subject = Subject(config, tag, tasks)
+    subject = EnvUnderTest(config, tag, tasks)
     for name, check in CHECKS.items():
         try:
             finding = check(subject)

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from ragen.check_env.subject import MAX_STEPS, Finding, Subject, Trace
+from ragen.check_env.subject import MAX_STEPS, EnvUnderTest, Finding, Trace
 from ragen.env.multi_agent import bots_of
 from ragen.errors import describe_fault
 from ragen.llm_agent.env_calls import act, reset_env, takes_mode
@@ -26,7 +26,7 @@ NEVER_RIGHT = (
 JUNK = (*NEVER_RIGHT, "-1", "nan", "²", "٣", "{}", "None")
 
 
-def check_interface(subject: Subject) -> Finding:
+def check_interface(subject: EnvUnderTest) -> Finding:
     if subject.is_game:
         with subject.instance() as solo:
             for bot in bots_of(solo.game):
@@ -53,7 +53,7 @@ def _let_bot_play(game: Any, bot: str) -> None:
         game_calls.standings(game)
 
 
-def check_seeds(subject: Subject) -> Finding:
+def check_seeds(subject: EnvUnderTest) -> Finding:
     def reused() -> list[Trace]:
         with subject.instance() as env:
             return [list(subject.replay(env, script)) for script in reversed(subject.scripts)][::-1]
@@ -69,7 +69,7 @@ def check_seeds(subject: Subject) -> Finding:
     return Finding("ok", "a seed gives one game, in any instance and process")
 
 
-def check_rendering(subject: Subject) -> Finding:
+def check_rendering(subject: EnvUnderTest) -> Finding:
     with subject.instance() as env:
         changed = False
 
@@ -84,7 +84,7 @@ def check_rendering(subject: Subject) -> Finding:
     return Finding("ok", "render() changes nothing")
 
 
-def check_junk(subject: Subject) -> Finding:
+def check_junk(subject: EnvUnderTest) -> Finding:
     with subject.instance() as env:
         for script, junk in zip(itertools.cycle(subject.scripts), JUNK):
             state = subject.start(env, script.seed)
@@ -99,7 +99,7 @@ def check_junk(subject: Subject) -> Finding:
     return Finding("ok", f"{len(JUNK)} junk actions neither raise, hang nor win")
 
 
-def check_threads(subject: Subject) -> Finding:
+def check_threads(subject: EnvUnderTest) -> Finding:
     """A rollout steps its instances in turns even with no threads, so shared state shows there first."""
     if subject.difference(map(subject.replay_alone, subject.scripts)):
         return Finding("note", "not checked, because games do not repeat even one at a time")
@@ -123,7 +123,7 @@ def check_threads(subject: Subject) -> Finding:
     return Finding("ok", "instances do not disturb each other, in turns or in 8 threads")
 
 
-def check_forks(subject: Subject) -> Finding:
+def check_forks(subject: EnvUnderTest) -> Finding:
     with subject.instance() as env:
         if not hasattr(env, "fork"):
             return Finding("note", "with no fork(), best-of-N makes deep copies, and warm_up replays its steps")
@@ -140,7 +140,7 @@ def check_forks(subject: Subject) -> Finding:
     return Finding("ok", "a fork plays on as its original does, and leaves it unchanged")
 
 
-def check_holdout(subject: Subject) -> Finding:
+def check_holdout(subject: EnvUnderTest) -> Finding:
     seeds = range(4 * subject.tasks)
     with subject.instance() as env:
         if not hasattr(env, "task_key"):
@@ -158,7 +158,7 @@ def check_holdout(subject: Subject) -> Finding:
     return Finding("ok", f"by content; {len(seeds)} seeds give {len(keys['train'])} different tasks")
 
 
-def _in_another_process(subject: Subject) -> list[Trace]:
+def _in_another_process(subject: EnvUnderTest) -> list[Trace]:
     """With another hash seed than this process has, as a resumed run would."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "job"
@@ -173,5 +173,5 @@ def _in_another_process(subject: Subject) -> list[Trace]:
 
 def replay_job(path: str) -> None:
     config, tag, scripts = pickle.loads(Path(path).read_bytes())
-    subject = Subject(config, tag, len(scripts))
+    subject = EnvUnderTest(config, tag, len(scripts))
     Path(path).write_bytes(pickle.dumps([subject.replay_alone(script) for script in scripts]))

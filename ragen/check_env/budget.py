@@ -1,4 +1,4 @@
-"""Checks of the environment under a config: its turns, its context, and what chance scores."""
+"""Checks of the environment under a config: its turns, its context, whether a run plays it, and what chance scores."""
 
 import contextlib
 import functools
@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from ragen.check_env.subject import Finding, Status, Subject
+from ragen.check_env.subject import EnvUnderTest, Finding, Status
 from ragen.engine.interface import Request
+from ragen.env.registry import shipped_tags
 from ragen.errors import ConfigError
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from ragen.llm_agent.context.reply_format import ReplyFormat
@@ -29,7 +30,7 @@ Policy = Callable[[EnvState], list[str]]
 _ABOUT_A_TOKEN = re.compile(r"<\|\w+\|>| ?[A-Za-z]{1,8}| ?[^\w\s]{1,2}|\s+|.")
 
 
-class _Ruler(NamedTuple):
+class _TokenCounter(NamedTuple):
     tokenizer: "PreTrainedTokenizerBase"
     is_exact: bool
 
@@ -37,7 +38,7 @@ class _Ruler(NamedTuple):
         return len(ids) if self.is_exact else len(_ABOUT_A_TOKEN.findall(self.tokenizer.decode(ids)))
 
 
-class _Call(NamedTuple):
+class _TurnSize(NamedTuple):
     """The tokens of one turn."""
 
     context: int
@@ -49,11 +50,11 @@ class _Call(NamedTuple):
 class _ScriptedRun:
     """A validation batch through the real agent proxy, with a policy in the place of the engine."""
 
-    def __init__(self, subject: Subject, policy: Policy) -> None:
+    def __init__(self, subject: EnvUnderTest, policy: Policy) -> None:
         config = _for_tag(subject, 2 * subject.tasks)
-        self.ruler = _ruler(subject)
-        self.calls: list[_Call] = []
-        self._policy, self._proxy = policy, LLMAgentProxy(config, self, self.ruler.tokenizer)
+        self.counter = _token_counter(subject)
+        self.calls: list[_TurnSize] = []
+        self._policy, self._proxy = policy, LLMAgentProxy(config, self, self.counter.tokenizer)
         with contextlib.closing(self._proxy):
             self.episodes: list[Episode] = [group.episodes[0] for group in self._proxy.rollout(val=True)]
 
@@ -65,7 +66,9 @@ class _ScriptedRun:
         for token in contexts.write_answer(actions, state.episode.tag):
             reply.append(token)
         shown = sum(message.role == "assistant" for message in contexts.messages(state))
-        self.calls.append(_Call(self.ruler.count(request.context.tolist()), shown, self.ruler.count(reply.tokens)))
+        self.calls.append(
+            _TurnSize(self.counter.count(request.context.tolist()), shown, self.counter.count(reply.tokens))
+        )
         return reply
 
     def join(self, episodes: int) -> None:
@@ -75,7 +78,7 @@ class _ScriptedRun:
         pass
 
 
-def check_solver(subject: Subject) -> Finding:
+def check_solver(subject: EnvUnderTest) -> Finding:
     if subject.is_game:
         return _check_game_ends(subject)
     played = _solver_run(subject).episodes
@@ -94,7 +97,7 @@ def check_solver(subject: Subject) -> Finding:
     return Finding("ok", f"{score}, in up to {actions:g} of {budget} actions and {turns} of {max_turn} turns")
 
 
-def _check_game_ends(subject: Subject) -> Finding:
+def _check_game_ends(subject: EnvUnderTest) -> Finding:
     """A game has opponents in place of a solver. What the budget must allow is its end."""
     played = _solver_run(subject).episodes
     if failed := next((episode for episode in played if episode.error), None):
@@ -107,7 +110,7 @@ def _check_game_ends(subject: Subject) -> Finding:
     )
 
 
-def _why_lost(episode: Episode, subject: Subject) -> str:
+def _why_lost(episode: Episode, subject: EnvUnderTest) -> str:
     if episode.error:
         return f"it fails with {episode.error}"
     if any(turn.info.get("success") for turn in episode.turns):
@@ -124,12 +127,12 @@ def _why_lost(episode: Episode, subject: Subject) -> str:
     return "the game ends in a loss"
 
 
-def check_context(subject: Subject) -> Finding:
+def check_context(subject: EnvUnderTest) -> Finding:
     config, rng = subject.config, random.Random(0)
     rollout, solved = config.actor_rollout_ref.rollout, _solver_run(subject)
     wandered = solved if subject.is_game else _ScriptedRun(subject, lambda state: [random_action(state, rng)])
     calls, limit = solved.calls + wandered.calls, rollout.max_model_len
-    about = "" if solved.ruler.is_exact else f" (estimated: the tokenizer of {config.model_path} cannot be had)"
+    about = "" if solved.counter.is_exact else f" (estimated: the tokenizer of {config.model_path} cannot be had)"
     if (longest := max(call.reply for call in solved.calls)) > rollout.response_length:
         key = "actor_rollout_ref.rollout.response_length"
         return Finding(
@@ -149,7 +152,7 @@ def check_context(subject: Subject) -> Finding:
     return Finding("ok", f"up to {most} of {limit} tokens{about}")
 
 
-def check_random_policy(subject: Subject) -> Finding:
+def check_random_policy(subject: EnvUnderTest) -> Finding:
     with contextlib.closing(EnvStateManager(_for_tag(subject, 8 * subject.tasks), "val")) as envs:
         success, tasks = random_success(envs).get(subject.tag), len(envs.next_tasks())
     if success is None:
@@ -158,7 +161,7 @@ def check_random_policy(subject: Subject) -> Finding:
 
 
 @functools.lru_cache(1)
-def _solver_run(subject: Subject) -> _ScriptedRun:
+def _solver_run(subject: EnvUnderTest) -> _ScriptedRun:
     return _ScriptedRun(subject, _random_move if subject.is_game else subject.solution)
 
 
@@ -168,15 +171,17 @@ def _random_move(seat: EnvState) -> list[str]:
 
 
 @functools.lru_cache(1)
-def _ruler(subject: Subject) -> _Ruler:
+def _token_counter(subject: EnvUnderTest) -> _TokenCounter:
     from ragen.model.tokenizer import byte_tokenizer, load_tokenizer
 
     model = subject.config.actor_rollout_ref.model
     try:
         source = fetch(model.source, weights=False)
     except ConfigError:
-        return _Ruler(byte_tokenizer(), is_exact=False)
-    return _Ruler(load_tokenizer(model.with_changes({"path": source}), model.custom_chat_template), is_exact=True)
+        return _TokenCounter(byte_tokenizer(), is_exact=False)
+    return _TokenCounter(
+        load_tokenizer(model.with_changes({"path": source}), model.custom_chat_template), is_exact=True
+    )
 
 
 def _only_bots(entry: TagConfig) -> dict[str, object]:
@@ -186,7 +191,7 @@ def _only_bots(entry: TagConfig) -> dict[str, object]:
     return {"opponents": bots or [f"{BOT}random"], "seats": seats}
 
 
-def _for_tag(subject: Subject, tasks: int) -> Config:
+def _for_tag(subject: EnvUnderTest, tasks: int) -> Config:
     """The config with this tag alone, and no limit on the context, so that what it would need can be measured."""
     config, tag = subject.config, subject.tag
     split = {"env_groups": tasks, "group_size": 1, "env_configs": {"tags": [tag], "n_groups": None}}
@@ -199,3 +204,15 @@ def _for_tag(subject: Subject, tasks: int) -> Config:
         "custom_envs": {tag: _only_bots(config.custom_envs[tag]) | ({} if can_write else {"parsers": []})},
     }
     return config.with_changes(changes)
+
+
+def check_config(subject: EnvUnderTest) -> Finding:
+    config, tag, notes = subject.config, subject.tag, []
+    if tag in shipped_tags():
+        return Finding("ok", "the tag is a shipped one")
+    if tag not in config.es_manager.played_tags():
+        notes.append("no run would play this tag. List it under es_manager.train.env_configs.tags, and under val's")
+    templates = "".join(config.ctx_manager.prompts.model_dump().values())
+    if config.custom_envs[tag].env_instruction and "{instruction}" not in templates:
+        notes.append("the model never sees env_instruction, as ctx_manager.prompts has no {instruction}")
+    return Finding("note", ". Also, ".join(notes)) if notes else Finding("ok", "a run plays this tag")

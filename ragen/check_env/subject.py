@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from ragen.env.solo import alone
+from ragen.env.solo import as_single_agent
 from ragen.llm_agent.env_state import EnvState
 from ragen.llm_agent.es_manager import build_factory
 from ragen.llm_agent.games.players import game_tags
@@ -32,7 +32,7 @@ class Script(NamedTuple):
     actions: list[str]
 
 
-class Subject:
+class EnvUnderTest:
     def __init__(self, config: Config, tag: str, tasks: int) -> None:
         self.timeout = find_tag(tag, config.custom_envs).timeout_s
         config = config.with_changes({"custom_envs": {tag: {"actors": 0}}})  # the checks look inside the instances
@@ -44,7 +44,7 @@ class Subject:
     @contextlib.contextmanager
     def instance(self) -> Iterator[Any]:
         entry = self.config.custom_envs[self.tag]
-        env = alone(self._build(), self.tag, entry.opponents, entry.seats)
+        env = as_single_agent(self._build(), self.tag, entry.opponents, entry.seats)
         try:
             yield env
         finally:
@@ -87,14 +87,16 @@ class Subject:
         with self.instance() as env:
             return list(self.replay(env, script))
 
-    def replay(self, env: Any, script: Script, meddle: Callable[[], object] | None = None) -> Iterator[tuple[str, ...]]:
-        """The trace, an item at a time. `meddle` is called before each action."""
+    def replay(
+        self, env: Any, script: Script, before_action: Callable[[], object] | None = None
+    ) -> Iterator[tuple[str, ...]]:
+        """The trace, an item at a time. `before_action` is called before each action."""
         state = self.start(env, script.seed)
         yield _seen(state, reward=0.0)
         for action in script.actions:
             if state.episode.outcome is not None:
                 return
-            call_within(self.timeout, meddle or (lambda: None))
+            call_within(self.timeout, before_action or (lambda: None))
             yield _seen(state, self.act(state, action).reward)
 
     def difference(self, traces: Iterable[Trace]) -> str | None:

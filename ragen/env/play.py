@@ -7,7 +7,7 @@ from typing import Any
 
 from ragen.env.base import Action, find_action
 from ragen.env.registry import env_factory, shipped_tags
-from ragen.env.solo import Solo, alone
+from ragen.env.solo import SingleAgentWrapper, as_single_agent
 from ragen.errors import RagenError, describe_fault, suggest
 from ragen.settings.presets import find_tag
 
@@ -19,13 +19,13 @@ def play(tag: str, seed: int | None = None, entries: Mapping[str, Mapping[str, A
     entry = find_tag(tag, shipped_tags() if entries is None else entries)
     with _reporting_faults(lambda: f"{tag} could not be made"):
         env = env_factory(entry["env_type"], entry.get("env_config"))()
-        env = alone(env, tag, entry.get("opponents", ()), entry.get("seats", {}))
-    game = _Game(env, entry.get("env_instruction") or "", entry.get("max_actions_per_traj"))
-    culprit = f"{tag} or one of its bots" if isinstance(env, Solo) else tag
+        env = as_single_agent(env, tag, entry.get("opponents", ()), entry.get("seats", {}))
+    game = _TerminalSession(env, entry.get("env_instruction") or "", entry.get("max_actions_per_traj"))
+    culprit = f"{tag} or one of its bots" if isinstance(env, SingleAgentWrapper) else tag
     try:
         with _reporting_faults(lambda: f"{culprit} failed on seed {game.seed}"):
             game.start(secrets.randbelow(1_000_000) if seed is None else seed)
-            while (line := game.read()) is not None and game.obey(line):
+            while (line := game.read()) is not None and game.handle(line):
                 pass
     except KeyboardInterrupt:
         print()
@@ -45,7 +45,7 @@ def _reporting_faults(what: Callable[[], str]) -> Iterator[None]:
         raise RagenError(f"{what()}: {describe_fault(error)}") from error
 
 
-class _Game:
+class _TerminalSession:
     """A person's episodes in one environment, which needs only `reset`, `step` and `render`."""
 
     def __init__(self, env: Any, instruction: str, budget: int | None) -> None:
@@ -59,7 +59,7 @@ class _Game:
         # Otherwise every retry of a task would meet the same luck.
         _call_if_present(self.env, "seed_episode", secrets.randbits(32))
         commands = "Type an action, or: hint, reset (this task again), next (another task), quit."
-        seat = f". Your seat is {self.env.seat}." if isinstance(self.env, Solo) else ""
+        seat = f". Your seat is {self.env.seat}." if isinstance(self.env, SingleAgentWrapper) else ""
         introduction = [f"Seed {seed}{seat}", self.instruction, _call_if_present(self.env, "legend"), commands]
         print("\n".join(filter(None, introduction)))
         self._show_state()
@@ -68,7 +68,7 @@ class _Game:
         """One line, or where that opens a game's form with a tag, all lines until the form closes. None at the end."""
         try:
             text = input("> ").strip()
-            form = self.env.form() if isinstance(self.env, Solo) and text.startswith("<") else None
+            form = self.env.form() if isinstance(self.env, SingleAgentWrapper) and text.startswith("<") else None
             while form and form.closing not in text:
                 text += "\n" + input(f"until {form.closing} > ").strip()
         except EOFError:
@@ -76,7 +76,7 @@ class _Game:
             return None
         return text
 
-    def obey(self, line: str) -> bool:
+    def handle(self, line: str) -> bool:
         """Carry out one line of input, and return whether to read another."""
         is_action = not self.over and line.casefold() in map(str.casefold, self._legal_actions())
         match None if is_action else line.casefold():  # an action named like a command is still playable
@@ -109,7 +109,7 @@ class _Game:
         print(f"Reward: {reward:g}" + ("" if info.get("action_is_valid", True) else " (not a valid action)"))
         self._show_state()
         if self.over:
-            if isinstance(self.env, Solo):
+            if isinstance(self.env, SingleAgentWrapper):
                 print("Standings:", ", ".join(f"{seat} {score:g}" for seat, score in self.env.game.standings().items()))
             result = "Success" if info.get("success") else "Failure" if done else "Out of actions"
             print(f"{result}. Total reward: {self.total_reward:g}. Type reset, next or quit.")

@@ -1,21 +1,68 @@
-"""Builds environments from their tags, their registered types, or a user's class."""
+"""Builds environments from their tags, their registered types, or a user's class.
+
+An environment is imported only when it is used, so nobody waits for, or has to install, the libraries of the others.
+"""
 
 import copy
 import dataclasses
 import functools
 import inspect
+import pkgutil
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import pydantic
 import yaml
 
-from ragen.env.lazy import LazyClasses
 from ragen.env.multi_agent import is_game
 from ragen.errors import ConfigError, suggest
 from ragen.plugins import check_callable, load_object
 from ragen.settings.presets import CONFIG_DIR, find_tag
+
+
+def export_lazily(package: str, name: str) -> Callable[[str], Any]:
+    """A `__getattr__` with which `package` offers the class `name` and its config from its `env.py`.
+
+    With a plain import, `python -m ragen.env.NAME.env` would find its module already loaded, which makes Python warn.
+    """
+
+    def get_attribute(attribute: str) -> Any:
+        if attribute not in (name, f"{name}Config"):
+            raise AttributeError(f"module {package!r} has no attribute {attribute!r}")
+        return pkgutil.resolve_name(f"{package}.env:{attribute}")
+
+    return get_attribute
+
+
+class LazyClasses(MutableMapping[str, type]):
+    """Classes by name. Those given as "module:Class" are imported when first looked up."""
+
+    def __init__(self, references: dict[str, str]) -> None:
+        self._entries: dict[str, str | type] = dict(references)
+
+    def __getitem__(self, name: str) -> type:
+        entry = self._entries[name]
+        return pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
+
+    def __setitem__(self, name: str, value: type) -> None:
+        self._entries[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self._entries[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries  # the inherited test would import the class
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        return repr(self._entries)
+
 
 _BUILT_IN = {
     "bandit": "ragen.env.bandit:BanditEnv",

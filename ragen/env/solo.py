@@ -12,7 +12,7 @@ from ragen.rollout import LEARNER
 from ragen.seeds import derive_seed, given_or_random
 
 
-class Solo(BaseLanguageBasedEnv):
+class SingleAgentWrapper(BaseLanguageBasedEnv):
     """For playing and checking by hand. The caller sits where the learner would, and `bot:random` for any model."""
 
     def __init__(self, game: Any, opponents: Sequence[str], seats: Mapping[str, str]) -> None:
@@ -77,9 +77,9 @@ class Solo(BaseLanguageBasedEnv):
         return total, told
 
 
-def alone(env: Any, tag: str, opponents: Sequence[str], seats: Mapping[str, str]) -> Any:
+def as_single_agent(env: Any, tag: str, opponents: Sequence[str], seats: Mapping[str, str]) -> Any:
     """`env` if it has one seat, and else its game against bots."""
     if not is_game(env):
         return env
     check_names(env, seats, [*opponents, *seats.values()], f"custom_envs.{tag}")
-    return Solo(env, opponents, seats)
+    return SingleAgentWrapper(env, opponents, seats)

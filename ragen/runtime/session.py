@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ragen.engine.api.endpoints import api_of
 from ragen.engine.api.engine import ApiEngine
-from ragen.env.data.once import forget_edited_datasets
+from ragen.env.data.dataset import forget_edited_datasets
 from ragen.env.data.pool import Hashes
 from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from ragen.llm_agent.games.players import has_own_weights, players_of, weights_of

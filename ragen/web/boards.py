@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ragen.env.sokoban.board import Tile
-from ragen.env.sokoban.config import DEFAULT_SYMBOLS
-from ragen.env.sokoban.env import PLACE_LABELS
+from ragen.env.sokoban.env import DEFAULT_SYMBOLS, PLACE_LABELS
 
 Rows = list[list[str]]
 """What each cell shows, such as "wall", "player goal" or "given 7"."""

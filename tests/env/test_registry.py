@@ -65,7 +65,7 @@ def test_a_package_exports_only_what_it_names():
 def test_heavy_libraries_load_only_with_the_environment_that_needs_them():
     script = (
         "import sys, ragen.env as env\n"
-        "assert 'frozen_lake' in env.REGISTERED_ENVS and env.REGISTERED_ENV_CONFIGS['frozen_lake']()\n"
+        "assert 'frozen_lake' in env.REGISTERED_ENVS\n"
         "env.make('Bandit'), env.make('Countdown')\n"
         "assert not {'gymnasium', 'pyarrow', 'torch'} & set(sys.modules)\n"
     )

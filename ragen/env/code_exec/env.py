@@ -1,17 +1,47 @@
-"""The CodeExec environment."""
+"""The CodeExec environment: write a program that passes hidden tests."""
 
+import math
 import sys
+from dataclasses import dataclass
+from typing import get_args
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.code_exec.config import CodeExecEnvConfig
-from ragen.env.code_exec.data import load_problems
-from ragen.env.code_exec.fences import extract_program
+from ragen.env.checks import require
 from ragen.env.code_exec.generator import generate_problem
-from ragen.env.code_exec.judge import Judge, Verdict
-from ragen.env.code_exec.problem import Problem
-from ragen.env.data import Tasks
-from ragen.env.sandbox import Limits, Sandbox
+from ragen.env.code_exec.judge import Judge, JudgeResult, extract_program
+from ragen.env.code_exec.problems import CodeProblem, load_problems
+from ragen.env.data import DatasetConfig, Tasks
+from ragen.env.sandbox import Limits, Sandbox, SandboxKind
 from ragen.seeds import given_or_random
+
+MIN_MEMORY_MB = 32
+"""Python itself needs a part of this."""
+
+
+@dataclass(kw_only=True)
+class CodeExecEnvConfig(DatasetConfig):
+    """A dataset has `question` and `input_output`, and any of `solutions`, `starter_code`, `difficulty`."""
+
+    sandbox: SandboxKind = "bubblewrap"
+    seconds_per_test: float = 5.0
+    memory_mb: int = 256
+    partial_credit: bool = False
+    """Pay the share of the tests that pass, instead of all or nothing."""
+    compile_failure_reward: float = -0.1
+    """Also for an empty answer."""
+    difficulties: list[str] | None = None
+    """Keep only the rows whose `difficulty` is one of these."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        kinds, seconds, reward = get_args(SandboxKind), self.seconds_per_test, self.compile_failure_reward
+        require(self.sandbox in kinds, "sandbox", self.sandbox, " or ".join(kinds))
+        require(0 < seconds < math.inf, "seconds_per_test", seconds, "finite and above 0")
+        require(self.memory_mb >= MIN_MEMORY_MB, "memory_mb", self.memory_mb, f"at least {MIN_MEMORY_MB}")
+        require(-math.inf < reward <= 0, "compile_failure_reward", reward, "finite and at most 0")
+        require(self.difficulties != [], "difficulties", self.difficulties, "a list of names, or null for all rows")
+        if self.data_path is None:
+            self.refuse_without_data("difficulties")
 
 
 class CodeExecEnv(BaseLanguageBasedEnv):
@@ -25,12 +55,14 @@ class CodeExecEnv(BaseLanguageBasedEnv):
         limits = Limits(seconds=config.seconds_per_test, memory_mb=config.memory_mb)
         self._judge = Judge(config.sandbox, limits, run_all=config.partial_credit)
         wanted = tuple(config.difficulties or ())
-        self._tasks = Tasks(config, lambda data: load_problems(data, wanted), generate_problem, Problem.key, "CodeExec")
+        self._tasks = Tasks(
+            config, lambda data: load_problems(data, wanted), generate_problem, CodeProblem.key, "CodeExec"
+        )
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
         self._problem = self._tasks.pick(given_or_random(seed), mode)
-        self._verdict: Verdict | None = None
+        self._verdict: JudgeResult | None = None
         return self.render()
 
     def step(self, action: Action) -> StepResult:
@@ -69,10 +101,10 @@ class CodeExecEnv(BaseLanguageBasedEnv):
                 return [extract_program(solution)]
         return None
 
-    def _verdict_on(self, answer: str) -> Verdict:
+    def _verdict_on(self, answer: str) -> JudgeResult:
         return self._judge(extract_program(answer), self._problem.cases)
 
-    def _reward(self, verdict: Verdict) -> float:
+    def _reward(self, verdict: JudgeResult) -> float:
         if not verdict.compiled:
             return self.config.compile_failure_reward
         if self.config.partial_credit:

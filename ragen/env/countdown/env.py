@@ -1,14 +1,31 @@
-"""The Countdown environment."""
+"""The Countdown environment: combine the given numbers into a target."""
 
 import random
+from dataclasses import dataclass
+from pathlib import Path
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.countdown.config import CountdownEnvConfig
-from ragen.env.countdown.data import load_puzzles
 from ragen.env.countdown.expression import ExpressionError, evaluate
-from ragen.env.countdown.puzzle import Puzzle, generate_puzzle
-from ragen.env.data import Tasks
+from ragen.env.countdown.puzzles import CountdownPuzzle, generate_puzzle, load_puzzles
+from ragen.env.data import DatasetConfig, Tasks
 from ragen.seeds import given_or_random
+
+
+@dataclass(kw_only=True)
+class CountdownEnvConfig(DatasetConfig):
+    """A dataset has the columns `nums` and `target`."""
+
+    train_path: str | Path | None = None
+    """Another name for `data_path`."""
+    signed_sums_only: bool = False
+    """Keep only the rows that + and - alone can solve, as the original RAGEN does. `max_instances` counts all rows."""
+
+    def __post_init__(self) -> None:
+        self.adopt("train_path")
+        super().__post_init__()
+        if self.data_path is None:
+            self.refuse_without_data("signed_sums_only")
+
 
 FULL_REWARD = 1.0
 RIGHT_NUMBERS_REWARD = 0.1
@@ -23,7 +40,7 @@ class CountdownEnv(BaseLanguageBasedEnv):
         super().__init__(config or CountdownEnvConfig())
         sums_only = self.config.signed_sums_only
         self._tasks = Tasks(
-            self.config, lambda data: load_puzzles(data, sums_only), generate_puzzle, Puzzle.key, "Countdown"
+            self.config, lambda data: load_puzzles(data, sums_only), generate_puzzle, CountdownPuzzle.key, "Countdown"
         )
         self.reset(seed=0)
 

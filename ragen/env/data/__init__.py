@@ -1,10 +1,8 @@
 """What every dataset environment reads its tasks with."""
 
-from ragen.env.data.dataset import Dataset, DatasetConfig
-from ragen.env.data.generated import GeneratedTasks, Tasks
+from ragen.env.data.dataset import Dataset, DatasetConfig, once_per_process
 from ragen.env.data.json_rows import read_json
-from ragen.env.data.once import once_per_process
-from ragen.env.data.pool import TaskPool
+from ragen.env.data.pool import GeneratedTasks, TaskPool, Tasks
 from ragen.env.data.rows import Column, Row
 
 __all__ = [

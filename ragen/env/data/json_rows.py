@@ -1,16 +1,119 @@
-"""The rows of a JSON or JSON Lines file. Tools write either under the other's extension, so one reader takes both."""
+"""The rows of a JSON or JSON Lines file. Tools write either under the other's extension, so one reader takes both.
+
+`JsonStream` decodes a value at a time, so that a list of gigabytes never has to fit in memory. It also keeps the line
+that each value starts on, for error messages.
+"""
 
 import functools
 import itertools
+import json
+import re
 import reprlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+from ragen.env.data import limits
+from ragen.env.data.counting import JsonDepth
 from ragen.env.data.files import open_text
-from ragen.env.data.json_stream import JsonStream
-from ragen.env.data.rows import Column, Place, Row, count_known, find_columns, make_row
+from ragen.env.data.rows import Column, ColumnPosition, Row, count_known, find_columns, make_row
 from ragen.errors import DataError
+
+CHUNK = 2**20
+_LONGEST_TOKEN = 16
+"""An error this near the end of what has been read may only be a literal or an escape that is cut in two."""
+_SPACE = re.compile(r"[\s\ufeff]*")  # files joined with `cat` keep their byte-order marks
+_NOTE = re.compile(r"(?://|```)[^\n]*")
+"""A comment, or the fence of a file that was copied from a chat or a README."""
+_decode = json.JSONDecoder().raw_decode
+
+
+class JsonStream:
+    def __init__(self, text: TextIO, path: str | Path) -> None:
+        self._text, self._path = text, path
+        self._buffer, self._at = "", 0
+        self._line = self._column = 1
+
+    @property
+    def where(self) -> str:
+        return f"{self._path}, line {self._line}"
+
+    def records(self) -> Iterator[tuple[str, Any]]:
+        """Each top-level value, or each item of a top-level list, with the place where it starts."""
+        while start := self.peek():
+            if start != "[":
+                yield self.where, self.value()
+                continue
+            self._advance(self._at + 1)
+            while self.peek() != "]":
+                yield self.where, self.value()
+                if self.peek() == ",":
+                    self._advance(self._at + 1)
+                elif self.peek() != "]":
+                    raise self._error("Expecting ',' or ']'", self._at)
+            self._advance(self._at + 1)
+
+    def peek(self) -> str:
+        """The next character that is neither white space nor a note, or "" at the end."""
+        while True:
+            space = _SPACE.match(self._buffer, self._at)
+            assert space is not None
+            self._advance(space.end())
+            start = self._buffer[self._at : self._at + 1]
+            if start not in ("", "/", "`"):
+                return start
+            if self._buffer.find("\n", self._at) < 0 and self._read_more():
+                continue
+            if not (note := _NOTE.match(self._buffer, self._at)):
+                return start
+            self._advance(note.end())
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _decode(self._buffer, self._at)
+            except json.JSONDecodeError as error:
+                maybe_cut = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - _LONGEST_TOKEN
+                offset = error.pos - self._at
+                if not (maybe_cut and self._read_more()):
+                    raise self._error(error.msg, self._at + offset) from None
+            except (ValueError, RecursionError):
+                raise DataError(f"{self.where} or later: a value is too long or too deeply nested to read.") from None
+            else:
+                self._advance(end)
+                return value
+
+    def _read_more(self) -> bool:
+        """Read on to the end of the value that has begun. False at the end of the file.
+
+        A long value is measured before it is decoded, since its objects can take twenty times the memory of its text.
+        """
+        pieces, depth = [self._buffer[self._at :]], JsonDepth()
+        length = len(pieces[0])
+        is_open = length >= CHUNK and not (depth.after_values(pieces[0]) <= 0).any()
+        while more := self._text.read(CHUNK):
+            if length >= limits.MAX_ROW_LENGTH:
+                raise limits.row_too_long(self.where, limits.MAX_ROW_LENGTH, "Save the file with one row on each line.")
+            pieces.append(more)
+            length += len(more)
+            if not is_open or (depth.after_values(more) <= 0).any():
+                break
+        self._buffer, self._at = "".join(pieces), 0
+        return len(pieces) > 1
+
+    def _advance(self, to: int) -> None:
+        newline = self._buffer.rfind("\n", self._at, to)
+        self._line += self._buffer.count("\n", self._at, newline + 1)
+        self._column = to - newline if newline >= 0 else self._column + to - self._at
+        self._at = to
+
+    def _error(self, cause: str, position: int) -> DataError:
+        before, after = self._buffer[max(position - 200, 0) : position], self._buffer[position : position + 1]
+        if after in ("}", "]") and before.rstrip().endswith(","):
+            cause = "a comma follows the last item"
+        self._advance(position)
+        return DataError(f"{self.where}, column {self._column}: this is not JSON ({cause}). Correct it here or before.")
 
 
 def read_json(path: str | Path) -> Any:
@@ -31,7 +134,7 @@ def read_json_rows(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
             first = [(f"{path}, row {number}", record) for number, record in enumerate(inner, start=1)]
 
         @functools.lru_cache(64)
-        def places(names: tuple[str, ...]) -> list[Place]:
+        def places(names: tuple[str, ...]) -> list[ColumnPosition]:
             return find_columns(names, columns, where)
 
         for where, record in itertools.chain(first, records):

@@ -18,7 +18,7 @@ _SPLITS = ("train", "test", "validation", "valid", "val", "dev")
 _NOT_DATA = re.compile(r"(^|/)(\.|dataset_infos?\.json$|state\.json$)")
 
 
-class Wanted(NamedTuple):
+class FileFilter(NamedTuple):
     """Which files of a folder or a repository are the data."""
 
     suffixes: tuple[str, ...]
@@ -31,7 +31,7 @@ def is_on_hub(location: str) -> bool:
     return location.startswith(_HUB)
 
 
-def local_files(location: str, wanted: Wanted) -> list[Path]:
+def local_files(location: str, wanted: FileFilter) -> list[Path]:
     path = Path(location)
     if path.is_dir():
         inside = [file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file()]
@@ -46,7 +46,7 @@ def local_files(location: str, wanted: Wanted) -> list[Path]:
     return files
 
 
-def hub_files(location: str, wanted: Wanted, cache_dir: str | None) -> list[Path]:
+def hub_files(location: str, wanted: FileFilter, cache_dir: str | None) -> list[Path]:
     """Downloads only the files that are read. With no connection, those of an earlier download serve."""
     import huggingface_hub as hub
     from huggingface_hub.errors import OfflineModeIsEnabled
@@ -95,7 +95,7 @@ def _downloaded(repo_id: str, repo_type: str, revision: str | None, cache_dir: s
     }
 
 
-def _named_files(names: Iterable[str], path: str, wanted: Wanted, source: str) -> list[str]:
+def _named_files(names: Iterable[str], path: str, wanted: FileFilter, source: str) -> list[str]:
     """The files of a repository that `path` names: as a file, a pattern or a folder."""
     if matching := sorted(name for name in names if name == path or fnmatch.fnmatchcase(name, path)):
         return matching
@@ -104,7 +104,7 @@ def _named_files(names: Iterable[str], path: str, wanted: Wanted, source: str) -
     return [folder + name for name in choose_files(inside, wanted, source)]
 
 
-def choose_files(names: list[str], wanted: Wanted, source: str) -> list[str]:
+def choose_files(names: list[str], wanted: FileFilter, source: str) -> list[str]:
     """Of a folder's files, those that are named for the split, or all of them where none is named for any split.
 
     >>> choose_files(["README.md", "data/test-00.parquet", "data/train-00.parquet"], Wanted((".parquet",), "train"), "")

@@ -1,4 +1,8 @@
-"""A fixed list of tasks, such as the rows of a file, and which of them are for training and for validation."""
+"""Where an environment picks its tasks from, and which of them are for training and for validation.
+
+`TaskPool` holds a fixed list, such as the rows of a file. `GeneratedTasks` makes each task from its seed, and `Tasks`
+uses one or the other, as the config says.
+"""
 
 import contextlib
 import copy
@@ -12,11 +16,13 @@ import numpy as np
 import numpy.typing as npt
 
 from ragen.env.base import Mode
-from ragen.env.holdout import ONE_IN, Task, key_hash
+from ragen.env.data.dataset import Dataset, DatasetConfig, once_per_process
+from ragen.env.holdout import ONE_IN, Task, draw_task, key_hash
 from ragen.errors import ConfigError, DataError
 from ragen.seeds import derive_seed
 
 log = logging.getLogger(__name__)
+
 
 Hashes = npt.NDArray[np.int64]
 
@@ -94,3 +100,47 @@ def recording_picks(picks: list[Pick]) -> Iterator[None]:
         yield
     finally:
         _picks.reset(token)
+
+
+class GeneratedTasks(Generic[Task]):
+    """Is picked from as a `TaskPool` is, and held out by the same hash."""
+
+    def __init__(self, generate: Callable[[int], Task], key: Callable[[Task], str], name: str) -> None:
+        self._generate, self._key = generate, key
+        say_generated(name)
+
+    def pick(self, seed: int, mode: Mode | None) -> Task:
+        return draw_task(self._generate, self._key, seed, mode)
+
+
+class Tasks(Generic[Task]):
+    """The tasks of an environment that can both read and generate them.
+
+    With `val_data_path` alone, validation has that file's tasks and training has generated ones.
+    """
+
+    def __init__(
+        self,
+        config: DatasetConfig,
+        load: Callable[[Dataset], TaskPool[Task]],
+        generate: Callable[[int], Task],
+        key: Callable[[Task], str],
+        name: str,
+    ) -> None:
+        dataset = config.source()
+        self._pool = load(dataset) if dataset else None
+        self._trains_on_data = config.data_path is not None
+        self._generate, self._key, self._name = generate, key, name
+        if dataset is None:
+            say_generated(name)
+
+    def pick(self, seed: int, mode: Mode | None) -> Task:
+        if self._pool and (self._trains_on_data or mode != "train"):
+            return self._pool.pick(seed, mode)
+        say_generated(self._name)
+        return draw_task(self._generate, self._key, seed, mode)
+
+
+@once_per_process
+def say_generated(name: str) -> None:
+    log.info("%s tasks are generated, not the public ones. Set env_config.data_path to use a dataset.", name)

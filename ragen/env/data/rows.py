@@ -1,7 +1,12 @@
-"""The columns that a reader asks for, and the rows that it gets."""
+"""The columns that an environment asks for, and the rows that it gets, whatever the file's format.
+
+`find_columns` matches a file's column names against the wanted ones, and `make_row` builds a `Row` from one record.
+It drops blank records and a spreadsheet's summary rows, such as a closing "Total".
+"""
 
 import ast
 import json
+import logging
 import re
 import reprlib
 import unicodedata
@@ -10,8 +15,48 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from ragen.env.data.summaries import is_summary
 from ragen.errors import DataError
+
+log = logging.getLogger(__name__)
+
+_TITLE = re.compile(
+    r"[\s*]*(?:(?:grand|sub|overall)[ -]?)?"
+    r"(?:(?-i:\w+ Total)|totals?|sum|average|avg|mean|median|count|min(?:imum)?|max(?:imum)?|overall|Σ"
+    r"|summe|gesamt(?:summe|ergebnis)?|ergebnis|mittelwert|somme|moyenne|suma|promedio|totaal|totale|razem"
+    r"|итого|всего|合计|总计|小计|合計|総計|小計|합계)"
+    r"(?: (?:g[eé]n[eé]ral|rows?|questions?|problems?|items?))?[\s*:.]*(?:\(?\d+(?: \w+)?\)?)?",
+    re.IGNORECASE,
+)
+_FIGURE = re.compile(r"[-+\u2212($€£¥\s]*(?:\d[\d.,'\s]*(?:[eE][+-]?\d+)?)?[-)%€\s]*|=[A-Z]+\(.*\)|#[A-Z/0]+[!?]?|nan")
+"""A number, a dash, a formula, a spreadsheet's error, or nothing."""
+_LONGEST = 60
+
+
+def is_summary(where: str, wanted: Sequence[object], cells: Sequence[object]) -> bool:
+    """Whether a row has only figures and a title such as "Total". `wanted` are those of its `cells` that are read.
+
+    The first of them is what makes a row a task, such as the question. That must be the title or empty, so a task
+    whose topic or answer happens to be "Mean" is kept.
+    """
+    is_titled = _is_title(wanted[0])
+    if wanted[0] not in (None, "") and not is_titled:
+        return False
+    others = [cell for cell in (wanted if is_titled else cells) if not _is_figure(cell)]
+    if not others or not all(map(_is_title, others)):
+        return False
+    log.info("%s is read as a spreadsheet's '%s' row, not as a task.", where, others[0])
+    return True
+
+
+def _is_title(cell: object) -> bool:
+    return isinstance(cell, str) and len(cell) <= _LONGEST and _TITLE.fullmatch(cell) is not None
+
+
+def _is_figure(cell: object) -> bool:
+    if isinstance(cell, str):
+        return len(cell) <= _LONGEST and _FIGURE.fullmatch(cell) is not None
+    return not isinstance(cell, dict | list)
+
 
 _NAMES = reprlib.Repr()
 _NAMES.maxlist = 20
@@ -92,7 +137,7 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).lstrip("\ufeff").strip().casefold())
 
 
-class Place(NamedTuple):
+class ColumnPosition(NamedTuple):
     """Where a column's cell is in a file's row."""
 
     column: Column
@@ -107,7 +152,7 @@ def count_known(names: Iterable[str], columns: Sequence[Column]) -> int:
     return sum(any(head in found for head, _ in _spellings(column)) for column in columns)
 
 
-def find_columns(names: Iterable[str], columns: Sequence[Column], where: str) -> list[Place]:
+def find_columns(names: Iterable[str], columns: Sequence[Column], where: str) -> list[ColumnPosition]:
     """The place among `names` of each of `columns` that is there."""
     found, places = [plain_name(name) for name in names], []
     for column in columns:
@@ -115,7 +160,7 @@ def find_columns(names: Iterable[str], columns: Sequence[Column], where: str) ->
         if name is not None and found.count(name) > 1:
             raise DataError(f"{where}: more than one column is named '{name}'. Remove or rename the others.")
         if name is not None:
-            places.append(Place(column, found.index(name), path))
+            places.append(ColumnPosition(column, found.index(name), path))
         elif not column.optional or column.renamed is not None:
             raise MissingColumn(where, column, found)
     return places
@@ -128,7 +173,7 @@ def _spellings(column: Column) -> Iterator[tuple[str, tuple[str, ...]]]:
         yield from ((".".join(parts[:cut]), tuple(parts[cut:])) for cut in range(len(parts), 0, -1))
 
 
-def make_row(where: str, values: Sequence[Any], places: Sequence[Place]) -> Row | None:
+def make_row(where: str, values: Sequence[Any], places: Sequence[ColumnPosition]) -> Row | None:
     """None if the row holds no task, because it is blank or adds up the other rows."""
     wanted = [values[place.at] for place in places]
     if all(value in (None, "", "-") for value in wanted) or is_summary(where, wanted, values):
@@ -136,7 +181,7 @@ def make_row(where: str, values: Sequence[Any], places: Sequence[Place]) -> Row 
     return Row(where, {place.column.name: _cell(values[place.at], place, where) for place in places})
 
 
-def _cell(value: Any, place: Place, where: str) -> Any:
+def _cell(value: Any, place: ColumnPosition, where: str) -> Any:
     name = place.column.name
     for key in place.path:
         value = Row(where, {name: value}).structure(name)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ragen.env.diplomacy.config import DiplomacyEnvConfig
-from ragen.env.lazy import export_lazily
+from ragen.env.registry import export_lazily
 
 if TYPE_CHECKING:
     from ragen.env.diplomacy.env import DiplomacyEnv

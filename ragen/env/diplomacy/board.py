@@ -1,16 +1,53 @@
-"""Positions and their adjudication. This is the only module that uses the `diplomacy` package.
+"""Orders, positions and their adjudication. This is the only module that uses the `diplomacy` package.
 
-The package's `Game` takes about a second to copy once it has a history. So a `Board` is an immutable record, which
-forks can share, and each phase is adjudicated by a new `Game` that is set to the position.
+Units and orders are in the standard notation, such as `F STP/SC` and `A PAR S A MAR - BUR`.
+
+The package's `Game` takes about a second to copy once it has a history. So a `DiplomacyBoard` is an immutable record,
+which forks can share, and each phase is adjudicated by a new `Game` that is set to the position.
 """
 
 import copy
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from ragen.env.diplomacy.notation import SUPPORT, WAIVE, Order, province
 from ragen.env.extras import import_extra
+
+HOLD, MOVE, SUPPORT, CONVOY, RETREAT, BUILD, DISBAND, WAIVE = "H", "-", "S", "C", "R", "B", "D", "WAIVE"
+
+
+def province(unit: str) -> str:
+    """
+    >>> province("F STP/SC")
+    'STP'
+    """
+    return unit[2:5]
+
+
+class Order(NamedTuple):
+    """
+    >>> Order.parse("F MAO S F POR - SPA/NC")
+    Order(unit='F MAO', kind='S', helped='F POR', destination='SPA', by_convoy=False)
+    """
+
+    unit: str
+    kind: str
+    helped: str | None = None
+    """The unit that is supported or convoyed."""
+    destination: str | None = None
+    """The province that this unit, or the helped one, is to enter."""
+    by_convoy: bool = False
+
+    @classmethod
+    def parse(cls, legal_order: str) -> "Order":
+        if legal_order == WAIVE:
+            return cls("", WAIVE)
+        unit_type, location, kind, *rest = legal_order.split()
+        unit = f"{unit_type} {location}"
+        if kind in (SUPPORT, CONVOY):
+            return cls(unit, kind, " ".join(rest[:2]), rest[3][:3] if rest[2:] else None)
+        return cls(unit, kind, None, rest[0][:3] if rest else None, "VIA" in rest)
+
 
 engine = import_extra("diplomacy", "diplomacy")
 
@@ -47,7 +84,7 @@ def reach(unit: str) -> tuple[str, ...]:
     return tuple(sorted({province(step) for step in steps(unit)}))
 
 
-class Board:
+class DiplomacyBoard:
     """A position, and the phases that led to it. Nothing changes it. Its mappings have every power, and are sorted."""
 
     def __init__(self, game: Any, history: tuple[Json, ...] = ()) -> None:

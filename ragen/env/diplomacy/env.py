@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 from ragen.env.diplomacy import scenarios, scores, views
-from ragen.env.diplomacy.board import POWERS, Board
+from ragen.env.diplomacy.board import POWERS, DiplomacyBoard
 from ragen.env.diplomacy.bots import STRATEGIES, Strategy
 from ragen.env.diplomacy.config import DiplomacyEnvConfig
 from ragen.env.diplomacy.replies import Orders, orders_form, read_orders, write_orders
@@ -17,10 +17,10 @@ from ragen.seeds import given_or_random
 
 
 class PlayedPhase(NamedTuple):
-    before: Board
+    before: DiplomacyBoard
     orders: Mapping[str, Orders]
     """Of the powers that had something to order."""
-    after: Board
+    after: DiplomacyBoard
 
 
 def _reply_of(strategy: Strategy, game: "DiplomacyEnv", seat: str, rng: random.Random) -> str:

@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ragen.env.diplomacy.board import Board
-from ragen.env.diplomacy.notation import WAIVE, Order, province
+from ragen.env.diplomacy.board import WAIVE, DiplomacyBoard, Order, province
 from ragen.env.forms import Form, FreeText, Lines, Part
 
 _OPENING = re.compile(r"<orders>", re.IGNORECASE)
@@ -36,7 +35,7 @@ class Orders:
         return not (self.illegal or self.duplicates or self.missing)
 
 
-def orders_form(board: Board, power: str, analysis_tokens: int) -> Form:
+def orders_form(board: DiplomacyBoard, power: str, analysis_tokens: int) -> Form:
     waivers = ((WAIVE,),) * max(0, board.builds[power])
     lines = Lines((*board.legal_orders[power].values(), *waivers), board.orders_due(power))
     parts: tuple[Part, ...] = ("<orders>\n", lines, "</orders>")
@@ -51,7 +50,7 @@ def write_orders(orders: Sequence[str]) -> str:
     return "<orders>\n" + "".join(f"{order}\n" for order in orders) + "</orders>"
 
 
-def read_orders(board: Board, power: str, reply: str) -> Orders:
+def read_orders(board: DiplomacyBoard, power: str, reply: str) -> Orders:
     """The first order that a unit gets is the one that counts."""
     legal = {order for options in board.legal_orders[power].values() for order in options}
     if board.builds[power] > 0:

@@ -3,8 +3,18 @@
 import json
 from collections.abc import Iterable, Mapping
 
-from ragen.env.diplomacy.board import ADJUSTMENTS, CENTRES, CENTRES_TO_WIN, MOVEMENT, POWERS, Board
-from ragen.env.diplomacy.notation import DISBAND, MOVE, RETREAT, Order
+from ragen.env.diplomacy.board import (
+    ADJUSTMENTS,
+    CENTRES,
+    CENTRES_TO_WIN,
+    DISBAND,
+    MOVE,
+    MOVEMENT,
+    POWERS,
+    RETREAT,
+    DiplomacyBoard,
+    Order,
+)
 from ragen.env.diplomacy.replies import Orders
 
 LEGEND = (
@@ -18,7 +28,7 @@ SEASONS = {"S": "spring", "F": "autumn", "W": "winter"}
 MAX_REJECTED_SHOWN = 3
 
 
-def json_view(board: Board, power: str, last_year: int, previous: Orders | None, is_over: bool) -> str:
+def json_view(board: DiplomacyBoard, power: str, last_year: int, previous: Orders | None, is_over: bool) -> str:
     others = [other for other in POWERS if other != power and board.is_alive(other)]
     meta = {
         "power": power,
@@ -37,7 +47,7 @@ def json_view(board: Board, power: str, last_year: int, previous: Orders | None,
     return json.dumps({"meta": meta, "board_state": board_state, "valid_moves": valid_moves}, ensure_ascii=False)
 
 
-def compact_view(board: Board, power: str, last_year: int, previous: Orders | None, is_over: bool) -> str:
+def compact_view(board: DiplomacyBoard, power: str, last_year: int, previous: Orders | None, is_over: bool) -> str:
     when = "" if is_over else f", {SEASONS[board.phase[0]]} {board.year} (last year {last_year})"
     lines = [f"You are {power}{when}.", f"Your centres: {_listed(board.centres[power], ' ')}"]
     for other in POWERS:
@@ -58,13 +68,13 @@ def compact_view(board: Board, power: str, last_year: int, previous: Orders | No
     return "\n".join(lines)
 
 
-def others_orders(board: Board, power: str) -> str:
+def others_orders(board: DiplomacyBoard, power: str) -> str:
     """What the other powers ordered in the phase before `board`, and what befell their orders."""
     told = [(other, _told(board.last_orders(other))) for other in POWERS if other != power]
     return "\n".join(f"{other}: {_listed(orders)}" for other, orders in told if orders) or "No other orders."
 
 
-def _task(board: Board, power: str, is_over: bool) -> str:
+def _task(board: DiplomacyBoard, power: str, is_over: bool) -> str:
     due = board.orders_due(power)
     if is_over:
         return "Your game is over."
@@ -87,12 +97,12 @@ def _choices(options: tuple[str, ...]) -> str:
     return f"{orders[0].unit}: {' '.join(places)}" if places else _listed(options)
 
 
-def _holdings(board: Board, power: str) -> dict[str, tuple[str, ...]]:
+def _holdings(board: DiplomacyBoard, power: str) -> dict[str, tuple[str, ...]]:
     dislodged = {"dislodged": board.dislodged[power]} if board.dislodged[power] else {}
     return {"units": board.units[power], "centres": board.centres[power]} | dislodged
 
 
-def _neutral(board: Board) -> list[str]:
+def _neutral(board: DiplomacyBoard) -> list[str]:
     return [centre for centre in CENTRES if not any(centre in owned for owned in board.centres.values())]
 
 

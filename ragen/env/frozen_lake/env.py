@@ -1,13 +1,149 @@
-"""The FrozenLake environment."""
+"""The FrozenLake environment: its settings, its maps, a map's rules and solver (`Lake`), and the episodes.
 
+The rules and the notation are Gymnasium's. A map has S for the start, F for ice, H for a hole and G for the goal. A
+cell is `row * size + column`, and the directions 0 to 3 are left, down, right and up.
+"""
+
+import functools
 import random
+from dataclasses import dataclass, field
+
+import numpy as np
+from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv as GymnasiumFrozenLake
 
 from ragen.env.base import Action, BaseDiscreteActionEnv, Mode, StepResult
-from ragen.env.frozen_lake.config import FrozenLakeEnvConfig
-from ragen.env.frozen_lake.lake import Lake, shared_lake
-from ragen.env.frozen_lake.maps import draw_map, map_key
-from ragen.env.grid import coordinate_hint, render_board
+from ragen.env.checks import require, require_probability
+from ragen.env.grid import ObservationFormat, check_observation_format, coordinate_hint, render_board
+from ragen.env.holdout import draw_task
 from ragen.seeds import derive_seed, given_or_random
+
+MAX_SIZE = 64
+
+
+@dataclass
+class FrozenLakeEnvConfig:
+    size: int = 4
+    """The number of rows, and of columns."""
+    p: float = 0.9
+    """The chance that a tile is ice and not a hole."""
+    is_slippery: bool = True
+    success_rate: float = 0.8
+    """On slippery ice, the chance of moving as intended. The two perpendicular directions share the rest."""
+    observation_format: ObservationFormat = "grid"
+    action_lookup: dict[int, str] = field(default_factory=lambda: {1: "Left", 2: "Down", 3: "Right", 4: "Up"})
+    """What the moves left, down, right and up are called."""
+
+    def __post_init__(self) -> None:
+        require(2 <= self.size <= MAX_SIZE, "size", self.size, f"from 2 to {MAX_SIZE}")
+        require_probability("p", self.p)
+        require_probability("success_rate", self.success_rate)
+        check_observation_format(self.observation_format)
+        names = {name.casefold() for name in self.action_lookup.values() if name and name == name.strip()}
+        require(
+            self.action_lookup.keys() == {1, 2, 3, 4} and len(names) == 4,
+            "action_lookup",
+            self.action_lookup,
+            "four different names, with no space around them, for the ids 1 (left), 2 (down), 3 (right) and 4 (up)",
+        )
+
+
+Map = tuple[str, ...]
+
+
+@functools.lru_cache(maxsize=4096)
+def draw_map(size: int, p: float, seed: int, mode: Mode | None) -> Map:
+    """The map that `seed` stands for on `mode`'s side of the split."""
+    return draw_task(functools.partial(_generate, size, p), map_key, seed, mode)
+
+
+def map_key(rows: Map) -> str:
+    return "/".join(rows)
+
+
+def _generate(size: int, p: float, seed: int) -> Map:
+    """Gymnasium's own generator is no use here, as it always puts the start and the goal in the same corners."""
+    rng = random.Random(derive_seed("frozen_lake map", seed))
+    while True:
+        tiles = ["F" if rng.random() < p else "H" for _ in range(size * size)]
+        start, goal = rng.sample(range(size * size), 2)
+        tiles[start], tiles[goal] = "S", "G"
+        rows = tuple("".join(tiles[first : first + size]) for first in range(0, size * size, size))
+        if _reaches_goal(rows, divmod(start, size)):
+            return rows
+
+
+def _reaches_goal(rows: Map, start: tuple[int, int]) -> bool:
+    size = len(rows)
+    seen, frontier = {start}, [start]
+    while frontier:
+        row, column = frontier.pop()
+        if rows[row][column] == "G":
+            return True
+        for r, c in (row - 1, column), (row + 1, column), (row, column - 1), (row, column + 1):
+            if 0 <= r < size and 0 <= c < size and rows[r][c] != "H" and (r, c) not in seen:
+                seen.add((r, c))
+                frontier.append((r, c))
+    return False
+
+
+DISCOUNT = 0.97
+"""Undiscounted, the best policy pushes against an edge for as long as that avoids all risk, and runs out of actions."""
+
+
+class Lake:
+    """Holds no episode's state, so all the episodes on a map share one."""
+
+    def __init__(self, rows: Map, is_slippery: bool, success_rate: float) -> None:
+        self.rows = rows
+        self.tiles = "".join(rows)
+        self.start = self.tiles.index("S")
+        self.goal = self.tiles.index("G")
+        self.holes = [cell for cell, tile in enumerate(self.tiles) if tile == "H"]
+        # transitions[cell][direction] lists the outcomes as (probability, next cell, reward, done).
+        self.transitions = GymnasiumFrozenLake(desc=list(rows), is_slippery=is_slippery, success_rate=success_rate).P
+
+    def move(self, cell: int, direction: int, rng: random.Random) -> tuple[int, float]:
+        """The cell that a move ends in, and its reward."""
+        outcomes = self.transitions[cell][direction]
+        [(_, next_cell, reward, _)] = rng.choices(outcomes, weights=[outcome[0] for outcome in outcomes])
+        return next_cell, float(reward)
+
+    def route(self, cell: int) -> list[int] | None:
+        """The best policy's directions from `cell` if every move turns out well. Without slip, a shortest path."""
+        values = self._action_values.max(axis=1)
+        values[self.goal] = np.inf
+        if values[cell] == 0:
+            return None
+        directions = []
+        while cell != self.goal:  # discounting makes the luckiest outcome worth more than `cell`, so this ends
+            directions.append(int(self._action_values[cell].argmax()))
+            possible = [next_cell for chance, next_cell, _, _ in self.transitions[cell][directions[-1]] if chance > 0]
+            cell = max(possible, key=values.item)
+        return directions
+
+    @functools.cached_property
+    def _action_values(self) -> np.ndarray:
+        """The discounted chance of reaching the goal, as [cell, direction], by value iteration."""
+        outcomes = np.array(
+            [
+                (4 * cell + direction, chance, next_cell, reward)
+                for cell, moves in self.transitions.items()
+                for direction in range(4)
+                for chance, next_cell, reward, _ in moves[direction]
+            ]
+        )
+        moves, chances, next_cells, rewards = outcomes.T
+        moves, next_cells = moves.astype(int), next_cells.astype(int)
+        values = np.zeros(len(self.tiles))
+        while True:
+            action_values = np.bincount(moves, chances * (rewards + DISCOUNT * values[next_cells])).reshape(-1, 4)
+            previous, values = values, action_values.max(axis=1)
+            if np.allclose(values, previous, rtol=1e-6, atol=0):  # relative, as far cells have tiny values
+                return action_values
+
+
+shared_lake = functools.lru_cache(maxsize=512)(Lake)
+
 
 SYMBOLS = "Symbols: P player, _ ice, O hole, G goal, X player in hole, √ player on goal."
 _SYMBOL_OF_TILE = str.maketrans("SFHG", "__OG")

@@ -1,8 +1,14 @@
-"""The GSM8K environment."""
+"""The GSM8K environment. Its rules are those of `MathEnv`."""
 
-from ragen.env.gsm8k.config import GSM8KEnvConfig
-from ragen.env.math.env import MathEnv
-from ragen.env.math.generator import WHOLE_TEMPLATES
+from dataclasses import dataclass
+
+from ragen.env.math.env import MathEnv, MathEnvConfig
+from ragen.env.math.problems import WHOLE_TEMPLATES
+
+
+@dataclass(kw_only=True)
+class GSM8KEnvConfig(MathEnvConfig):
+    """GSM8K has no settings beyond those that the math environments share."""
 
 
 class GSM8KEnv(MathEnv):

@@ -1,21 +1,138 @@
-"""The Gymnasium adapter."""
+"""Plays any Gymnasium environment whose observations and actions can be written as text."""
 
 import dataclasses
+import logging
 import numbers
 import random
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, get_args
 
+import gymnasium
 import numpy as np
 
 from ragen.env.base import Action, BaseEnv, Mode, StepResult
-from ragen.env.gymnasium.ansi import plain_text
-from ragen.env.gymnasium.config import GymnasiumEnvConfig
-from ragen.env.gymnasium.making import make, read, traits_of
+from ragen.env.checks import require
 from ragen.env.gymnasium.planner import plan
-from ragen.env.gymnasium.spaces import MAX_LISTED, Actions
-from ragen.env.holdout import draw_task
+from ragen.env.gymnasium.text import MAX_LISTED, STYLES, Actions, has_text_form, plain_text, write_value
+from ragen.env.holdout import draw_task, split_of
+from ragen.errors import ConfigError, suggest
+from ragen.plugins import load_object
 from ragen.seeds import derive_seed, given_or_random
+
+ObservationFormat = Literal["auto", "value", "ansi"]
+SuccessRule = Literal["positive_reward", "terminated", "return", "info"]
+
+
+@dataclass
+class GymnasiumEnvConfig:
+    id: str = "Taxi-v4"
+    """A registered id, or `module:Id` or `path/to/file.py:Id` to first import what registers it."""
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    """Arguments of `gymnasium.make`."""
+    action_lookup: dict[int, str] | None = None
+    """A name for each action of a Discrete space. By default, its number."""
+    observation_format: ObservationFormat = "auto"
+    """`auto` takes the `ansi` rendering, if there is one, where the value would be a single number."""
+    color_vocab: dict[str, str] = field(default_factory=dict)
+    """What the colours of the rendering stand for: `{magenta: destination}`."""
+    success: SuccessRule = "positive_reward"
+    """Which ends of an episode are wins. The default is termination on a reward above 0."""
+    min_return: float | None = None
+    """For the rule `return`: the least sum of rewards that wins."""
+    info_key: str | None = None
+    """For the rule `info`: the entry of the last `info` that is true on a win."""
+    invalid_action_reward: float = 0.0
+    """Paid for an action outside the space, which the environment never sees."""
+
+    def __post_init__(self) -> None:
+        for key, options in (("observation_format", get_args(ObservationFormat)), ("success", get_args(SuccessRule))):
+            require(getattr(self, key) in options, key, getattr(self, key), f"one of {', '.join(options)}")
+        for rule, key in (("return", "min_return"), ("info", "info_key")):
+            value = getattr(self, key)
+            require((self.success == rule) == (value is not None), key, value, f"set if, and only if, success={rule}")
+        mode = self.kwargs.get("render_mode")
+        require(mode is None, "kwargs.render_mode", mode, "left out. Set observation_format instead")
+        names = list((self.action_lookup or {}).values())
+        distinct = {name.casefold() for name in names if name and name == name.strip()}
+        require(
+            len(distinct) == len(names), "action_lookup", self.action_lookup, "different names, with no space around"
+        )
+        for style in sorted(self.color_vocab.keys() - STYLES):
+            raise ConfigError(f"env_config.color_vocab.{style} is not a colour. {suggest(style, STYLES)}")
+
+    def is_win(self, reward: float, terminated: bool) -> bool:
+        """Whether a step wins by one of the rules that need nothing but that step."""
+        return terminated and (self.success == "terminated" or (self.success == "positive_reward" and reward > 0))
+
+
+log = logging.getLogger(__name__)
+
+TRIAL_SEEDS = 64
+MIN_STARTS = 20
+"""With fewer first observations, holding some out would hide a part of the game from training."""
+
+
+class Traits(NamedTuple):
+    uses_ansi: bool
+    has_many_starts: bool
+
+
+_traits: dict[str, Traits] = {}
+
+
+def make(config: GymnasiumEnvConfig, ansi: bool) -> gymnasium.Env:
+    source, _, name = config.id.rpartition(":")
+    if source:
+        load_object(f"{source}:__name__")  # imports it as any plugin is: from the working folder too, or from a file
+    options: dict[str, Any] = {"disable_env_checker": True, **config.kwargs}
+    if ansi:
+        options["render_mode"] = "ansi"
+    try:
+        return gymnasium.make(name, **options)
+    except (gymnasium.error.Error, ImportError, TypeError, ValueError, KeyError) as error:
+        raise ConfigError(
+            f"Gymnasium cannot make '{config.id}'. Check env_config.id and env_config.kwargs: {error}"
+        ) from None
+
+
+def read(env: gymnasium.Env, value: Any) -> str:
+    """What the environment shows, with any colour codes still in it."""
+    if env.render_mode != "ansi":
+        return write_value(value)
+    rendering: Any = env.render()
+    return rendering if isinstance(rendering, str) else rendering.getvalue()
+
+
+def traits_of(config: GymnasiumEnvConfig) -> Traits:
+    """Threads that race here only do the same work twice."""
+    if (key := repr(config)) not in _traits:
+        with make(config, ansi=False) as env:
+            Actions(env.action_space, config.action_lookup)  # refuses a space before anything is run
+            ansi = _uses_ansi(env, config)
+        with make(config, ansi) as env:
+            starts = {read(env, env.reset(seed=seed)[0]) for seed in range(TRIAL_SEEDS)}
+        _traits[key] = Traits(ansi, len(starts) >= MIN_STARTS and len(set(map(split_of, starts))) == 2)
+        if not _traits[key].has_many_starts:
+            log.info("%s has few different starts, so its validation tasks are held out by seed only.", config.id)
+    return _traits[key]
+
+
+def _uses_ansi(env: gymnasium.Env, config: GymnasiumEnvConfig) -> bool:
+    space, offered = env.observation_space, "ansi" in env.metadata.get("render_modes", ())
+    if config.observation_format == "ansi" and not offered and has_text_form(space):
+        raise ConfigError(f"{config.id} has no ansi rendering. Set env_config.observation_format to value.")
+    is_number = isinstance(space, gymnasium.spaces.Discrete)
+    if offered and (config.observation_format == "ansi" or (config.observation_format == "auto" and is_number)):
+        return True
+    require(not config.color_vocab, "color_vocab", config.color_vocab, "empty unless the ansi rendering is shown")
+    if not has_text_form(space):
+        fix = "Set env_config.observation_format to ansi" if offered else "Register it with a wrapper that has one"
+        raise ConfigError(
+            f"The observation space of {config.id} is {space}, but only Discrete, Text, MultiDiscrete and MultiBinary "
+            f"spaces, and a Tuple or Dict of them, can be shown as text. {fix}."
+        )
+    return False
 
 
 class GymnasiumEnv(BaseEnv):

@@ -8,23 +8,23 @@ from ragen.env.data import once_per_process
 from ragen.env.lean.config import LeanEnvConfig
 from ragen.env.lean.kimina import KiminaLean, ServerSettings
 from ragen.env.lean.local import LocalLean, LocalSettings
-from ragen.env.lean.protocol import LeanOutage, Request, Verdict
+from ragen.env.lean.protocol import LeanOutage, LeanVerdict, ProofRequest
 
-REMEMBERED = 20_000
+CACHE_SIZE = 20_000
 
 
-class Checker:
+class CachedChecker:
     def __init__(self, lean: LocalLean | KiminaLean) -> None:
         self.lean = lean
-        self._verdicts: dict[Request, Future[Verdict]] = {}
+        self._verdicts: dict[ProofRequest, Future[LeanVerdict]] = {}
         self._lock = threading.Lock()
 
-    def check(self, request: Request) -> Verdict:
+    def check(self, request: ProofRequest) -> LeanVerdict:
         """Threads that ask the same wait for one answer. An outage reaches them all, but is not remembered."""
-        mine: Future[Verdict] = Future()
+        mine: Future[LeanVerdict] = Future()
         with self._lock:
             verdict = self._verdicts[request] = self._verdicts.pop(request, mine)
-            if len(self._verdicts) > REMEMBERED:
+            if len(self._verdicts) > CACHE_SIZE:
                 del self._verdicts[next(iter(self._verdicts))]
         if verdict is mine:
             try:
@@ -36,14 +36,14 @@ class Checker:
                 raise
         return verdict.result()
 
-    def _judge(self, request: Request) -> Verdict:
+    def _judge(self, request: ProofRequest) -> LeanVerdict:
         verdict = self.lean.judge(request)
         if verdict.status == "exhausted" and not request.tactics:
             raise LeanOutage(f"Lean ran out of time or memory on the statement of {request.theorem.name}.")
         return verdict
 
 
-def checker_for(config: LeanEnvConfig) -> Checker:
+def checker_for(config: LeanEnvConfig) -> CachedChecker:
     if config.server_url is not None:
         return _shared(
             ServerSettings(config.server_url, config.request_timeout, config.answer_timeout(), config.max_retries)
@@ -55,8 +55,8 @@ def checker_for(config: LeanEnvConfig) -> Checker:
 
 
 @once_per_process
-def _shared(settings: LocalSettings | ServerSettings) -> Checker:
-    return Checker(LocalLean(settings) if isinstance(settings, LocalSettings) else KiminaLean(settings))
+def _shared(settings: LocalSettings | ServerSettings) -> CachedChecker:
+    return CachedChecker(LocalLean(settings) if isinstance(settings, LocalSettings) else KiminaLean(settings))
 
 
 def _absolute(path: str | Path | None) -> Path | None:

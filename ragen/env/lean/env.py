@@ -7,9 +7,8 @@ from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
 from ragen.env.data import Tasks
 from ragen.env.lean.checker import checker_for
 from ragen.env.lean.config import LeanEnvConfig
-from ragen.env.lean.data import load_theorems
-from ragen.env.lean.generator import generate_theorem
-from ragen.env.lean.protocol import MAX_CHARS, Request, Verdict
+from ragen.env.lean.protocol import MAX_CHARS, LeanVerdict, ProofRequest
+from ragen.env.lean.tasks import generate_theorem, load_theorems
 from ragen.env.lean.theorem import Theorem
 from ragen.seeds import given_or_random
 
@@ -27,7 +26,7 @@ class LeanEnv(BaseLanguageBasedEnv):
     """Each action is a tactic. One that Lean accepts joins the proof, and any other is discarded."""
 
     config: LeanEnvConfig
-    _known_state: Verdict | None
+    _known_state: LeanVerdict | None
 
     def __init__(self, config: LeanEnvConfig | None = None) -> None:
         super().__init__(config or LeanEnvConfig())
@@ -100,7 +99,7 @@ class LeanEnv(BaseLanguageBasedEnv):
         self._attempts: list[Attempt] = []
         self._known_state = None
 
-    def _state(self) -> Verdict:
+    def _state(self) -> LeanVerdict:
         """Lean is not asked until the goals are needed, which keeps the constructor cheap."""
         if self._known_state is None:
             verdict = self._ask()
@@ -109,13 +108,13 @@ class LeanEnv(BaseLanguageBasedEnv):
             self._known_state = verdict
         return self._known_state
 
-    def _check(self, tactic: str) -> Verdict:
+    def _check(self, tactic: str) -> LeanVerdict:
         if not 0 < len(tactic) <= MAX_TACTIC_CHARS or _UNPRINTABLE.search(tactic):
-            return Verdict("rejected", f"Write a tactic of up to {MAX_TACTIC_CHARS} printable characters.")
+            return LeanVerdict("rejected", f"Write a tactic of up to {MAX_TACTIC_CHARS} printable characters.")
         return self._ask(tactic)
 
-    def _ask(self, *tactics: str) -> Verdict:
-        return self._checker.check(Request(self._theorem, (*self._proof(), *tactics), self.config.max_heartbeats))
+    def _ask(self, *tactics: str) -> LeanVerdict:
+        return self._checker.check(ProofRequest(self._theorem, (*self._proof(), *tactics), self.config.max_heartbeats))
 
     def _proof(self) -> list[str]:
         return [attempt.tactic for attempt in self._attempts if attempt.error is None]

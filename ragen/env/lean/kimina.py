@@ -11,7 +11,7 @@ from typing import Any
 
 from ragen.env.extras import import_extra
 from ragen.env.lean.config import API_KEY_VARIABLE
-from ragen.env.lean.protocol import CHECKER_SOURCE, EXHAUSTED, LeanOutage, Request, Verdict, control, decode
+from ragen.env.lean.protocol import CHECKER_SOURCE, EXHAUSTED, LeanOutage, LeanVerdict, ProofRequest, control, decode
 from ragen.errors import ConfigError
 
 FIRST_PAUSE = 0.5
@@ -52,7 +52,7 @@ class KiminaLean:
         """A server cannot be asked, so a missing library shows as an outage."""
         return True
 
-    def judge(self, request: Request) -> Verdict:
+    def judge(self, request: ProofRequest) -> LeanVerdict:
         """A tactic is blamed for a crash only if it repeats it, on a server that has just proved something else."""
         suspected = False
         for attempt in range(self._settings.max_retries + 1):
@@ -71,7 +71,7 @@ class KiminaLean:
 
     def _works(self, imports: tuple[str, ...]) -> bool:
         with contextlib.suppress(LeanOutage):
-            return self._ask(control(imports)) == Verdict("proved")
+            return self._ask(control(imports)) == LeanVerdict("proved")
         return False
 
     def _check_version(self, imports: tuple[str, ...]) -> None:
@@ -87,7 +87,7 @@ class KiminaLean:
                 "docs/environments/lean.md shows, or drop server_url to check on this machine."
             )
 
-    def _ask(self, request: Request) -> Verdict:
+    def _ask(self, request: ProofRequest) -> LeanVerdict:
         literal = json.dumps(request.encode())  # for printable ASCII, JSON's escapes are also Lean's
         run = f"run_cmd do Lean.logInfo (← RagenChecker.answer (← Lean.getEnv) {literal})"
         answer = self._post(f"{_header(request.theorem.imports)}\n{self._checker}end RagenChecker\n{run}\n")
@@ -115,7 +115,7 @@ def _header(imports: tuple[str, ...]) -> str:
     return "".join(f"import {module}\n" for module in dict.fromkeys((*imports, "Lean")))
 
 
-def _verdict_of(result: dict[str, Any]) -> Verdict:
+def _verdict_of(result: dict[str, Any]) -> LeanVerdict:
     """A tactic's own messages never reach the server's log, so the one message there is the checker's."""
     if error := result.get("error"):
         if "timed out" in error and "header" in error:

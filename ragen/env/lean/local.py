@@ -1,17 +1,71 @@
-"""Warm Lean processes on this machine. Each is in a sandbox, which ends when this process does."""
+"""Checks proofs on this machine: finds Lean and its libraries, and keeps a pool of warm Lean processes.
+
+Each process is in a sandbox, which ends when this process does.
+"""
 
 import os
 import selectors
+import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from ragen.env.lean.protocol import CHECKER_SOURCE, EXHAUSTED, LeanOutage, Request, Verdict, control, decode
-from ragen.env.lean.toolchain import find_toolchain
+from ragen.env.lean.protocol import CHECKER_SOURCE, EXHAUSTED, LeanOutage, LeanVerdict, ProofRequest, control, decode
 from ragen.env.sandbox import Limits, Process, Sandbox, SandboxKind
 from ragen.env.sandbox.process import PATIENCE
+from ragen.errors import ConfigError
+
+_TOOLCHAIN_SECONDS = 600
+"""Seconds. On its first call, elan downloads the toolchain."""
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    prefix: Path
+    libraries: tuple[Path, ...]
+
+    def has(self, module: str) -> bool:
+        return any((folder / f"{module.replace('.', '/')}.olean").exists() for folder in self.libraries)
+
+
+def find_toolchain(lean_path: Path | None, project: Path | None) -> Toolchain:
+    if project is not None and not any(project.glob("lakefile.*")):
+        raise ConfigError(f"env_config.lean_project is {project}, which has no lakefile. Give a Lake project's folder.")
+    # The program may be one of elan's shims, which would not work in the sandbox. It knows the real one.
+    prefix = Path(_output_of([_find_lean(lean_path), "--print-prefix"], project)).resolve()
+    libraries = [prefix / "lib" / "lean"]
+    if project is not None:
+        search_path = _output_of([prefix / "bin" / "lake", "env", "printenv", "LEAN_PATH"], project)
+        libraries += [(project / folder).resolve() for folder in search_path.split(os.pathsep)]
+    return Toolchain(prefix, tuple(filter(Path.is_dir, dict.fromkeys(libraries))))
+
+
+def _find_lean(lean_path: Path | None) -> str:
+    for candidate in [f"{sys.prefix}/lean/bin/lean", "lean"] if lean_path is None else [str(lean_path)]:
+        if found := shutil.which(candidate):
+            return found
+    cause = "Lean 4 is not installed." if lean_path is None else f"env_config.lean_path, {lean_path}, is no program."
+    raise ConfigError(
+        f"{cause} In RAGEN's folder, run: bash scripts/setup_ragen.sh lean  (or set env_config.lean_path to a `lean`)"
+    )
+
+
+def _output_of(command: list[str | Path], folder: Path | None) -> str:
+    try:
+        done = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, timeout=_TOOLCHAIN_SECONDS, check=True
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        said = str(getattr(error, "stderr", None) or error).strip()[-500:]
+        raise ConfigError(
+            f"`{' '.join(map(str, command))}` failed: {said}. Check env_config.lean_path and lean_project."
+        ) from None
+    return done.stdout.strip()
+
 
 START_SECONDS = 300
 MAX_ANSWER_BYTES = 2**16
@@ -42,7 +96,7 @@ class LocalLean:
     def has(self, module: str) -> bool:
         return self._toolchain.has(module)
 
-    def judge(self, request: Request) -> Verdict:
+    def judge(self, request: ProofRequest) -> LeanVerdict:
         """A process may die of its earlier growth, or by another's hand. So only a fresh one's death is blamed."""
         imports = request.theorem.imports
         process = self._take(imports)
@@ -85,7 +139,7 @@ class LocalLean:
         command = [f"{self._toolchain.prefix}/bin/lean", "--threads=1", "--run", str(CHECKER_SOURCE), *imports]
         process = self._sandbox.start(command, {"LEAN_PATH": os.pathsep.join(map(str, self._toolchain.libraries))})
         try:
-            if _ask(process, control(imports), START_SECONDS) != Verdict("proved"):
+            if _ask(process, control(imports), START_SECONDS) != LeanVerdict("proved"):
                 raise LeanOutage(
                     f"Lean did not start with the imports {list(imports)}. Check that they were built by "
                     f"{self._toolchain.prefix}, and that env_config.memory_mb is enough."
@@ -96,7 +150,7 @@ class LocalLean:
         return process
 
 
-def _ask(process: Process, request: Request, seconds: float) -> Verdict | None:
+def _ask(process: Process, request: ProofRequest, seconds: float) -> LeanVerdict | None:
     """None if the process has died. One that takes too long is killed."""
     deadline, answer = time.monotonic() + seconds, b""
     try:
@@ -117,7 +171,7 @@ def _ask(process: Process, request: Request, seconds: float) -> Verdict | None:
     return decode(answer)
 
 
-def _cause_of_death(process: Process) -> Verdict:
+def _cause_of_death(process: Process) -> LeanVerdict:
     """A tactic can overflow the stack or the memory, but it cannot have Lean sent a signal to end."""
     exit_code, exceeded = process.wait()
     process.kill()

@@ -26,13 +26,13 @@ class LeanOutage(RuntimeError):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class LeanVerdict:
     status: Literal["proved", "open", "rejected", "exhausted", "bad_statement"]
     text: str = ""
     """The open goals, or what went wrong."""
 
 
-class Request(NamedTuple):
+class ProofRequest(NamedTuple):
     theorem: Theorem
     tactics: tuple[str, ...]
     heartbeats: int
@@ -44,16 +44,16 @@ class Request(NamedTuple):
         return json.dumps({**statement, "tactics": self.tactics, **rules})
 
 
-EXHAUSTED = Verdict("exhausted")
-_VERDICT = pydantic.TypeAdapter(Verdict)
+EXHAUSTED = LeanVerdict("exhausted")
+_VERDICT = pydantic.TypeAdapter(LeanVerdict)
 
 
-def control(imports: tuple[str, ...]) -> Request:
+def control(imports: tuple[str, ...]) -> ProofRequest:
     """A request that any working checker proves. It tells a tactic that kills Lean from a Lean that is broken."""
-    return Request(Theorem("control", " : True", imports), ("exact True.intro",), heartbeats=1000)
+    return ProofRequest(Theorem("control", " : True", imports), ("exact True.intro",), heartbeats=1000)
 
 
-def decode(line: str | bytes) -> Verdict:
+def decode(line: str | bytes) -> LeanVerdict:
     try:
         return _VERDICT.validate_json(line)
     except pydantic.ValidationError:

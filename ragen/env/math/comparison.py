@@ -12,7 +12,6 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple, Protocol
 
-from ragen.env.math.moments import read_date, read_time
 from ragen.env.math.notation import (
     enclosed,
     find_words,
@@ -23,8 +22,7 @@ from ragen.env.math.notation import (
     squeezed,
     without_separators,
 )
-from ragen.env.math.number import bare_number, same_value
-from ragen.env.math.units import QUALIFIER, conversion, split_unit
+from ragen.env.math.values import QUALIFIER, bare_number, conversion, read_date, read_time, same_value, split_unit
 
 INEQUALITY = r"[<>]|\\[lgn]e(?![a-zA-Z])"
 _COMMA = r"[,;](?: (?:and|or)\b)?|\b(?:and|or)\b"
@@ -55,7 +53,7 @@ _SYNONYMS = {
 }
 
 
-class Asked(enum.IntFlag):
+class QuestionHints(enum.IntFlag):
     """What a question says that settles how its label is read."""
 
     PERCENT = enum.auto()
@@ -63,7 +61,7 @@ class Asked(enum.IntFlag):
     ORDER = enum.auto()
 
     @classmethod
-    def of(cls, question: str) -> "Asked":
+    def of(cls, question: str) -> "QuestionHints":
         order = r"(?:[a-z]{2}creasing|[ad]e?scending|that|this) order|from (?:least|smallest|greatest|largest) to"
         found = {
             cls.PERCENT: re.search(r"%|per ?cent", question, re.IGNORECASE),
@@ -87,11 +85,11 @@ class _Members(NamedTuple):
     items: list[str]
 
 
-class Comparison:
+class AnswerComparison:
     """Each of the methods that `_same` tries gives a verdict, or None where the texts are not of its kind."""
 
-    def __init__(self, asked: Asked, formulas: Formulas) -> None:
-        self._asked, self._formulas = asked, formulas
+    def __init__(self, hints: QuestionHints, formulas: Formulas) -> None:
+        self._hints, self._formulas = hints, formulas
 
     def is_right(self, result: str, label: str) -> bool:
         is_text = re.fullmatch(r"\$?\\(?:text\w*|mbox) ?\{ ?[A-Za-z]{2,} ?\}\$?", label)
@@ -127,7 +125,7 @@ class Comparison:
 
     def _times(self, result: str, label: str) -> bool | None:
         given, wanted = read_time(result), read_time(label)
-        if Asked.RATIO in self._asked and not any(time and time.half for time in (given, wanted)):
+        if QuestionHints.RATIO in self._hints and not any(time and time.half for time in (given, wanted)):
             return None
         if wanted:
             return given.agrees(wanted) if given else None if has_words(result) else False
@@ -170,7 +168,7 @@ class Comparison:
         ours, theirs = _by_name(given.items), _by_name(wanted.items)
         brackets, size = {given.brackets, wanted.brackets}, len(wanted.items)
         if brackets <= {"", "{}"}:
-            if Asked.ORDER in self._asked or bool(theirs) > bool(ours):
+            if QuestionHints.ORDER in self._hints or bool(theirs) > bool(ours):
                 return all(map(self._same, given.items, wanted.items))
             return self._same_in_any_order(given.items, wanted.items)
         # Two items in brackets may be an interval, and then each bracket counts.
@@ -252,7 +250,7 @@ class Comparison:
         if self._equal(given, wanted, Fraction(100) if given == result else Fraction(1, 100)):
             return True
         number = bare_number(label)
-        is_share = wanted == label and number and abs(number.value) < 1 and Asked.PERCENT not in self._asked
+        is_share = wanted == label and number and abs(number.value) < 1 and QuestionHints.PERCENT not in self._hints
         return not is_share and self._equal(given, wanted)
 
     def _equal(self, result: str, label: str, factor: Fraction = Fraction(1)) -> bool:

@@ -6,16 +6,13 @@ import re
 from typing import Any
 
 from ragen.env.data import Column, Dataset, Row, TaskPool, once_per_process
-from ragen.env.math.config import DecimalMark
-from ragen.env.math.moments import read_date
+from ragen.env.math.checker import final_result
 from ragen.env.math.notation import plain
-from ragen.env.math.number import FLOAT_DIGITS, MAX_LENGTH, read_number
-from ragen.env.math.problem import Problem
-from ragen.env.math.statements import final_result
-from ragen.env.math.units import split_unit
+from ragen.env.math.problems import MathProblem
+from ragen.env.math.values import FLOAT_DIGITS, MAX_LENGTH, DecimalMark, read_date, read_number, split_unit
 from ragen.errors import DataError
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 COLUMNS = (
     Column("question", ("query", "problem", "prompt")),
@@ -45,8 +42,8 @@ class _Ambiguous(ValueError):
 
 
 @once_per_process
-def load_problems(dataset: Dataset, decimal_mark: DecimalMark | None) -> TaskPool[Problem]:
-    problems: list[Problem] = []
+def load_problems(dataset: Dataset, decimal_mark: DecimalMark | None) -> TaskPool[MathProblem]:
+    problems: list[MathProblem] = []
     originals: dict[str, str] = {}
     gaps, first_gap, solutions = 0, "", 0
     unmarked = ambiguous = None
@@ -70,7 +67,7 @@ def load_problems(dataset: Dataset, decimal_mark: DecimalMark | None) -> TaskPoo
             raise row.error("answer", str(advice)) from None
         # A question that comes again keeps its first original, and so its side.
         original = originals.setdefault(question, row.text("original_question", required=False))
-        problems.append(Problem(question, label, original, unit))
+        problems.append(MathProblem(question, label, original, unit))
     if not problems:
         raise DataError(f"{first_gap}: the question or the final answer is empty, as in every row. Fill them in.")
     if ambiguous and not (has_latex and has_points):  # in a file with both, as in MATH, 1,5 is a list
@@ -79,8 +76,8 @@ def load_problems(dataset: Dataset, decimal_mark: DecimalMark | None) -> TaskPoo
     if unmarked and 2 * solutions > len(problems):
         raise unmarked.error("answer", "Give the result alone, or end the solution with '#### RESULT'.")
     if gaps:
-        logger.warning("Left out %d rows with no question or no final answer. The first is %s.", gaps, first_gap)
-    return TaskPool(problems, Problem.family, source=str(dataset))
+        log.warning("Left out %d rows with no question or no final answer. The first is %s.", gaps, first_gap)
+    return TaskPool(problems, MathProblem.family, source=str(dataset))
 
 
 def _question_of(row: Row) -> str:

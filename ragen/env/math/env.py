@@ -1,16 +1,31 @@
-"""The rules of the math environments."""
+"""The settings and the rules that the math environments share."""
 
 import functools
+from dataclasses import dataclass
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.data import Tasks
+from ragen.env.checks import require
+from ragen.env.data import DatasetConfig, Tasks
 from ragen.env.extras import import_extra
 from ragen.env.math.checker import grade
-from ragen.env.math.config import MathEnvConfig
 from ragen.env.math.data import load_problems
-from ragen.env.math.generator import Template, generate_problem
-from ragen.env.math.problem import Problem
+from ragen.env.math.problems import MathProblem, Template, generate_problem
+from ragen.env.math.values import DecimalMark
 from ragen.seeds import given_or_random
+
+
+@dataclass(kw_only=True)
+class MathEnvConfig(DatasetConfig):
+    """A dataset has the columns `question` and `answer`, and may have `original_question`."""
+
+    decimal_mark: DecimalMark | None = None
+    """What the file's answers put before decimals. With none it is a point, and answers like 1,5 are refused."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.decimal_mark in (".", ",", None), "decimal_mark", self.decimal_mark, "'.', ',' or null")
+        if self.data_path is None:
+            self.refuse_without_data("decimal_mark")
 
 
 class MathEnv(BaseLanguageBasedEnv):
@@ -26,7 +41,7 @@ class MathEnv(BaseLanguageBasedEnv):
         import_extra("latex2sympy2_extended", "math")  # only the helper uses it, but its absence should show at once
         generate = functools.partial(generate_problem, self.templates)
         self._tasks = Tasks(
-            config, lambda data: load_problems(data, config.decimal_mark), generate, Problem.family, self.name
+            config, lambda data: load_problems(data, config.decimal_mark), generate, MathProblem.family, self.name
         )
         self.reset(seed=0)
 

@@ -16,9 +16,9 @@ from latex2sympy2_extended import NormalizationConfig, normalize_latex
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy
 from sympy.parsing import sympy_parser
 
-from ragen.env.math.comparison import INEQUALITY, Asked, Comparison
+from ragen.env.math.comparison import INEQUALITY, AnswerComparison, QuestionHints
 from ragen.env.math.notation import FUNCTIONS, enclosed, has_words, split, without_separators
-from ragen.env.math.number import is_rounding, same_value
+from ragen.env.math.values import is_rounding, same_value
 
 POINTS = 8
 """How many values of its variables a formula is tried at, where SymPy finds no proof."""
@@ -76,8 +76,8 @@ class Verifier:
         self.equal(r"1 < x \le 2", "(1, 2]", 0)
         sympy.simplify(_parsed(r"\sin^2 x + \frac{1}{x+1}"))
 
-    def equal(self, result: str, label: str, asked: int) -> bool:
-        return Comparison(Asked(asked), self).is_right(result, label)
+    def equal(self, result: str, label: str, hints: int) -> bool:
+        return AnswerComparison(QuestionHints(hints), self).is_right(result, label)
 
     def same_formula(self, result: str, label: str) -> bool:
         if set(_SUBSCRIPTED_NUMBER.findall(result)) - set(_SUBSCRIPTED_NUMBER.findall(label)):

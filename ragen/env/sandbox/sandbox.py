@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from types import MappingProxyType
 from typing import IO, Any, Literal, get_args
 
-from ragen.env.data.once import once_per_process
+from ragen.env.data.dataset import once_per_process
 from ragen.env.sandbox.process import (
     PATIENCE,
     PYTHON,

@@ -25,7 +25,7 @@ def offsets(width: int) -> dict[int, int]:
     return {1: -width, 2: width, 3: -1, 4: 1}
 
 
-class Board(NamedTuple):
+class SokobanBoard(NamedTuple):
     """An immutable position, which environments can therefore share.
 
     A cell is the number `row * width + column`. The border is always wall, so no move wraps around a row.
@@ -40,7 +40,7 @@ class Board(NamedTuple):
     player: int
 
     @classmethod
-    def from_text(cls, text: str) -> "Board":
+    def from_text(cls, text: str) -> "SokobanBoard":
         """The board that a walled rectangle in standard notation shows."""
         rows = text.split("\n")
 
@@ -65,7 +65,7 @@ class Board(NamedTuple):
     def solved(self) -> bool:
         return self.boxes == self.targets
 
-    def move(self, action: int) -> "Board":
+    def move(self, action: int) -> "SokobanBoard":
         """The board after the player walks or pushes. A blocked move changes nothing."""
         offset = offsets(self.width)[action]
         ahead, beyond = self.player + offset, self.player + 2 * offset

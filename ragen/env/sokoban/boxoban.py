@@ -35,7 +35,7 @@ class _Line(NamedTuple):
 
 
 def load_levels(data_path: str | Path) -> tuple[str, ...]:
-    """The levels of a file, or of a folder's .txt files by name, for `Board.from_text`. A path is read once."""
+    """The levels of a file, or of a folder's .txt files by name, for `SokobanBoard.from_text`. A path is read once."""
     return _load(_dataset(data_path))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from ragen.env.sokoban.board import Board, offsets
+from ragen.env.sokoban.board import SokobanBoard, offsets
 from ragen.errors import ConfigError
 from ragen.seeds import derive_seed
 
@@ -41,7 +41,7 @@ class _Position(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def generate_level(height: int, width: int, num_boxes: int, search_depth: int, seed: int) -> Board:
+def generate_level(height: int, width: int, num_boxes: int, search_depth: int, seed: int) -> SokobanBoard:
     """The level for `seed`. It is cached because every episode of a group asks for the same one."""
     rng = random.Random(derive_seed("sokoban", seed))
     positions_left = MAX_POSITIONS
@@ -57,7 +57,7 @@ def generate_level(height: int, width: int, num_boxes: int, search_depth: int, s
         positions = list(islice(_play_backwards(solved, floor, width, search_depth - 2), MAX_POSITIONS_PER_ROOM))
         start = max(positions, key=lambda position: _difficulty(position, targets, width))
         if _difficulty(start, targets, width) > 0:
-            board = Board(height, width, floor, frozenset(targets), frozenset(start.boxes), start.player)
+            board = SokobanBoard(height, width, floor, frozenset(targets), frozenset(start.boxes), start.player)
             # Backward play tends to leave the player beside a box, and often one push from winning.
             stroll_chance = 0.8 if _displacement(start, targets, width) == 1 else 0.5
             return _stroll(board, rng) if rng.random() < stroll_chance else board
@@ -128,7 +128,7 @@ def _displacement(position: _Position, targets: list[int], width: int) -> int:
     return sum(abs(box // width - target // width) + abs(box % width - target % width) for box, target in pairs)
 
 
-def _stroll(board: Board, rng: random.Random) -> Board:
+def _stroll(board: SokobanBoard, rng: random.Random) -> SokobanBoard:
     """The board after the player walks one to three cells, pushing nothing and never turning back."""
     open_cells = board.floor - board.boxes
     path = [board.player]

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import permutations
 from operator import getitem
 
-from ragen.env.sokoban.board import Board, offsets
+from ragen.env.sokoban.board import SokobanBoard, offsets
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 MAX_POSITIONS = 1_000_000
 MAX_BOXES_TO_PAIR = 4
@@ -19,12 +19,12 @@ Moves = tuple[int, ...]
 Boxes = frozenset[int]
 
 
-def shortest_solution(board: Board, max_moves: int, max_positions: int = MAX_POSITIONS) -> list[int] | None:
+def shortest_solution(board: SokobanBoard, max_moves: int, max_positions: int = MAX_POSITIONS) -> list[int] | None:
     """The action ids of a shortest solution, or None if `max_moves` are not enough for any.
 
     A search that outgrows `max_positions` also returns None, and logs a warning that it gave up.
     """
-    room = _Room(board)
+    room = _RoomAnalysis(board)
     pushes_needed = functools.cache(room.pushes_needed)
     fewest_moves = {(board.player, board.boxes): 0}
     frontier: list[tuple[float, Moves, int, Boxes]] = [(0, (), board.player, board.boxes)]
@@ -35,7 +35,7 @@ def shortest_solution(board: Board, max_moves: int, max_positions: int = MAX_POS
         if len(moves) > fewest_moves[player, boxes]:
             continue
         if len(fewest_moves) > max_positions:
-            logger.warning("The Sokoban solver gave up after %d positions. The level may be solvable.", max_positions)
+            log.warning("The Sokoban solver gave up after %d positions. The level may be solvable.", max_positions)
             return None
         for more_moves, next_player, next_boxes in room.pushes(player, boxes):
             length = len(moves) + len(more_moves)
@@ -46,10 +46,10 @@ def shortest_solution(board: Board, max_moves: int, max_positions: int = MAX_POS
     return None
 
 
-class _Room:
+class _RoomAnalysis:
     """What the walls and targets imply, wherever the boxes are."""
 
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: SokobanBoard) -> None:
         self.floor, self.targets, self.width = board.floor, board.targets, board.width
         self.offsets = offsets(board.width)
         self.distances = [self._pushes_to(target) for target in board.targets]

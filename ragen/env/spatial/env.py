@@ -1,15 +1,47 @@
-"""The Spatial environment."""
+"""The Spatial environment: explore a room, then answer a question about its layout."""
 
 import random
+from dataclasses import dataclass, field
+from typing import Any
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.spatial.actions import Call, parse, write
-from ragen.env.spatial.config import SpatialEnvConfig
-from ragen.env.spatial.geometry import FACINGS
-from ragen.env.spatial.room import Spot, View, span
-from ragen.env.spatial.scout import Scout
-from ragen.env.spatial.tasks import draw
+from ragen.env.checks import require
+from ragen.env.spatial.questions import KINDS, draw
+from ragen.env.spatial.room import FACINGS, NAMES, Call, Scout, Spot, View, parse, span, write
 from ragen.seeds import given_or_random
+
+MIN_SIDE, MAX_SIDE = 6, 64
+
+
+@dataclass
+class SpatialEnvConfig:
+    room_size: tuple[int, int] = (10, 10)
+    """The cells from west to east, and from south to north."""
+    n_objects: int = 3
+    max_exp_steps: int = 10
+    """The steps that may come before the answer."""
+    eval_tasks: list[str] = field(default_factory=lambda: list(KINDS))
+    """The kinds of question, drawn uniformly."""
+    # The original RAGEN's configs hold these three. They are accepted at the values that describe this environment.
+    level: int = 0
+    main: int = 6
+    prompt_config: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        size, kinds = self.room_size, self.eval_tasks
+        fits = len(size) == 2 and all(MIN_SIDE <= side <= MAX_SIDE for side in size)
+        require(fits, "room_size", size, f"two lengths from {MIN_SIDE} to {MAX_SIDE}")
+        require(3 <= self.n_objects <= len(NAMES), "n_objects", self.n_objects, f"from 3 to {len(NAMES)}")
+        require(bool(kinds) and set(kinds) <= set(KINDS), "eval_tasks", kinds, f"one or more of {', '.join(KINDS)}")
+        longest = max(kinds, key=lambda kind: KINDS[kind].steps)
+        steps = KINDS[longest].steps
+        rule = f"at least {steps}, which {longest} questions can need. Raise it, or leave that kind out of eval_tasks"
+        require(self.max_exp_steps >= steps, "max_exp_steps", self.max_exp_steps, rule)
+        require(self.level == 0, "level", self.level, "0, one room. For harder tasks raise room_size or n_objects")
+        require(self.main == 6, "main", self.main, "6 or left out. Set room_size to size the room")
+        rule = "empty. Word the prompt with the tag's env_instruction and ctx_manager.prompts"
+        require(not self.prompt_config, "prompt_config", self.prompt_config, rule)
+
 
 RIGHT_REWARD = 10.0
 WRONG_REWARD = -1.0

@@ -1,12 +1,23 @@
 """Tic-tac-toe against a built-in opponent: episodes, rewards and metrics."""
 
 import random
+from dataclasses import dataclass
+from typing import Literal
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.tic_tac_toe.board import Board, parse_cell
-from ragen.env.tic_tac_toe.config import TicTacToeEnvConfig
-from ragen.env.tic_tac_toe.minimax import DRAW, WIN, optimal_moves, value
+from ragen.env.checks import require
+from ragen.env.tic_tac_toe.board import DRAW, WIN, TicTacToeBoard, optimal_moves, parse_cell, value
 from ragen.seeds import derive_seed, given_or_random
+
+
+@dataclass
+class TicTacToeEnvConfig:
+    opponent: Literal["random", "minimax"] = "random"
+    """Picks uniformly among the free cells, or among the optimal moves."""
+
+    def __post_init__(self) -> None:
+        require(self.opponent in ("random", "minimax"), "opponent", self.opponent, "'random' or 'minimax'")
+
 
 SUCCESS_REWARD = 1.0
 REWARDS = {"unfinished": 0.0, "win": SUCCESS_REWARD, "draw": 0.5, "loss": 0.0, "illegal": -1.0, "parse_error": -1.0}
@@ -28,7 +39,7 @@ class TicTacToeEnv(BaseLanguageBasedEnv):
     def reset(self, seed: int | None = None, mode: Mode | None = None) -> str:
         """The agent opens on even seeds. On odd ones the seed fixes the opponent's opening. `mode` has no effect."""
         seed = given_or_random(seed)
-        self._board, self._result = Board(), "unfinished"
+        self._board, self._result = TicTacToeBoard(), "unfinished"
         self._last_reply: str | None = None
         self._was_optimal: list[bool] = []
         self._rng = random.Random(derive_seed("tic_tac_toe start", seed))

@@ -1,14 +1,27 @@
-"""Tic-tac-toe for two seats."""
+"""Tic-tac-toe for two seats. It is the smallest example of a `BaseMultiAgentEnv`."""
 
 import copy
 import random
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Self
 
+from ragen.env.checks import require
 from ragen.env.multi_agent import BaseMultiAgentEnv, Bot, SeatStep, random_bot
-from ragen.env.tic_tac_toe.board import CELLS, FREE, Board
-from ragen.env.tic_tac_toe.minimax import optimal_moves
-from ragen.env.tic_tac_toe_duel.config import TicTacToeDuelEnvConfig
+from ragen.env.tic_tac_toe.board import CELLS, FREE, TicTacToeBoard, optimal_moves
+
+
+@dataclass
+class TicTacToeDuelEnvConfig:
+    win_reward: float = 1.0
+    draw_reward: float = 0.0
+    loss_reward: float = -1.0
+    render_mode: Literal["grid", "letters"] = "grid"
+    """`letters` gives each mark in each cell a character of its own, which a model with random weights learns from."""
+
+    def __post_init__(self) -> None:
+        require(self.render_mode in ("grid", "letters"), "render_mode", self.render_mode, "'grid' or 'letters'")
+
 
 _OTHER = {"X": "O", "O": "X"}
 _LETTERS = "abcdefghi"
@@ -37,7 +50,7 @@ class TicTacToeDuelEnv(BaseMultiAgentEnv):
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
-        self.board = Board()
+        self.board = TicTacToeBoard()
         self._winner: str | None = None
 
     def active_seats(self) -> list[str]:

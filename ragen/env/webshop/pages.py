@@ -1,11 +1,48 @@
-"""The pages of the shop: what each shows, and where each of its links leads."""
+"""The shop as the agent meets it: products, the pages that show them, and the goal that a customer sets."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from ragen.env.webshop.product import Product
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_TAG_START = re.compile(r"<(?=[/a-z])")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Product:
+    asin: str
+    title: str
+    price: float
+    description: str
+    bullets: tuple[str, ...]
+    options: dict[str, tuple[str, ...]]
+    """The values of each option. Names and values are labels, as the asin is."""
+    query: str
+    """The search that the product was collected under, which stands for its kind."""
+    categories: frozenset[str]
+    attributes: tuple[str, ...]
+    instruction: str
+    """How a customer asks for it. It is empty for a product that is only on sale."""
+    instruction_attributes: tuple[str, ...]
+
+    def text(self) -> str:
+        return "\n".join((self.title, *self.bullets, self.description))
+
+
+def one_line(text: str) -> str:
+    return " ".join((text if text.isprintable() else _UNPRINTABLE.sub(" ", text)).split())
+
+
+def label(text: str) -> str:
+    """`text` in lower case, and without what would split an action, or end it or its answer early.
+
+    >>> label("Red || Blue [2 Pack]")
+    'red // blue (2 pack)'
+    """
+    return _TAG_START.sub("< ", one_line(text).lower().replace("[", "(").replace("]", ")").replace("|", "/"))
+
 
 PAGE_SIZE = 10
 BUY, NEXT, PREVIOUS, HOME = "buy now", "next >", "< prev", "back to search"
@@ -97,3 +134,38 @@ def option_labels(product: Product) -> dict[tuple[str, str], str]:
 
 def _offer(product: Product) -> str:
     return f"{product.title}, ${product.price:.2f}"
+
+
+@dataclass(frozen=True)
+class Goal:
+    product: Product
+    attributes: tuple[str, ...]
+    options: dict[str, str]
+    price_cap: int
+
+    def text(self) -> str:
+        options = "".join(f"{name}: {value}; " for name, value in self.options.items())
+        return f"{self.product.instruction} ({options}price: at most ${self.price_cap})"
+
+    def clicks_from(self, page: Page) -> list[str] | None:
+        """The labels that lead to buying the goal's product, or None if that takes a new search."""
+        if page.product is self.product:
+            labels = option_labels(self.product)
+            missing = [labels[name, value] for name, value in self.options.items() if page.chosen.get(name) != value]
+            return [PREVIOUS] * (page.section is not None) + missing + [BUY]
+        if page.results is None or self.product not in page.results:
+            return None
+        back = [PREVIOUS] * ((page.section is not None) + (page.product is not None))
+        ahead = page.results.index(self.product) // PAGE_SIZE - page.number
+        turns = [NEXT if ahead > 0 else PREVIOUS] * abs(ahead)
+        return [*back, *turns, self.product.asin, *(self.clicks_from(Page(product=self.product)) or ())]
+
+    def actions_from(self, page: Page, solution: tuple[str, ...]) -> list[str]:
+        """The shorter of going on from `page`, and starting again with `solution`."""
+        afresh = [*([] if page.has_search_box else [click(HOME)]), *solution]
+        clicks = self.clicks_from(page)
+        return afresh if clicks is None else min([click(text) for text in clicks], afresh, key=len)
+
+
+def click(text: str) -> str:
+    return f"click[{text}]"

@@ -1,27 +1,75 @@
-"""The catalogue, its index and its goals, which all the episodes of a process share."""
+"""The products, their BM25 index and the goals drawn from them, which all the episodes of a process share."""
 
 import copy
 import functools
 import logging
 import random
+import re
+from array import array
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from ragen.env.base import Mode
 from ragen.env.data import Dataset, Row, TaskPool, once_per_process
-from ragen.env.data.generated import say_generated
+from ragen.env.data.pool import say_generated
+from ragen.env.extras import import_extra
 from ragen.env.holdout import MAX_DRAWS, candidate_seeds
-from ragen.env.webshop.data import products_of, read_products
-from ragen.env.webshop.generator import generate_catalogue
-from ragen.env.webshop.goal import Goal, click
-from ragen.env.webshop.pages import Page
-from ragen.env.webshop.product import Product, label
+from ragen.env.webshop.catalogue import generate_catalogue, products_of, read_products
+from ragen.env.webshop.pages import Goal, Page, Product, click, label
 from ragen.env.webshop.reward import has_attribute
-from ragen.env.webshop.search import SearchIndex
 from ragen.errors import DataError
 from ragen.seeds import derive_seed
 
-logger = logging.getLogger(__name__)
+MAX_RESULTS = 50
+MAX_QUERY_WORDS = 40
+"""A common word costs a pass over most of the catalogue, so this bounds the time of a search."""
+
+_WORD = re.compile(r"\w+")
+
+
+class SearchIndex:
+    """Nothing in it changes once it is built, so threads share it with no lock."""
+
+    def __init__(self, products: Sequence[Product]) -> None:
+        bm25s = import_extra("bm25s", "webshop")
+        logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets itself to DEBUG
+        self._products = products
+        self._stop_words = frozenset(bm25s.stopwords.STOPWORDS_EN)
+        self._ids = ids = {"": 0}
+        word_id = functools.cache(lambda word: ids.setdefault(self._term(word), len(ids)))
+        # A product with no word gets the empty one, or else a catalogue of them would have a mean length of 0.
+        documents = [array("i", filter(None, map(word_id, _words(_document(p))))) or [0] for p in products]
+        self._bm25 = bm25s.BM25(k1=0.9, b=0.4, method="lucene")
+        self._bm25.index(bm25s.tokenization.Tokenized(documents, ids), show_progress=False)
+
+    def search(self, query: str) -> tuple[Product, ...]:
+        """The best of the products that have a word of the query. Ties keep the catalogue's order."""
+        known = dict.fromkeys(filter(None, (self._ids.get(self._term(word)) for word in _words(query))))
+        scores = self._bm25.get_scores_from_ids(list(known)[:MAX_QUERY_WORDS])
+        # bm25s's own top-k orders ties arbitrarily, and pads with products that match nothing.
+        found = np.flatnonzero(scores)
+        if len(found) > MAX_RESULTS:
+            found = found[scores[found] >= np.partition(scores[found], -MAX_RESULTS)[-MAX_RESULTS]]
+        best = found[np.argsort(-scores[found], kind="stable")[:MAX_RESULTS]]
+        return tuple(self._products[position] for position in best)
+
+    def _term(self, word: str) -> str:
+        """Empty for a stop word, and without a final s, so that "mugs" finds "mug"."""
+        return "" if word in self._stop_words else word.removesuffix("s") if len(word) > 3 else word
+
+
+def _document(product: Product) -> str:
+    return " ".join([product.text(), *map(" ".join, product.options.values())])
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(text.lower())
+
+
+log = logging.getLogger(__name__)
 
 MAX_SOLUTION = 8
 """With one more action to go back to the search box, that is the tag's 9 from any page."""
@@ -57,7 +105,7 @@ class Shop:
         self._dropped: set[str] = set()
         self._solution_of = functools.lru_cache(4096)(lambda product, seed: self._solution(_draw_goal(product, seed)))
         self._validation = self
-        logger.info("%s: %d products, of which %d are asked for.", source, len(products), len(wanted))
+        log.info("%s: %d products, of which %d are asked for.", source, len(products), len(wanted))
 
     def validated_on(self, other: Self) -> Self:
         """Validation goes shopping in the other catalogue, and training never asks for a product that it asks for."""
@@ -77,7 +125,7 @@ class Shop:
                 return goal, solution
             if goal.product.asin not in self._dropped:
                 self._dropped.add(goal.product.asin)
-                logger.warning("%s is never asked for: no search finds it soon enough to buy it.", goal.product.asin)
+                log.warning("%s is never asked for: no search finds it soon enough to buy it.", goal.product.asin)
         raise DataError(
             f"{self._source}: searching by instruction or name finds none of {MAX_DRAWS} products drawn soon enough "
             "to buy it. Give the products names that tell them apart."

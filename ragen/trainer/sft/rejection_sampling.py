@@ -17,7 +17,7 @@ import numpy as np
 
 from ragen.data_export.records import NOT_TRAINED, RAGEN_KEY, fingerprint
 from ragen.env.data.files import open_text
-from ragen.env.data.json_stream import JsonStream
+from ragen.env.data.json_rows import JsonStream
 from ragen.env.data.rows import Column, Row, count_known, find_columns
 from ragen.errors import DataError
 from ragen.llm_agent.context.chat import Message

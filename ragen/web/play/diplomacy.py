@@ -4,12 +4,17 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ragen.env.diplomacy.board import ADJUSTMENTS, MOVEMENT, Board
+from ragen.env.diplomacy.board import ADJUSTMENTS, DISBAND, HOLD, MOVEMENT, WAIVE, DiplomacyBoard, Order, province
 from ragen.env.diplomacy.env import DiplomacyEnv
-from ragen.env.diplomacy.notation import DISBAND, HOLD, WAIVE, Order, province
 from ragen.env.diplomacy.press.env import DiplomacyPressEnv
-from ragen.env.diplomacy.press.form import write_message, write_negotiation
-from ragen.env.diplomacy.press.messages import CHARACTERS_PER_TOKEN, PLAIN_TYPES, PROMISE, recipients
+from ragen.env.diplomacy.press.messages import (
+    CHARACTERS_PER_TOKEN,
+    PLAIN_TYPES,
+    PROMISE,
+    recipients,
+    write_message,
+    write_negotiation,
+)
 from ragen.env.diplomacy.press.promises import possible_pledges
 from ragen.env.diplomacy.replies import read_orders, write_orders
 from ragen.web.play.match import MoveRefused
@@ -63,7 +68,7 @@ def _may_read(seat: str, message: dict[str, Any]) -> bool:
 
 
 def _press_view(game: DiplomacyPressEnv, seat: str) -> dict[str, Any]:
-    config, desk = game.config, game.office.desk(game.board, seat)
+    config, seen = game.config, game.press.view(game.board, seat)
     caps = {"message": config.message_tokens, "goals": config.goals_tokens, "diary": config.diary_tokens}
     return {
         "is_open": game.is_negotiating,
@@ -73,13 +78,13 @@ def _press_view(game: DiplomacyPressEnv, seat: str) -> dict[str, Any]:
         "recipients": recipients(game.board, seat),
         "types": [*PLAIN_TYPES, PROMISE],
         "pledges": [str(pledge) for pledge in possible_pledges(game.board, seat)] if game.is_negotiating else [],
-        "promises": [{"from": v.sender, "pledge": str(v.pledge), "kept": v.kept} for v in desk.verdicts],
-        "relations": {other: desk.relations.relationship(other) for other in desk.rivals},
-        "goals": desk.goals,
+        "promises": [{"from": v.sender, "pledge": str(v.pledge), "kept": v.kept} for v in seen.outcomes],
+        "relations": {other: seen.relations.relationship(other) for other in seen.rivals},
+        "goals": seen.goals,
     }
 
 
-def _completed(board: Board, seat: str, given: Sequence[str]) -> list[str]:
+def _completed(board: DiplomacyBoard, seat: str, given: Sequence[str]) -> list[str]:
     """Every order that is due, in the order that constrained decoding has. A unit with none holds or disbands."""
     orders = read_orders(board, seat, write_orders(given))
     if orders.illegal:

@@ -6,7 +6,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from ragen.env.code_exec.data import load_problems
+from ragen.env.code_exec.problems import load_problems
 from ragen.env.data import Dataset
 from ragen.errors import DataError
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ragen.env.code_exec import CodeExecEnv, CodeExecEnvConfig, judge
-from ragen.env.code_exec.fences import extract_program
+from ragen.env.code_exec.judge import extract_program
 from ragen.env.sandbox import Result, SandboxError
 from ragen.errors import ConfigError
 

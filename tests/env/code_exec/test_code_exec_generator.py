@@ -3,8 +3,7 @@ from random import Random
 import pytest
 
 from ragen.env.code_exec import CodeExecEnv, CodeExecEnvConfig
-from ragen.env.code_exec.families import FAMILIES
-from ragen.env.code_exec.generator import generate_problem
+from ragen.env.code_exec.generator import FAMILIES, generate_problem
 from ragen.env.sandbox import Limits, run_python
 
 # Many programs in one sandbox, since a sandbox for each would take minutes.

@@ -18,14 +18,14 @@ from ragen.trainer.sft.chats import read_chats
 CAPPED = """
 import json, pathlib, resource, sys
 import psutil, pyarrow.parquet
-from ragen.env.code_exec.data import load_problems as code
-from ragen.env.countdown.data import load_puzzles
+from ragen.env.code_exec.problems import load_problems as code
+from ragen.env.countdown.puzzles import load_puzzles
 from ragen.env.data import Dataset, read_json
-from ragen.env.lean.data import read_dataset
+from ragen.env.lean.tasks import read_dataset
 from ragen.env.math.checker import grade
 from ragen.env.math.data import load_problems
 from ragen.env.sokoban.boxoban import load_levels
-from ragen.env.webshop.data import read_products
+from ragen.env.webshop.catalogue import read_products
 from ragen.errors import DataError
 from ragen.trainer.sft.chats import read_chats
 from ragen.trainer.sft.rejection_sampling import holds_groups

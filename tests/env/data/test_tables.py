@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ragen.env.data import json_stream, limits
+from ragen.env.data import json_rows, limits
 from ragen.env.data.tables import read_table
 from ragen.errors import DataError
 
@@ -109,7 +109,7 @@ def test_json_reads_the_same_wherever_its_chunks_are_cut(tmp_path_factory, value
     rows, path = [{"name": "a", "size": value} for value in values], tmp_path_factory.getbasetemp() / "chunks.json"
     path.write_text(json.dumps(rows, indent=indent))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_stream, "CHUNK", chunk)
+        patch.setattr(json_rows, "CHUNK", chunk)
         found = list(read_table(path, COLUMNS))
     assert [row.cells for row in found] == rows
     starts = [number for number, line in enumerate(path.read_text().split("\n"), 1) if line == "  {"]
@@ -119,7 +119,7 @@ def test_json_reads_the_same_wherever_its_chunks_are_cut(tmp_path_factory, value
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
 def test_a_row_past_the_limit_is_refused(tmp_path, monkeypatch, name):
     monkeypatch.setattr(limits, "MAX_ROW_LENGTH", 1000)
-    monkeypatch.setattr(json_stream, "CHUNK", 100)
+    monkeypatch.setattr(json_rows, "CHUNK", 100)
     (tmp_path / name).write_text(("name,size" if name == "a.csv" else ROWS[0]) + '\n{"name": "' + "x" * 5000)
     with pytest.raises(DataError, match="line 2: this row is longer than 1,000 characters"):
         list(read_table(tmp_path / name, COLUMNS))

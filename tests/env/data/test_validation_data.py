@@ -7,7 +7,7 @@ import pytest
 from ragen.env import make
 from ragen.env.data import Column, DatasetConfig, Row, TaskPool, once_per_process
 from ragen.env.lean.config import LeanEnvConfig
-from ragen.env.lean.data import read_dataset
+from ragen.env.lean.tasks import read_dataset
 from ragen.errors import ConfigError, DataError
 
 

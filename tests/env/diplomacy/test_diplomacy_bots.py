@@ -9,12 +9,11 @@ import pytest
 
 from benchmarks.diplomacy import EVENTS, centres_against_random
 from ragen.env.diplomacy import DiplomacyEnv, DiplomacyEnvConfig
-from ragen.env.diplomacy.board import Board
+from ragen.env.diplomacy.board import DiplomacyBoard, Order
 from ragen.env.diplomacy.bots import STRATEGIES
-from ragen.env.diplomacy.notation import Order
 from ragen.env.diplomacy.replies import read_orders
 
-OPENING = Board.opening()
+OPENING = DiplomacyBoard.opening()
 
 
 def choices(name, board, power):

@@ -4,11 +4,11 @@ import pytest
 from diplomacy import Game
 
 from ragen.env.diplomacy import DiplomacyEnv
-from ragen.env.diplomacy.board import Board
+from ragen.env.diplomacy.board import DiplomacyBoard
 from ragen.env.diplomacy.replies import Orders, orders_form, read_orders
 from ragen.env.forms import FreeText
 
-OPENING = Board.opening()
+OPENING = DiplomacyBoard.opening()
 FRENCH = ("A PAR - BUR", "A MAR S A PAR - BUR", "F BRE H")
 BLOCK = "<orders>\nA PAR - BUR\nA MAR S A PAR - BUR\nF BRE H\n</orders>"
 

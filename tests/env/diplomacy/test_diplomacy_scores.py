@@ -4,12 +4,14 @@ import pytest
 from pytest import approx
 
 from ragen.env.diplomacy import DiplomacyEnv, DiplomacyEnvConfig, scores
-from ragen.env.diplomacy.board import CENTRES, Board
+from ragen.env.diplomacy.board import CENTRES, DiplomacyBoard
 
 
 def test_the_opening_board_score():
-    assert scores.position_score(Board.opening(), "FRANCE") == approx(2 * 3 + 0.3 * 3)
-    assert scores.position_score(Board.opening(), "AUSTRIA") == approx(2 * 3 + 0.3 * 3 - 0.3)  # A VEN borders TRI
+    assert scores.position_score(DiplomacyBoard.opening(), "FRANCE") == approx(2 * 3 + 0.3 * 3)
+    assert scores.position_score(DiplomacyBoard.opening(), "AUSTRIA") == approx(
+        2 * 3 + 0.3 * 3 - 0.3
+    )  # A VEN borders TRI
 
 
 def test_a_year_worked_by_hand():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ragen.env import make
 from ragen.env.frozen_lake import FrozenLakeEnvConfig
-from ragen.env.frozen_lake.maps import draw_map
+from ragen.env.frozen_lake.env import draw_map
 from ragen.errors import ConfigError
 
 MOVES = {"Left": (0, -1), "Down": (1, 0), "Right": (0, 1), "Up": (-1, 0)}

@@ -2,8 +2,8 @@ import psutil
 import pytest
 
 from ragen.env import make
-from ragen.env.lean.checker import Checker
-from ragen.env.lean.protocol import EXHAUSTED, LeanOutage, Verdict
+from ragen.env.lean.checker import CachedChecker
+from ragen.env.lean.protocol import EXHAUSTED, LeanOutage, LeanVerdict
 
 
 class PretendLean:
@@ -18,17 +18,17 @@ class PretendLean:
     def judge(self, request):
         self.requests.append(request)
         if "Real" in request.theorem.signature:
-            return Verdict("bad_statement", "unknown identifier")
+            return LeanVerdict("bad_statement", "unknown identifier")
         match request.tactics[-1:]:
             case ("done",):
-                return Verdict("proved")
+                return LeanVerdict("proved")
             case ("bad",):
-                return Verdict("rejected", "no " * 1000)
+                return LeanVerdict("rejected", "no " * 1000)
             case ("slow",):
                 return EXHAUSTED
             case ("outage",):
                 raise LeanOutage("Lean is gone")
-        return Verdict("open", f"⊢ goal {sum(tactic != 'skip' for tactic in request.tactics)}")
+        return LeanVerdict("open", f"⊢ goal {sum(tactic != 'skip' for tactic in request.tactics)}")
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -42,7 +42,7 @@ def end_warm_processes():
 
 @pytest.fixture
 def pretend_lean(monkeypatch):
-    checker = Checker(PretendLean())
+    checker = CachedChecker(PretendLean())
     monkeypatch.setattr("ragen.env.lean.env.checker_for", lambda config: checker)
     return checker.lean
 

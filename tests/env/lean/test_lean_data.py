@@ -10,7 +10,7 @@ import pytest
 
 from ragen.env import make
 from ragen.env.data import Dataset
-from ragen.env.lean.data import read_dataset
+from ragen.env.lean.tasks import read_dataset
 from ragen.env.lean.theorem import Theorem, read_theorems
 from ragen.errors import ConfigError, DataError
 from tests.shared_data import shared_data

@@ -12,14 +12,14 @@ from ragen.env import make
 from ragen.env.lean.checker import checker_for
 from ragen.env.lean.config import LeanEnvConfig
 from ragen.env.lean.kimina import KiminaLean, ServerSettings
-from ragen.env.lean.protocol import EXHAUSTED, LeanOutage, Request, Verdict
+from ragen.env.lean.local import find_toolchain
+from ragen.env.lean.protocol import EXHAUSTED, LeanOutage, LeanVerdict, ProofRequest
 from ragen.env.lean.theorem import Theorem
-from ragen.env.lean.toolchain import find_toolchain
 from ragen.env.sandbox import Limits, Sandbox
 from ragen.errors import ConfigError
 
 SECRET = "opensesame"
-REQUEST = Request(Theorem("t", " : 1 = 1", ("Mathlib",)), ("rfl",), 1000)
+REQUEST = ProofRequest(Theorem("t", " : 1 = 1", ("Mathlib",)), ("rfl",), 1000)
 VERDICT = {"severity": "info", "data": '{"status": "proved", "text": ""}'}
 PROVED = {"response": {"env": 1, "messages": [VERDICT]}}
 CRASH = {"error": "REPL process died"}
@@ -59,7 +59,7 @@ def judge(server, *answers):
 def test_a_request_carries_the_imports_the_time_and_the_key_which_no_log_shows(server, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG)
     monkeypatch.setenv("LEAN_SERVER_API_KEY", f"{SECRET}\n")
-    assert judge(server, PROVED) == Verdict("proved")
+    assert judge(server, PROVED) == LeanVerdict("proved")
     [(path, authorization, body)] = server.seen
     assert (path, authorization, body["timeout"]) == ("/api/check", f"Bearer {SECRET}", 3)
     assert body["snippets"][0]["code"].startswith("import Mathlib\nimport Lean\n")
@@ -96,7 +96,7 @@ def test_a_server_whose_lean_cannot_compile_the_checker_stops_the_run_with_its_v
 
 def test_slow_imports_are_never_blamed_on_a_tactic(server):
     slow = {"error": "Lean REPL header command timed out in 3 seconds"}
-    assert judge(server, slow, slow, PROVED) == Verdict("proved")
+    assert judge(server, slow, slow, PROVED) == LeanVerdict("proved")
     server.seen.clear()
     with pytest.raises(LeanOutage, match="Raise request_timeout"):
         judge(server, slow)
@@ -110,8 +110,8 @@ def test_a_wrong_key_stops_the_run(server):
 @pytest.mark.parametrize(
     ("answers", "verdict"),
     [
-        ([429, None, PROVED], Verdict("proved")),
-        ([CRASH, PROVED, PROVED], Verdict("proved")),
+        ([429, None, PROVED], LeanVerdict("proved")),
+        ([CRASH, PROVED, PROVED], LeanVerdict("proved")),
         ([CRASH, PROVED, 500, PROVED], EXHAUSTED),
         ([{"error": "Lean REPL command timed out in 3 seconds"}], EXHAUSTED),
     ],

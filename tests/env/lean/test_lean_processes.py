@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from ragen.env.lean.local import find_toolchain
 from ragen.env.lean.protocol import LeanOutage
-from ragen.env.lean.toolchain import find_toolchain
 
 pytestmark = pytest.mark.large
 

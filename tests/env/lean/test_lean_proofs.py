@@ -6,7 +6,7 @@ import pytest
 
 from ragen import load_config
 from ragen.env import make
-from ragen.env.lean.generator import FAMILIES, generate_theorem
+from ragen.env.lean.tasks import FAMILIES, generate_theorem
 from ragen.errors import DataError
 from tests.llm_agent.scripted import play
 from tests.shared_data import shared_data

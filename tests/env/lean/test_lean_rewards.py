@@ -9,9 +9,9 @@ import pytest
 
 from ragen.env import make
 from ragen.env.lean import LeanEnvConfig
-from ragen.env.lean.checker import Checker
-from ragen.env.lean.generator import generate_theorem
-from ragen.env.lean.protocol import EXHAUSTED, LeanOutage, Request, Verdict
+from ragen.env.lean.checker import CachedChecker
+from ragen.env.lean.protocol import EXHAUSTED, LeanOutage, LeanVerdict, ProofRequest
+from ragen.env.lean.tasks import generate_theorem
 from ragen.errors import ConfigError, RagenError
 from tests.llm_agent.scripted import counter_config, play
 
@@ -134,10 +134,10 @@ def test_a_group_asks_lean_once_for_each_check(pretend_lean, monkeypatch):
 
 
 def test_the_least_recent_verdict_is_forgotten(pretend_lean, monkeypatch):
-    monkeypatch.setattr("ragen.env.lean.checker.REMEMBERED", 2)
-    checker = Checker(pretend_lean)
+    monkeypatch.setattr("ragen.env.lean.checker.CACHE_SIZE", 2)
+    checker = CachedChecker(pretend_lean)
     for tactic in "abacab":
-        assert checker.check(Request(generate_theorem(0), (tactic,), 1)) == Verdict("open", "⊢ goal 1")
+        assert checker.check(ProofRequest(generate_theorem(0), (tactic,), 1)) == LeanVerdict("open", "⊢ goal 1")
     assert "".join(request.tactics[0] for request in pretend_lean.requests) == "abcb"
 
 

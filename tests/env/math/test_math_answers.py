@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ragen.env.math import checker
-from ragen.env.math.number import Number, read_number
-from ragen.env.math.statements import stated_results
+from ragen.env.math.checker import stated_results
+from ragen.env.math.values import Number, read_number
 
 
 def scores(answer, label):

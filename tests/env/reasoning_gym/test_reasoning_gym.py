@@ -10,8 +10,8 @@ import pytest
 
 from ragen.env import make
 from ragen.env.isolated import Helper
-from ragen.env.reasoning_gym import tasks
-from ragen.env.reasoning_gym.guards import EVALUATING, is_admissible, own_score
+from ragen.env.reasoning_gym import env as adapter
+from ragen.env.reasoning_gym.library import EVALUATING, is_admissible, own_score
 from ragen.errors import ConfigError
 
 SURVEY = ["tests.env.reasoning_gym.survey:Survey"]
@@ -23,7 +23,7 @@ def reward(env, answer, seed=1):
 
 
 def test_the_shipped_tag_needs_no_sandbox_and_pays_for_the_sum_alone(monkeypatch):
-    monkeypatch.setattr(tasks, "Sandbox", None)
+    monkeypatch.setattr(adapter, "Sandbox", None)
 
     def play(seed):
         env = make("ReasoningGym", settings={"min_terms": 3, "max_terms": 3})
@@ -112,18 +112,18 @@ def test_puzzle24_wants_its_own_numbers():
 def test_a_scorer_that_would_never_finish_gives_nothing(monkeypatch):
     env = make("ReasoningGym", task="simple_integration")
     assert reward(env, f"{env.solve()[0]} + C", seed=0) == 1
-    monkeypatch.setattr(tasks, "SCORING_CPU_SECONDS", 0.3)
+    monkeypatch.setattr(adapter, "SCORING_CPU_SECONDS", 0.3)
     assert reward(env, "9**9**9**9") == 0
 
 
 @pytest.mark.large
 def test_an_evaluating_scorer_cannot_reach_the_users_files(tmp_path):
     """The form of answers already stops this one, so it goes straight to the library's scorer."""
-    secret, task = tmp_path / "secret", tasks.Task.of(make("ReasoningGym", task="string_insertion").config)
+    secret, task = tmp_path / "secret", adapter.GeneratorSpec.of(make("ReasoningGym", task="string_insertion").config)
     secret.write_text("ABC")
     scorer = ["reasoning_gym:get_score_answer_fn", "string_insertion"]
     arguments = [f"open({str(secret)!r}).read()", {"answer": "ABC"}]
-    scores = [tasks.helper_for(kind).call(scorer, "__call__", arguments, 5) for kind in (None, task.sandbox)]
+    scores = [adapter.helper_for(kind).call(scorer, "__call__", arguments, 5) for kind in (None, task.sandbox)]
     assert scores == [0.1, 0]
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ragen.env.sokoban.board import Board
+from ragen.env.sokoban.board import SokobanBoard
 from ragen.env.sokoban.generator import generate_level
 from ragen.env.sokoban.solver import shortest_solution
 
@@ -55,6 +55,6 @@ def test_a_solution_must_fit_in_the_steps_left(start, max_steps, solution):
 
 
 def test_giving_up_is_logged(caplog):
-    board = Board.from_text("########\n#@$   .#\n########")
+    board = SokobanBoard.from_text("########\n#@$   .#\n########")
     assert shortest_solution(board, max_moves=100, max_positions=2) is None
     assert "gave up" in caplog.text

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 from ragen.env import make
 from ragen.env.spatial import SpatialEnv
-from ragen.env.spatial.geometry import Pose
-from ragen.env.spatial.room import Room
+from ragen.env.spatial.room import Pose, SpatialRoom
 from ragen.errors import ConfigError
 from tests.env.spatial import spatial_oracle as oracle
 
@@ -31,7 +30,7 @@ def env():
     . . . ^ . . .    the bed, at (0, -2), faces north
     """
     env = SpatialEnv()
-    room = Room((10, 10), {"lamp": Pose((-1, 3), 1), "sofa": Pose((3, 1), 2), "bed": Pose((0, -2), 0)})
+    room = SpatialRoom((10, 10), {"lamp": Pose((-1, 3), 1), "sofa": Pose((3, 1), 2), "bed": Pose((0, -2), 0)})
     choices = dict.fromkeys("ABCD", env._task.choices["A"]._replace(room=room))
     env._task = dataclasses.replace(env._task, question="Which?", choices=choices, answer="B")
     return env

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from ragen.env.spatial.geometry import Pose, sight
+from ragen.env.spatial.room import Pose, sight
 from tests.env.spatial.spatial_oracle import appears
 
 

@@ -10,7 +10,7 @@ import re
 import pytest
 
 from ragen.env.spatial import SpatialEnv, SpatialEnvConfig
-from ragen.env.spatial.kinds import KINDS
+from ragen.env.spatial.questions import KINDS
 from tests.env.spatial import spatial_oracle as oracle
 
 each_kind = pytest.mark.parametrize("kind", KINDS)

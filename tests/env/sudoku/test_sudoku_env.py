@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ragen.env import make
 from ragen.env.sudoku import SudokuEnv, SudokuEnvConfig
-from ragen.env.sudoku.generator import Puzzle
+from ragen.env.sudoku.puzzles import SudokuPuzzle
 from ragen.errors import ConfigError
 
 GIVENS = "..34 3.12 2..3 43.1"
@@ -26,7 +26,7 @@ def fixed(monkeypatch):
         return tuple(map(int, text.replace(" ", "").replace(".", "0")))
 
     def build(givens=OPEN_GIVENS, **config):
-        puzzle = Puzzle(numbers(givens), numbers(SOLUTION))
+        puzzle = SudokuPuzzle(numbers(givens), numbers(SOLUTION))
         monkeypatch.setattr("ragen.env.sudoku.env.draw_puzzle", lambda *_: puzzle)
         difficulty = {6: "easy", 9: "hard"}[givens.count(".")]
         return SudokuEnv(SudokuEnvConfig(grid_size=4, difficulty=difficulty, **config))

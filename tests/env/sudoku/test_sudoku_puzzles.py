@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from ragen.env import make
-from ragen.env.sudoku import generator
-from ragen.env.sudoku.generator import draw_puzzle
+from ragen.env.sudoku import puzzles
+from ragen.env.sudoku.puzzles import draw_puzzle
 
 BLANKS = {4: (6, 8, 9), 9: (32, 40, 48), 16: (102, 128, 153)}
 each_level = pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_a_seed_does_not_give_both_sides_the_same_puzzle_renumbered():
 
 
 def test_generation_gives_up_on_a_blank_count_that_no_unique_puzzle_has():
-    with pytest.raises(RuntimeError, match=f"{generator.MAX_ATTEMPTS} attempts"):
+    with pytest.raises(RuntimeError, match=f"{puzzles.MAX_ATTEMPTS} attempts"):
         draw_puzzle(4, 13, 0, None)  # a 4 x 4 puzzle needs four givens
 
 

@@ -3,8 +3,7 @@
 import functools
 from collections import Counter
 
-from ragen.env.tic_tac_toe.board import CELLS, Board
-from ragen.env.tic_tac_toe.minimax import optimal_moves, value
+from ragen.env.tic_tac_toe.board import CELLS, TicTacToeBoard, optimal_moves, value
 
 
 @functools.cache
@@ -14,20 +13,20 @@ def games(board):
 
 
 def test_the_game_has_its_known_number_of_endings_and_positions():
-    assert games(Board()) == {"X": 131_184, "O": 77_904, None: 46_080}
+    assert games(TicTacToeBoard()) == {"X": 131_184, "O": 77_904, None: 46_080}
     assert games.cache_info().currsize == 5478
 
 
 def test_every_opening_draws_and_only_the_known_replies_hold():
-    assert value(Board()) == 0
-    assert optimal_moves(Board()) == list(CELLS)
-    assert optimal_moves(Board().play("A1")) == ["B2"]
-    assert optimal_moves(Board().play("B2")) == ["A1", "A3", "C1", "C3"]
-    assert optimal_moves(Board().play("A2")) == ["A1", "A3", "B2", "C2"]
+    assert value(TicTacToeBoard()) == 0
+    assert optimal_moves(TicTacToeBoard()) == list(CELLS)
+    assert optimal_moves(TicTacToeBoard().play("A1")) == ["B2"]
+    assert optimal_moves(TicTacToeBoard().play("B2")) == ["A1", "A3", "C1", "C3"]
+    assert optimal_moves(TicTacToeBoard().play("A2")) == ["A1", "A3", "B2", "C2"]
 
 
 def test_one_cache_is_right_for_both_marks():
-    x_to_move, o_to_move = Board("XX.OO...."), Board("XX.OO...X")
+    x_to_move, o_to_move = TicTacToeBoard("XX.OO...."), TicTacToeBoard("XX.OO...X")
     assert (value(x_to_move), optimal_moves(x_to_move)) == (1, ["A3"])
     assert value(x_to_move.play("A3")) == -1
     assert value(o_to_move) == 1

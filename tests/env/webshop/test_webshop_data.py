@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 from ragen.env import make
 from ragen.env.data import Row
-from ragen.env.webshop.data import products_of
-from ragen.env.webshop.pages import BUTTONS, Page
-from ragen.env.webshop.product import label
+from ragen.env.webshop.catalogue import products_of
+from ragen.env.webshop.pages import BUTTONS, Page, label
 from ragen.errors import DataError
 
 MUG = {"name": "Clay Mug", "instruction": "A mug"}

@@ -4,10 +4,9 @@ import pytest
 
 from ragen.env import make
 from ragen.env.data import Row
-from ragen.env.webshop.data import products_of
-from ragen.env.webshop.goal import Goal
-from ragen.env.webshop.nouns import load_noun_finder, nouns_by_rule
-from ragen.env.webshop.reward import purchase_reward, type_reward
+from ragen.env.webshop.catalogue import products_of
+from ragen.env.webshop.pages import Goal
+from ragen.env.webshop.reward import load_noun_finder, nouns_by_rule, purchase_reward, type_reward
 from ragen.errors import ConfigError
 
 

@@ -7,9 +7,9 @@ import re
 import pytest
 from diplomacy.utils.export import from_saved_game_format, is_valid_saved_game
 
-from ragen.env.diplomacy.board import POWERS, Board
+from ragen.env.diplomacy.board import POWERS, DiplomacyBoard
 from ragen.env.diplomacy.press import DiplomacyPressEnv, DiplomacyPressEnvConfig
-from ragen.env.diplomacy.press.notes import Notes
+from ragen.env.diplomacy.press.state import Notes
 from ragen.env.forms import FreeText, Repeat
 from ragen.errors import ConfigError
 from tests.env.diplomacy.press.talks import game, message, negotiation, order, promise, seen, talk
@@ -98,7 +98,7 @@ def test_faulty_messages_are_dropped_or_become_statements(messages, delivered):
 
 
 def test_a_power_with_no_units_negotiates_and_is_paid_when_it_falls(tmp_path):
-    saved = Board.opening().saved_game("ruin")
+    saved = DiplomacyBoard.opening().saved_game("ruin")
     state = saved["phases"][0]["state"]
     saved["phases"][0]["name"] = "F1901M"
     state["units"]["AUSTRIA"], state["centers"]["AUSTRIA"] = [], ["TRI"]

@@ -2,8 +2,7 @@
 
 import pytest
 
-from ragen.env.diplomacy.press.messages import one_line
-from ragen.env.diplomacy.press.reply import MAX_BLOCKS, read_reply
+from ragen.env.diplomacy.press.messages import MAX_BLOCKS, one_line, read_reply
 from tests.env.diplomacy.press.talks import message, negotiation
 
 HELLO = message("ITALY", "hello")

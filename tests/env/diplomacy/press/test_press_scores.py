@@ -2,13 +2,11 @@
 
 import pytest
 
-from ragen.env.diplomacy.board import Board
-from ragen.env.diplomacy.press.deeds import attackers, helpers
-from ragen.env.diplomacy.press.promises import Pledge, possible_pledges
-from ragen.env.diplomacy.press.relations import Relations
+from ragen.env.diplomacy.board import DiplomacyBoard
+from ragen.env.diplomacy.press.promises import Pledge, Relations, attackers, helpers, possible_pledges
 from tests.env.diplomacy.press.talks import game, message, order, promise, seen, talk
 
-OPENING = Board.opening()
+OPENING = DiplomacyBoard.opening()
 SUPPORT = "A MAR S A MUN - BUR"
 TO_BURGUNDY = ["A PAR - BUR"]
 

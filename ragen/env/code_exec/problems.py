@@ -1,15 +1,36 @@
-"""Loads problems from a table in the APPS format."""
+"""A programming problem with its hidden tests, and how problems are loaded from a table in the APPS format."""
 
 import json
 import logging
 from collections import Counter
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from ragen.env.code_exec.problem import Case, Problem
 from ragen.env.data import Column, Dataset, Row, TaskPool, once_per_process
 from ragen.errors import DataError
 
-logger = logging.getLogger(__name__)
+
+class Case(NamedTuple):
+    stdin: str
+    expected: str
+
+
+@dataclass(frozen=True)
+class CodeProblem:
+    question: str
+    cases: tuple[Case, ...]
+    solutions: tuple[str, ...] = ()
+    starter_code: str = ""
+
+    def key(self) -> str:
+        """A question is one task, however it is spaced and whatever tests come with it."""
+        return " ".join(self.question.split())
+
+    def text(self) -> str:
+        return f"{self.question}\n\nStart from this code:\n{self.starter_code}" if self.starter_code else self.question
+
+
+log = logging.getLogger(__name__)
 
 MAX_SOLUTIONS = 5
 """A row can have hundreds, and `solve()` tries each that is kept."""
@@ -28,8 +49,8 @@ class _Skip(Exception):
 
 
 @once_per_process
-def load_problems(dataset: Dataset, difficulties: tuple[str, ...] = ()) -> TaskPool[Problem]:
-    problems: list[Problem] = []
+def load_problems(dataset: Dataset, difficulties: tuple[str, ...] = ()) -> TaskPool[CodeProblem]:
+    problems: list[CodeProblem] = []
     skipped: Counter[str] = Counter()
     wanted, first_lost = {name.casefold() for name in difficulties}, None
     for row in dataset.rows(*_COLUMNS, Column("difficulty", optional=not wanted)):
@@ -50,19 +71,19 @@ def load_problems(dataset: Dataset, difficulties: tuple[str, ...] = ()) -> TaskP
     weak = sum(len({case.expected.strip() for case in problem.cases}) == 1 for problem in problems)
     news = f"kept {len(problems)} problems, of which printing a constant solves {weak}; skipped {reasons}."
     if first_lost:
-        logger.warning("%s is the first row that cannot be judged: %s", first_lost, news)
+        log.warning("%s is the first row that cannot be judged: %s", first_lost, news)
     else:
-        logger.info("%s: %s", dataset, news)
-    return TaskPool(problems, Problem.key, source=str(dataset))
+        log.info("%s: %s", dataset, news)
+    return TaskPool(problems, CodeProblem.key, source=str(dataset))
 
 
-def _problem_of(row: Row) -> Problem:
+def _problem_of(row: Row) -> CodeProblem:
     cases = _cases(row)
     solutions = _decoded(row, "solutions") or []
     if not isinstance(solutions, list) or not all(isinstance(solution, str) for solution in solutions):
         raise row.error("solutions", "Write it as a list of programs.")
     starter_code = row.text("starter_code", required=False)
-    return Problem(row.text("question"), cases, tuple(solutions[:MAX_SOLUTIONS]), starter_code)
+    return CodeProblem(row.text("question"), cases, tuple(solutions[:MAX_SOLUTIONS]), starter_code)
 
 
 def _cases(row: Row) -> tuple[Case, ...]:

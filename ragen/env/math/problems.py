@@ -1,19 +1,41 @@
-"""Word problems from templates, for running with no dataset."""
+"""A math problem, and the templates of the word problems that are generated where there is no dataset."""
 
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 
-from ragen.env.math.problem import Problem
 from ragen.seeds import derive_seed
+
+
+@dataclass(frozen=True, slots=True)
+class MathProblem:
+    question: str
+    label: str
+    """The right result: a number in its plainest form, or LaTeX."""
+    original: str = ""
+    """The question that this one rephrases, if any."""
+    unit: str = ""
+    """What followed a label that is a number. An answer may leave it out, but not contradict it."""
+
+    def full_label(self) -> str:
+        return f"{self.label} {self.unit}".rstrip()
+
+    def key(self) -> str:
+        return " ".join(self.question.split())
+
+    def family(self) -> str:
+        """The same for all rephrasings of a question, so that they are held out together."""
+        return " ".join((self.original or self.question).split())
+
 
 Template = Callable[[random.Random], tuple[str, int | Fraction]]
 
 
-def generate_problem(templates: Sequence[Template], seed: int) -> Problem:
+def generate_problem(templates: Sequence[Template], seed: int) -> MathProblem:
     rng = random.Random(derive_seed("math", seed))
     question, result = rng.choice(templates)(rng)
-    return Problem(question, str(result))
+    return MathProblem(question, str(result))
 
 
 def _change(rng: random.Random) -> tuple[str, int]:

@@ -1,4 +1,7 @@
-"""Makes products of a catalogue's rows, which have all the gaps and oddities of scraped pages."""
+"""Makes products from a catalogue's rows, which have all the gaps and oddities of scraped pages.
+
+For running with no data, `generate_catalogue` makes up rows in the original's format.
+"""
 
 import contextlib
 import logging
@@ -7,15 +10,14 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ragen.env.data import Column, Dataset, Row, read_json
-from ragen.env.webshop.pages import BUTTONS
-from ragen.env.webshop.product import Product, label, one_line
+from ragen.env.webshop.pages import BUTTONS, Product, label, one_line
 from ragen.errors import DataError
 from ragen.seeds import derive_seed
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 DEFAULT_PRICE = 100.0
 MAX_LABEL_LENGTH = 80
@@ -52,7 +54,7 @@ def products_of(rows: Iterable[Row], source: str) -> list[Product]:
         raise DataError(f"{source}: no row has both an asin and a name. Fill them in, or set env_config.columns.name.")
     if skipped:
         causes = "no name, no asin or an earlier row's asin"
-        logger.warning("%s: skipped %d rows with %s. The first is %s.", source, skipped, causes, first)
+        log.warning("%s: skipped %d rows with %s. The first is %s.", source, skipped, causes, first)
     return list(products.values())
 
 
@@ -139,3 +141,83 @@ def _amount(written: str) -> float:
     decimals = re.search(r"(?:\.|,(?!\d{3}$))(\d+)$", written)
     whole = written[: decimals.start()] if decimals else written
     return float(re.sub(r"\D", "", whole) + "." + (decimals[1] if decimals else "0"))
+
+
+PRODUCTS = 1200
+
+
+class Department(NamedTuple):
+    kinds: tuple[str, ...]
+    attributes: tuple[str, ...]
+    options: dict[str, tuple[str, ...]]
+
+
+# Within a list no two entries are alike enough for the reward to take one for the other.
+_COLOURS = ("black", "white", "red", "blue", "green", "yellow", "purple", "brown")
+DEPARTMENTS = {
+    "Clothing": Department(
+        ("rain jacket", "fleece hoodie", "polo shirt", "knit sweater", "summer dress"),
+        ("machine washable", "slim fit", "quick drying", "wrinkle resistant", "breathable", "lightweight", "recycled"),
+        {"color": _COLOURS, "size": ("petite", "small", "medium", "large", "tall")},
+    ),
+    "Home": Department(
+        ("desk lamp", "wall shelf", "storage box", "coffee table", "bar stool"),
+        ("easy to clean", "handmade", "space saving", "scratch proof", "foldable", "heavy duty", "fully assembled"),
+        {"color": _COLOURS, "material": ("oak", "bamboo", "steel", "walnut", "acrylic")},
+    ),
+    "Electronics": Department(
+        ("travel speaker", "gaming headset", "power bank", "fitness watch", "action camera"),
+        ("waterproof", "fast charging", "wireless", "shock resistant", "compact", "solar powered", "refurbished"),
+        {"color": _COLOURS},
+    ),
+    "Beauty": Department(
+        ("hand cream", "body wash", "lip balm", "face serum", "hair mask"),
+        ("vegan", "cruelty free", "hypoallergenic", "long lasting", "organic", "moisturizing", "fast absorbing"),
+        {"scent": ("coconut", "vanilla", "citrus", "mint", "jasmine"), "pack": ("single", "twin", "triple", "dozen")},
+    ),
+}
+_SYLLABLES = ("ka", "lo", "mi", "ren", "sol", "ta", "vex", "zu", "bri", "dor", "fen", "nu")
+_OPENINGS = ("I am looking for", "Find me", "I need", "Please buy")
+
+
+def generate_catalogue(count: int = PRODUCTS) -> Iterator[dict[str, Any]]:
+    rng = random.Random(derive_seed("webshop catalogue"))
+    records = [record for _ in range(0, count, 4) for record in _family(rng)][:count]
+    rng.shuffle(records)
+    for record, number in zip(records, rng.sample(range(10**6), count), strict=True):
+        yield {"asin": f"G{number:06}", **record}
+
+
+def _family(rng: random.Random) -> list[dict[str, Any]]:
+    """A product and three near-duplicates: with one other attribute, with other options, and too dear to replace it."""
+    name, department = rng.choice(list(DEPARTMENTS.items()))
+    kind, brand = rng.choice(department.kinds), "".join(rng.sample(_SYLLABLES, 3)).title()
+    first, second, third, spare = rng.sample(department.attributes, 4)
+    shuffled = {option: rng.sample(values, len(values)) for option, values in department.options.items()}
+    # As many on each side, because the shorter text would always be listed first.
+    options = {option: values[:3] for option, values in shuffled.items()}
+    other_options = {option: values[-3:] for option, values in shuffled.items()}
+    price = rng.uniform(8, 90)
+
+    def product(attributes: list[str], options: dict[str, list[str]], price: float) -> dict[str, Any]:
+        """Of its three attributes, the title, the features and the description each give one."""
+        asked = rng.sample(attributes, 2)
+        return {
+            "name": f"{brand} {attributes[0]} {kind}".title(),
+            "pricing": f"${price + rng.uniform(0, 5):.2f}",
+            "small_description": [attributes[1].capitalize(), f"Sold by {brand}"],
+            "full_description": f"This {kind} by {brand} is {attributes[2]}.",
+            "customization_options": {option: [{"value": v} for v in values] for option, values in options.items()},
+            "query": kind,
+            "product_category": f"{name} \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} {kind}",
+            "attributes": attributes,
+            "instruction": f"{rng.choice(_OPENINGS)} one {kind} that is {asked[0]} and {asked[1]}",
+            "instruction_attributes": asked,
+        }
+
+    return [
+        product([first, second, third], options, price),
+        product([first, spare, third], options, price),
+        product([first, second, third], other_options, price),
+        product([first, second, third], options, price + 50),
+    ]
