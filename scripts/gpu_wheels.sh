@@ -16,7 +16,7 @@ done
 
 # The machine has the first of these, with what they depend on. The check never imports the others.
 its_own="torch transformers peft numpy tokenizers safetensors huggingface-hub"
-unused="ray fastapi uvicorn matplotlib pyarrow"
+unused="ray fastapi uvicorn matplotlib pyarrow scipy"
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

@@ -28,7 +28,6 @@ from ragen.tracking.manifest import FORMAT_VERSION
 
 log = logging.getLogger(__name__)
 
-
 _SAMPLING = ("temperature", "top_p", "top_k", "response_length", "max_model_len", "ignore_eos")
 _ANOTHER = "choose another process.file"
 

@@ -20,8 +20,10 @@ from ragen.llm_agent.es_manager import REPLICATE_STRIDE
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from ragen.engine.vllm.server import VllmServer
 
+log = logging.getLogger(__name__)
 
 POLL_S = 0.25
 REMEDIES = {
@@ -268,7 +270,3 @@ def hub_groups(played: PlayedGroup, config: Config) -> list[GroupRecord]:
         scored_group([transcripts[number % len(transcripts)] for transcripts in trainable], scores, config)
         for number in range(max(map(len, trainable)))
     ]
-
-
-if TYPE_CHECKING:
-    from ragen.engine.vllm.server import VllmServer

@@ -24,6 +24,7 @@ from typing import IO, Any, NoReturn
 import psutil
 
 from ragen.errors import ConfigError, describe_fault
+from ragen.subprocesses import ChildProcess, take_stream
 
 MEMORY_MB = 1024
 """What a call may allocate."""
@@ -40,23 +41,10 @@ class GaveUp(Exception):
     """The call ran out of time or memory. That is down to its arguments; a helper's own fault is a `RuntimeError`."""
 
 
-class _Child(subprocess.Popen[bytes]):
-    """Has what `Helper` uses of a sandbox's `Process`."""
-
-    def __init__(self, arguments: Sequence[str], env: Mapping[str, str]) -> None:
-        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
-        env = {**os.environ, **env, "PYTHONPATH": path}
-        pipe = subprocess.PIPE
-        super().__init__([sys.executable, *arguments], stdin=pipe, stdout=pipe, env=env, start_new_session=True)
-
-    @property
-    def alive(self) -> bool:
-        return self.poll() is None
-
-    def kill(self) -> None:
-        with contextlib.suppress(OSError), self:  # leaving `self` closes the pipes and waits
-            if self.returncode is None:
-                os.killpg(self.pid, signal.SIGKILL)
+def _start_python(arguments: Sequence[str], env: Mapping[str, str]) -> ChildProcess:
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
+    env = {**os.environ, **env, "PYTHONPATH": path}
+    return ChildProcess([sys.executable, *arguments], env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
 class Helper:
@@ -64,8 +52,8 @@ class Helper:
 
     _process: Any
 
-    def __init__(self, start: Callable[[Sequence[str], Mapping[str, str]], Any] = _Child) -> None:
-        """`start` gets Python's arguments and environment variables."""
+    def __init__(self, start: Callable[[Sequence[str], Mapping[str, str]], Any] = _start_python) -> None:
+        """`start` gets Python's arguments and variables, and returns a `ChildProcess` or a sandbox's `Process`."""
         self._start = start
         self._forget()
         os.register_at_fork(after_in_child=self._forget)
@@ -112,9 +100,8 @@ class Helper:
 
 def serve() -> None:
     """The helper's side. It returns when its input closes, as it does however the caller ends."""
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    for standard in range(3):
-        os.dup2(os.open(os.devnull, os.O_RDWR), standard)
+    requests, replies = os.fdopen(take_stream(0), "rb"), os.fdopen(take_stream(1), "wb")
+    os.close(take_stream(2))
     for line in requests:
         target, method, arguments, cpu_seconds = json.loads(line)
         signal.alarm(PATIENCE_S)  # nothing else ends a constructor that hangs after the caller is gone

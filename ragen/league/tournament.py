@@ -36,7 +36,6 @@ from ragen.tracking.digests import check_digests
 
 log = logging.getLogger(__name__)
 
-
 GAMES_AT_ONCE = 256
 SeatAssigner = Callable[[int, Sequence[str]], Lineup]
 """From a game's number and the seats, who sits where."""

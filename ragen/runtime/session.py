@@ -21,10 +21,10 @@ from ragen.settings.schema import Config
 from ragen.workers.cluster.cluster import Cluster
 from ragen.workers.hardware import Hardware
 
-log = logging.getLogger(__name__)
-
 if TYPE_CHECKING:
     from ragen.workers.group import WorkerGroup
+
+log = logging.getLogger(__name__)
 
 
 MANY_TRUNCATED = 0.05

@@ -78,8 +78,13 @@ def label_of(swept: Mapping[str, str]) -> str:
     """Such as `adv_estimator-gae_seed-1`. It has to work as a name on any file system, and unquoted in an override."""
     shown = {key: _without_credentials(key, value) for key, value in swept.items()}
     label = "_".join(f"{short_name(key, swept)}-{value}" for key, value in shown.items())
-    safe = re.sub(r"[^\w.-]+", "", label)[:MAX_LABEL].encode()[:MAX_LABEL_BYTES].decode(errors="ignore")
+    safe = cut_to_bytes(re.sub(r"[^\w.-]+", "", label)[:MAX_LABEL], MAX_LABEL_BYTES)
     return safe if safe == label else f"{safe}-{derive_seed(label) % 16**4:04x}"
+
+
+def cut_to_bytes(name: str, limit: int) -> str:
+    """File systems limit a name's length in bytes. A character that the limit would split is dropped."""
+    return name.encode()[:limit].decode(errors="ignore")
 
 
 def _without_credentials(key: str, value: str) -> str:

@@ -1,6 +1,5 @@
 """The mean of a metric over seeds, with a Student-t interval that is cut to the values the metric can take."""
 
-import functools
 import math
 import re
 import statistics
@@ -33,33 +32,11 @@ def estimate(values: Sequence[float], possible: MetricRange) -> MeanEstimate:
     mean = statistics.fmean(values)
     if len(values) == 1:
         return MeanEstimate(mean)
+    from scipy import stats  # slow to import
+
     std = statistics.stdev(values)
-    margin = t_critical(len(values) - 1) * std / math.sqrt(len(values))
+    margin = float(stats.t.ppf((1 + CONFIDENCE) / 2, df=len(values) - 1)) * std / math.sqrt(len(values))
     return MeanEstimate(mean, max(mean - margin, possible.low), min(mean + margin, possible.high), std)
-
-
-@functools.cache
-def t_critical(freedom: int) -> float:
-    """The t that holds `CONFIDENCE` of the distribution between -t and t. SciPy is too large to need for this alone.
-
-    >>> round(t_critical(2), 3)
-    4.303
-    """
-    low, high = 0.0, math.pi / 2
-    for _ in range(52):
-        middle = (low + high) / 2
-        low, high = (middle, high) if _mass_within(middle, freedom) < CONFIDENCE else (low, middle)
-    return math.sqrt(freedom) * math.tan(low)
-
-
-def _mass_within(angle: float, freedom: int) -> float:
-    """With t = √freedom tan(angle), the density is a power of cos(angle), whose integral has a recurrence."""
-    sine, cosine = math.sin(angle), math.cos(angle)
-    integral, whole = (angle, math.pi / 2) if freedom % 2 else (sine, 1.0)
-    for power in range(3 - freedom % 2, freedom, 2):
-        integral = (cosine ** (power - 1) * sine + (power - 1) * integral) / power
-        whole *= (power - 1) / power
-    return integral / whole
 
 
 # Each pattern is the end of a metric's name, from a slash on. The first that fits counts.

@@ -17,11 +17,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FrameType
 
-import psutil
-
 from ragen.errors import ClusterError, Interrupted, RagenError, describe_fault
 from ragen.exit_handling import ERROR_PREFIX, report_error, short_errors, stop_signals_to
 from ragen.settings.schema import Config
+from ragen.subprocesses import ChildProcess, kill_session, take_stream
 from ragen.workers.hardware import JOBS_VARIABLE, gpus_needed, local_gpus
 
 Work = Callable[[Config], object]
@@ -55,25 +54,17 @@ class JobProcess:
     def __init__(self, job: Job, variables: Mapping[str, str]) -> None:
         self.job = job
         job.log.parent.mkdir(parents=True, exist_ok=True)
+        command, env = [sys.executable, "-Pu", "-c", _PROGRAM, job.name], {**os.environ, **variables}
         with job.log.open("ab") as log:
             self._shown = log.tell()
-            self._process = subprocess.Popen(
-                [sys.executable, "-Pu", "-c", _PROGRAM, job.name],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                env={**os.environ, **variables},
-                start_new_session=True,
-                bufsize=0,
-            )
+            self._process = ChildProcess(command, env, stdin=subprocess.PIPE, stdout=log, stderr=log, bufsize=0)
         self._error_lines: list[str] = []
         assert self._process.stdin is not None
-        self._stdin = self._process.stdin
         with contextlib.suppress(BrokenPipeError):  # its status will tell
-            self._stdin.write(pickle.dumps((sys.path, sys.argv)) + pickle.dumps(job))
+            self._process.stdin.write(pickle.dumps((sys.path, sys.argv)) + pickle.dumps(job))
 
     def has_ended(self) -> bool:
-        return self._process.poll() is not None
+        return not self._process.alive
 
     def new_lines(self) -> list[str]:
         """What it has written since the last call."""
@@ -112,17 +103,14 @@ class JobProcess:
     def close(self) -> None:
         """End it if it still runs, and whatever it has left behind."""
         self._process.kill()
-        self._process.wait()
-        self._stdin.close()
-        _kill_session(self._process.pid)
 
 
 def main() -> None:
     """The job's side."""
     with short_errors():
         job: Job = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=_end_with_sweep, args=(os.dup(0),), daemon=True).start()
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a plug-in that reads its input would wait for ever
+        pipe = take_stream(0)  # or a plug-in that reads its input would wait for ever
+        threading.Thread(target=_end_with_sweep, args=(pipe,), daemon=True).start()
         try:
             job.work(job.config)
         except ClusterError as error:
@@ -135,19 +123,11 @@ def main() -> None:
             raise RagenError(describe_fault(error)) from None
 
 
-def _end_with_sweep(lifeline: int) -> None:
+def _end_with_sweep(pipe: int) -> None:
     """The system closes the pipe when the sweep ends, however it ends."""
-    os.read(lifeline, 1)
-    _kill_session(os.getpid())
+    os.read(pipe, 1)
+    kill_session(os.getpid())
     os._exit(1)
-
-
-def _kill_session(leader: int) -> None:
-    """The processes that a job has started stay in its session, even once it has gone."""
-    for pid in psutil.pids():
-        with contextlib.suppress(OSError):
-            if pid != leader and os.getsid(pid) == leader:
-                os.kill(pid, signal.SIGKILL)
 
 
 @dataclass

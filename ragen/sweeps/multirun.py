@@ -21,11 +21,11 @@ from ragen.settings.schema import Config
 from ragen.settings.sweeps import in_own_folder, label_of, swept_values, with_lasting_name
 from ragen.settings.validation import validate
 
-log = logging.getLogger(__name__)
-
 if TYPE_CHECKING:
     from ragen.sweeps.jobs import Work
     from ragen.sweeps.sweep import SweepResult
+
+log = logging.getLogger(__name__)
 
 
 class Multirun:

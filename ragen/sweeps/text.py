@@ -2,6 +2,8 @@
 
 import re
 
+from ragen.settings.sweeps import cut_to_bytes
+
 MAX_NAME_BYTES = 200
 """File systems take 255, and a file that is being written has a longer name than its own."""
 
@@ -29,4 +31,4 @@ def spreadsheet_text(text: str) -> str:
 
 def file_stem(text: str) -> str:
     """Short enough for any file system, and with nothing in it that a path or a shell gives a meaning to."""
-    return re.sub(r"[^\w-]+", "_", text).encode()[:MAX_NAME_BYTES].decode(errors="ignore")
+    return cut_to_bytes(re.sub(r"[^\w-]+", "_", text), MAX_NAME_BYTES)

@@ -44,10 +44,10 @@ from ragen.tracking.manifest import (
 )
 from ragen.tracking.reading import ABANDONED, read_metrics
 
-log = logging.getLogger(__name__)
-
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+log = logging.getLogger(__name__)
 
 
 STATE_FILE = "state/trainer.json"

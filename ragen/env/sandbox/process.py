@@ -23,6 +23,7 @@ import psutil
 
 from ragen.env.sandbox.seccomp import ARCHITECTURES, compile_filter
 from ragen.env.sandbox.warden.isolated import NOBODY, SCRATCH
+from ragen.subprocesses import ChildProcess
 
 PYTHON = str(Path(getattr(sys, "_base_executable", sys.executable)).resolve())
 """This interpreter, outside any virtual environment."""
@@ -30,7 +31,7 @@ PYTHON = str(Path(getattr(sys, "_base_executable", sys.executable)).resolve())
 Exceeded = Literal["time", "memory", "output"]
 Stream = IO[bytes] | int
 Streams = tuple[Stream, Stream, Stream]
-Launch = Callable[[int, Streams], tuple[subprocess.Popen[bytes], dict[str, Any]]]
+Launch = Callable[[int, Streams], tuple[ChildProcess, dict[str, Any]]]
 """Starts a warden on the given line. Returns it, with what it must be told about its place."""
 
 _HERE = Path(__file__).parent
@@ -43,15 +44,13 @@ class SandboxError(RuntimeError):
     """The sandbox failed, or could not start the program. This says nothing about the program."""
 
 
-def launch_bare(line: int, streams: Streams) -> tuple[subprocess.Popen[bytes], dict[str, Any]]:
+def launch_bare(socket_fd: int, streams: Streams) -> tuple[ChildProcess, dict[str, Any]]:
     folder = Path(tempfile.gettempdir(), f"ragen-{secrets.token_hex(8)}")
     place = {"isolated": False, "folder": str(folder), "psutil_path": str(Path(psutil.__file__).parents[1])}
-    return _spawn([*_WARDEN, str(line)], streams, [line]), place
+    return _spawn([*_WARDEN, str(socket_fd)], streams, [socket_fd]), place
 
 
-def launch_isolated(
-    readable: Sequence[Path], line: int, streams: Streams
-) -> tuple[subprocess.Popen[bytes], dict[str, Any]]:
+def launch_isolated(readable: Sequence[Path], socket_fd: int, streams: Streams) -> tuple[ChildProcess, dict[str, Any]]:
     """There is no --die-with-parent, which fires when the calling thread ends. The warden watches its line instead."""
     if (bwrap := shutil.which("bwrap")) is None:
         raise SandboxError("there is no bwrap on the PATH")
@@ -62,7 +61,7 @@ def launch_isolated(
         options = ["--unshare-all", "--unshare-user", "--hostname", "sandbox", "--as-pid-1", "--cap-drop", "ALL"]
         options += ["--seccomp", str(rules.fileno()), *_mounts(readable)]
         spawn = _spawn_as_root if become_nobody else _spawn
-        warden = spawn([bwrap, *options, "--", *_WARDEN, str(line)], streams, [line, rules.fileno()])
+        warden = spawn([bwrap, *options, "--", *_WARDEN, str(socket_fd)], streams, [socket_fd, rules.fileno()])
     return warden, {"isolated": True, "become_nobody": become_nobody}
 
 
@@ -104,14 +103,12 @@ def _read_only(source: str | Path, target: str | Path) -> list[str]:
     return ["--dir", str(Path(target).parent), "--ro-bind", str(source), str(target)]
 
 
-def _spawn(command: list[str], streams: Streams, passed: list[int]) -> subprocess.Popen[bytes]:
+def _spawn(command: list[str], streams: Streams, passed: list[int]) -> ChildProcess:
     stdin, stdout, stderr = streams
-    return subprocess.Popen(
-        command, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=passed, cwd=_HERE, env={}, start_new_session=True
-    )
+    return ChildProcess(command, {}, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=passed, cwd=_HERE)
 
 
-def _spawn_as_root(command: list[str], streams: Streams, passed: list[int]) -> subprocess.Popen[bytes]:
+def _spawn_as_root(command: list[str], streams: Streams, passed: list[int]) -> ChildProcess:
     """The limit on processes does not bind root, so root's programs run as nobody.
 
     Bubblewrap itself must stay root, to mount what lies in root's home, and it would give the sandbox that one user
@@ -153,7 +150,7 @@ class Process:
     def __init__(self, launch: Launch, job: dict[str, Any], streams: Streams | None = None) -> None:
         """Returns once the program has started. With no `streams`, it gets pipes."""
         self._received = b""
-        self._warden: subprocess.Popen[bytes] | None = None
+        self._warden: ChildProcess | None = None
         self._socket, far_end = socket.socketpair()
         self._errors = memory_file() if streams is None else cast(IO[bytes], streams[2])
         try:
@@ -175,7 +172,7 @@ class Process:
 
     @property
     def alive(self) -> bool:
-        return self._warden is not None and self._warden.poll() is None
+        return self._warden is not None and self._warden.alive
 
     def wait(self) -> tuple[int, Exceeded | None]:
         """Before `kill()`: the exit code, and any limit exceeded. Raises `SandboxError` if the sandbox failed."""
@@ -187,10 +184,7 @@ class Process:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)  # unlike closing, this works though a fork of ours holds a copy
         if self._warden is not None:
-            self._warden.wait()
-            for pipe in filter(None, (self._warden.stdin, self._warden.stdout)):
-                with contextlib.suppress(BrokenPipeError):
-                    pipe.close()
+            self._warden.reap()  # it exits once it has cleaned up, which killing it would prevent
         self._socket.close()
 
     def _read_line(self, lines: int) -> str:

@@ -21,13 +21,12 @@ from ragen.errors import ConfigError
 from ragen.rollout import Episode, Group
 from ragen.settings.schema import Config
 from ragen.settings.secrets import public_part
+from ragen.subprocesses import ChildProcess, kill_tree
 from ragen.tracking.atomic_writes import write_atomically
 from ragen.tracking.reading import read_metrics
 from ragen.tracking.trackers.client import Generation, RunStatus, TrackedRun, cause_of
-from ragen.tracking.trackers.host import kill_with_children
 
 log = logging.getLogger(__name__)
-
 
 LIBRARIES = {"wandb": "wandb", "swanlab": "swanlab", "tensorboard": "tensorboard", "axiom": "axiom_py"}
 """What each tracker imports. Its extra has the tracker's name."""
@@ -39,6 +38,7 @@ PROGRESS_FILE = "progress.json"
 
 
 LOG_FILE = "client.log"
+_HOST_COMMAND = (sys.executable, "-P", "-m", "ragen.tracking.trackers.host")
 _UNLESS_SET = {
     "WANDB_ERROR_REPORTING": "false",
     "WANDB_X_DISABLE_STATS": "true",
@@ -221,21 +221,15 @@ class TrackerProcess:
         """Whether it has ended."""
         return self._ended.wait(seconds)
 
-    def _spawn(self, folder: Path) -> subprocess.Popen[bytes]:
+    def _spawn(self, folder: Path) -> ChildProcess:
         folder.mkdir(parents=True, exist_ok=True)
         descriptor, name = tempfile.mkstemp(prefix=".queue-", dir=folder)
         self._queue = os.fdopen(descriptor, "w", buffering=1, encoding="ascii")
         with Path(name).open("rb") as queue, self._log_file.open("ab") as output:
             with contextlib.suppress(PermissionError):  # Windows cannot remove an open file
                 Path(name).unlink()
-            return subprocess.Popen(
-                [sys.executable, "-P", "-m", "ragen.tracking.trackers.host", self._name, str(folder), str(os.getpid())],
-                stdin=queue,
-                stdout=subprocess.PIPE,
-                stderr=output,
-                env=_environment(),
-                start_new_session=True,  # no terminal to prompt on, and none to get Ctrl-C from
-            )
+            host = [*_HOST_COMMAND, self._name, str(folder), str(os.getpid())]
+            return ChildProcess(host, _environment(), stdin=queue, stdout=subprocess.PIPE, stderr=output)
 
     def _listen(self) -> None:
         try:
@@ -261,7 +255,7 @@ class TrackerProcess:
 
     def _give_up(self, why: str) -> None:
         self._warn(why)
-        kill_with_children(self._process.pid)
+        kill_tree(self._process.pid)  # wandb's client has a helper process in another session
         self._ended.set()
 
     def _warn(self, text: str) -> None:

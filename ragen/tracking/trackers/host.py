@@ -10,14 +10,14 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from io import BufferedReader
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import psutil
 from filelock import FileLock
 
 from ragen.credentials import redact
+from ragen.subprocesses import kill_tree, take_stream
 from ragen.tracking.trackers.client import NoLogin, TrackedRun, TrackerClient, cause_of
 
 POLL_S = 0.1
@@ -25,23 +25,11 @@ _SERVERLESS_MODES = ("offline", "local", "disabled")
 _Call = tuple[str, dict[str, Any]]
 
 
-def kill_with_children(pid: int) -> None:
-    """wandb's client has a helper process, in a session of its own."""
-    with contextlib.suppress(psutil.Error):
-        parent = psutil.Process(pid)
-        _kill([*parent.children(recursive=True), parent])
-
-
-def _kill(processes: list[psutil.Process]) -> None:
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
-
-
 class TrackerHost:
     def __init__(self, name: str, folder: Path, trainer_pid: int) -> None:
         self._name, self._folder, self._trainer_pid = name, folder, trainer_pid
-        self._queue, self._notices = _take_streams()
+        self._queue, self._notices = os.fdopen(take_stream(0), "rb"), os.fdopen(take_stream(1), "wb", buffering=0)
+        os.dup2(2, 1)  # what the client prints goes to its log
         self._first_environment = dict(os.environ)  # wandb adds the address of its helper process
         self._decided = threading.Lock()
         """Taken for good by whichever comes first: the server's answer, or the end of our patience."""
@@ -86,7 +74,7 @@ class TrackerHost:
         """Start this process again, since a client that has failed or hangs cannot be trusted to start twice."""
         self._decided.acquire()
         self._notify(f"{why} It logs offline, for you to upload later.", warning=True)
-        _kill(psutil.Process().children(recursive=True))
+        kill_tree(os.getpid(), with_root=False)
         os.dup2(self._queue.fileno(), 0)
         os.dup2(self._notices.fileno(), 1)
         os.lseek(0, 0, os.SEEK_SET)
@@ -115,7 +103,7 @@ class TrackerHost:
         while not self._trainer_is_gone():
             time.sleep(POLL_S)
         time.sleep(timeout_s)
-        kill_with_children(os.getpid())
+        kill_tree(os.getpid())
 
     def _trainer_is_gone(self) -> bool:
         return os.getppid() != self._trainer_pid if os.name == "posix" else not psutil.pid_exists(self._trainer_pid)
@@ -125,14 +113,6 @@ class TrackerHost:
         print(text, file=sys.stderr)  # the console shows only the first warning
         with contextlib.suppress(OSError):
             self._notices.write(json.dumps([text, warning]).encode() + b"\n")
-
-
-def _take_streams() -> tuple[BufferedReader, IO[bytes]]:
-    """Keep stdin and stdout for us. The client finds no input to prompt for, and what it prints goes to its log."""
-    queue, notices = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    return queue, notices
 
 
 if __name__ == "__main__":

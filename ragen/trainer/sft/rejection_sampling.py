@@ -27,6 +27,9 @@ from ragen.settings.schema.algorithm import SftConfig
 from ragen.tracking.episodes import read_episodes
 from ragen.trainer.sft.chats import Conversation, chat_turns, fitting_episodes, read_messages
 
+if TYPE_CHECKING:
+    from ragen.llm_agent.ctx_manager import ContextManager
+
 log = logging.getLogger(__name__)
 
 
@@ -51,10 +54,6 @@ def best_of(
         return chosen
     wanted = "succeeded. Set" if config.min_score is None else f"scored {config.min_score:g} or more. Lower"
     raise DataError(f"No episode of {path} {wanted} sft.min_score, or choose another sft.source.")
-
-
-if TYPE_CHECKING:
-    from ragen.llm_agent.ctx_manager import ContextManager
 
 
 def best_episodes(run: Path, config: SftConfig) -> list[Episode]:

@@ -25,12 +25,12 @@ KILLED = -signal.SIGKILL
 
 
 def main() -> None:
-    line = os.dup2(int(sys.argv[1]), 3)  # the trainer's number for it may be too high for `select`
-    os.set_inheritable(line, False)
-    os.set_blocking(line, True)  # it is not if the trainer has set a default timeout for sockets
-    os.closerange(line + 1, max(map(int, os.listdir("/dev/fd"))) + 1)  # bubblewrap leaves a pipe open
+    socket_fd = os.dup2(int(sys.argv[1]), 3)  # the trainer's number for it may be too high for `select`
+    os.set_inheritable(socket_fd, False)
+    os.set_blocking(socket_fd, True)  # it is not if the trainer has set a default timeout for sockets
+    os.closerange(socket_fd + 1, max(map(int, os.listdir("/dev/fd"))) + 1)  # bubblewrap leaves a pipe open
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # process 1 receives only the signals that it handles
-    with open(line, "rb", closefd=False) as stream:
+    with open(socket_fd, "rb", closefd=False) as stream:
         job = marshal.load(stream)
     cell = _cell(job)
     child_ended = _pipe_for(signal.SIGCHLD)
@@ -45,11 +45,11 @@ def main() -> None:
         os.close(errors_in)
         if problem := os.read(errors, 4096):
             sys.exit(problem.decode(errors="replace"))
-        os.write(line, b"started\n")
-        exit_code, exceeded = _watch(job, cell, program, line, child_ended)
+        os.write(socket_fd, b"started\n")
+        exit_code, exceeded = _watch(job, cell, program, socket_fd, child_ended)
     finally:
         cell.clear(program)
-    os.write(line, f"ended {exit_code} {exceeded}\n".encode())
+    os.write(socket_fd, f"ended {exit_code} {exceeded}\n".encode())
     os._exit(0)  # faster than Python's own shutdown
 
 
@@ -93,14 +93,14 @@ def _become_program(job: dict, cell: Cell) -> None:
     os.execvpe(job["argv"][0], job["argv"], {"HOME": cell.folder, "TMPDIR": cell.folder, **job["env"]})
 
 
-def _watch(job: dict, cell: Cell, program: int, line: int, child_ended: int) -> tuple[int, str]:
+def _watch(job: dict, cell: Cell, program: int, socket_fd: int, child_ended: int) -> tuple[int, str]:
     """The program's exit code, and the limit that it exceeded, if any."""
     start = looked = time.monotonic()
     asleep = cpu_seconds = 0.0
     tick = cell.tick
     while True:
-        ready, _, _ = select.select([line, child_ended], [], [], tick)
-        if line in ready:
+        ready, _, _ = select.select([socket_fd, child_ended], [], [], tick)
+        if socket_fd in ready:
             return KILLED, ""
         if ready:
             os.read(child_ended, 4096)
