@@ -25,14 +25,18 @@ log = logging.getLogger(__name__)
 
 
 class PlayedGroup(NamedTuple):
+    """The episodes of one task, each also cut into flat sequences."""
+
     place: int
-    """Of its task, in the stream of training tasks."""
+    """The index of its task in the stream of training tasks."""
     group: Group
     transcripts: list[list[Transcript]]
-    """Of each of `group.played_episodes`."""
+    """The sequences of each of `group.played_episodes`."""
 
 
 class BatchPlayer:
+    """Plays any batch of the training tasks, by its number."""
+
     def __init__(self, session: "Session", with_tokens: bool) -> None:
         self._session = session
         self._with_tokens = with_tokens
@@ -65,7 +69,7 @@ class BatchPlayer:
 
 
 def check_tasks(config: Config) -> Hardware:
-    """Preflight for a job that trains nothing, but plays the training tasks. It checks those as validation's."""
+    """Preflight for a command that plays the training tasks without training. It checks them as validation tasks."""
     train = config.es_manager.train
     check_evaluation(config)
     try:

@@ -20,7 +20,7 @@ _BUSY = (408, 429, 502, 503, 504)  # from a proxy in front of it
 
 
 class HubFault(RagenError):
-    """A hub that was restarted or reset has no trainer at first, and answers a forgotten environment with HTTP 500."""
+    """The hub has probably been restarted or reset: it has no trainer, or answers our old id with HTTP 500."""
 
 
 class HubTrainer(NamedTuple):
@@ -42,6 +42,8 @@ class HubStatus(NamedTuple):
 
 
 class Hub:
+    """An Atropos hub queues groups from environments, and batches them for a trainer. We are one environment."""
+
     def __init__(self, config: ServeConfig) -> None:
         self._config = config
         self._env_id: int | None = None
@@ -78,11 +80,11 @@ class Hub:
         return HubStatus(*self._numbers(self._call("GET", "/status-env", {"env_id": self._env_id}), HubStatus._fields))
 
     def send(self, group: GroupRecord) -> None:
-        """A hub that gets data before its trainer has registered is of no use until it is started again."""
+        """Send a group, only if the hub has a trainer: data that arrives sooner breaks it until it is restarted."""
         self._call("POST", "/scored_data", group | {"env_id": self._env_id}, before_each_try=self._confirm_known)
 
     def close(self) -> None:
-        """Give our share of the batches back. It is tried once, because the hub may be the reason for leaving."""
+        """Disconnect, which frees our share of the batches. It is tried only once, because the hub may be down."""
         with contextlib.closing(self._client), contextlib.suppress(httpx2.HTTPError):
             if self._env_id is not None:
                 timeout = min(DISCONNECT_TIMEOUT_S, self._config.hub_timeout_s)

@@ -72,7 +72,7 @@ class _LineBuilder:
         self._tools = functools.cache(functools.partial(tools_beside_messages, contexts=batches.contexts))
 
     def of(self, played: PlayedGroup) -> GroupRecord:
-        """Every sequence of the group once. Each has its episode's score."""
+        """A group's line of the file. It has every sequence once, with the score of that sequence's episode."""
         group = played.group
         members = enumerate(zip(group.played_episodes, played.transcripts, strict=True))
         flat = [
@@ -93,6 +93,8 @@ class _LineBuilder:
 
 
 class GroupFile:
+    """The JSONL file that `ragen process` appends to. Each line names its task, so the file says where to resume."""
+
     def __init__(self, config: Config) -> None:
         default = Path(config.trainer.local_log_dir) / f"{config.trainer.experiment_name}.jsonl"
         self.path = Path(config.process.file or default).expanduser()
@@ -203,7 +205,7 @@ def _fill(file: GroupFile, batches: BatchPlayer, lines: _LineBuilder, config: Co
 
 
 def _settings(config: Config) -> dict[str, Any]:
-    """What decides a file's lines. Validation counts, because its tasks are held out."""
+    """The settings that decide a file's lines. Validation's are among them, because its tasks are held out."""
     stored, managers = public_part(config), config.es_manager
     model, rollout = stored["actor_rollout_ref"]["model"], stored["actor_rollout_ref"]["rollout"]
     if gives_tokens(config) and (folder := Path(model["path"]).expanduser()).is_dir():

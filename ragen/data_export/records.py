@@ -31,7 +31,7 @@ NO_LOGPROB = 1.0
 
 @dataclass
 class Transcript:
-    """Turns of one episode, each of whose contexts continues the one before and its reply."""
+    """One flat sequence: consecutive turns of an episode, where each context extends the previous context and reply."""
 
     messages: list[dict[str, str]] = field(default_factory=list)
     replies: int = 0
@@ -62,7 +62,7 @@ class Transcript:
 
 
 def transcripts_of(state: EnvState, contexts: "ContextManager", with_tokens: bool) -> list[Transcript]:
-    """One for a history that only grows. A window, dropped thinking or a template that rewrites starts another."""
+    """Cut an episode into sequences. A new one starts wherever a window or a template changes the history."""
     transcripts: list[Transcript] = []
     for before, turn in _turns(state):
         shown = [{"role": m.role, "content": unmarked(m.content)} for m in contexts.messages(before)]

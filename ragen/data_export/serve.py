@@ -44,7 +44,7 @@ Answer = TypeVar("Answer")
 
 @dataclass
 class ServeResult:
-    """It counts tasks. One whose episodes have several sequences reaches the hub as several groups."""
+    """The tasks that were sent and dropped. One task may reach the hub as several groups (see `hub_groups`)."""
 
     sent: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
@@ -74,6 +74,11 @@ def run_serve(config: Config) -> ServeResult:
 
 
 class TrainersVllm:
+    """Keeps us sampling from the newest weights that an Atropos trainer has given its vLLM servers.
+
+    The trainer changes a server's weights in place, or loads an adapter under a new name, or restarts the server.
+    """
+
     def __init__(self, servers: Sequence["VllmServer"]) -> None:
         self._servers = servers
         self._fingerprints: dict[str, tuple[list[float], int]] = {}
@@ -113,6 +118,8 @@ class TrainersVllm:
 
 
 class _Sender:
+    """Registers with the hub, then plays and sends batches while its queue has room."""
+
     def __init__(self, config: Config, hub: Hub) -> None:
         self.result = ServeResult()
         self._config = config
@@ -139,7 +146,7 @@ class _Sender:
                 self._trainer, self._registration = self._join()
 
     def _play(self, batches: BatchPlayer, vllm: TrainersVllm, number: int) -> list[PlayedGroup] | None:
-        """None once the trainer needs no more. It may stop its server at any moment, to restart it or for good."""
+        """Play a batch, or return None if the trainer is done. Its server may restart or end at any moment."""
         patience, down_since = self._config.actor_rollout_ref.rollout.server_wait_s, None
         while self._wait_for_room():
             try:
@@ -177,7 +184,7 @@ class _Sender:
         return trainer, registration
 
     def _first_batch(self) -> int:
-        """A place of its own in the stream of tasks, so that a second or a restarted command repeats none of them."""
+        """Where to start in the stream of tasks, so that a second or a restarted command does not repeat them."""
         room = max(1, REPLICATE_STRIDE // 2 // self._config.es_manager.train.env_groups)
         return derive_seed("serve", self._registration.env_id, self._registration.starting_step) % room
 
@@ -258,9 +265,10 @@ def reason_to_drop(played: PlayedGroup, config: Config, max_tokens: int) -> str 
 
 
 def hub_groups(played: PlayedGroup, config: Config) -> list[GroupRecord]:
-    """As many groups as an episode has sequences at most. An episode with fewer starts over.
+    """Turn a task's episodes into groups that a hub can batch, each with one sequence from every episode.
 
-    So every turn is sent, and each group has the scores of all the episodes, which a trainer's baseline is made of.
+    An episode with fewer sequences than the others repeats its own. So every turn is sent, and each group has the
+    scores of all the episodes, from which the trainer computes its baseline.
     """
     trainable = [
         [transcript for transcript in transcripts if transcript.is_trainable] for transcripts in played.transcripts

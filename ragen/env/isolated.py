@@ -38,7 +38,7 @@ _ENVIRONMENT = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THR
 
 
 class GaveUp(Exception):
-    """The call ran out of time or memory. That is down to its arguments; a helper's own fault is a `RuntimeError`."""
+    """The call ran out of time or memory because of its arguments. A fault of the helper itself is a `RuntimeError`."""
 
 
 def _start_python(arguments: Sequence[str], env: Mapping[str, str]) -> ChildProcess:
@@ -99,7 +99,7 @@ class Helper:
 
 
 def serve() -> None:
-    """The helper's side. It returns when its input closes, as it does however the caller ends."""
+    """The helper process's main loop. It returns when its input closes, which happens however the caller ends."""
     requests, replies = os.fdopen(take_stream(0), "rb"), os.fdopen(take_stream(1), "wb")
     os.close(take_stream(2))
     for line in requests:

@@ -20,6 +20,8 @@ STATE_KEY = "league"
 
 
 class LeagueFolder:
+    """Reads and writes the `league/` folder of the run at `run`."""
+
     def __init__(self, run: Path) -> None:
         self.run = run
         self.path = run / "league"
@@ -47,7 +49,7 @@ class LeagueFolder:
         self.add_weights(name, lambda to: shutil.copytree(source, to, copy_function=link_or_copy, dirs_exist_ok=True))
 
     def remove_unneeded(self, in_use: Collection[str]) -> None:
-        """Keep the weights `in_use`, and those that the run's checkpoints resume with. A tournament defers this."""
+        """Delete weights that are neither `in_use` nor needed to resume a checkpoint, unless someone is `reading`."""
         remove_leftovers(self.path)
         needed = {*in_use, *(path for checkpoint in checkpoints_in(self.run) for path in self._needs_of(checkpoint))}
         unneeded = [folder for folder in self.path.iterdir() if folder.is_dir() and folder.name not in needed]
@@ -57,7 +59,7 @@ class LeagueFolder:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
-        """Meanwhile a live run removes no weights. Read the registry inside the block."""
+        """Stop a live run from deleting weights during the block. Read the registry inside it."""
         with contextlib.ExitStack() as stack:
             if os.access(self.path, os.W_OK):
                 file = self.path / f".reader-{os.urandom(4).hex()}.lock"

@@ -14,7 +14,7 @@ from ragen.settings.schema.league import LeagueConfig
 
 
 def kind_of(player: str) -> MemberKind:
-    """Of a player that a user has named."""
+    """The kind of member that a player's name in the config implies."""
     if player in (LEARNER, BASE):
         return "learner" if player == LEARNER else "base"
     return "bot" if player.startswith(BOT) else "api" if player.startswith(API) else "model"
@@ -53,7 +53,7 @@ def checkpoint_name(step: int) -> str:
 
 
 def admit(registry: Registry, config: LeagueConfig) -> None:
-    """The learner as it is now joins, with its ratings and a fresh sigma, though never one that claims to know more."""
+    """Add the current learner as a checkpoint, with its ratings and a sigma of `checkpoint_sigma` or more."""
     name, parent = checkpoint_name(registry.step), next(reversed(_checkpoints(registry)), None)
     learner = registry.members[LEARNER]
     sigma = max(config.ratings.checkpoint_sigma, learner.sigma)
@@ -63,7 +63,10 @@ def admit(registry: Registry, config: LeagueConfig) -> None:
 
 
 def retire_surplus(registry: Registry, config: LeagueConfig) -> None:
-    """Those that stay are spread over the run, and include the newest and, where there is room, the best."""
+    """Retire checkpoints down to `max_checkpoints`.
+
+    Those that stay are spread over the run, and include the newest and, where there is room, the best.
+    """
     while (
         len(playing := [name for name in _checkpoints(registry) if name in registry.paths()]) > config.max_checkpoints
     ):
@@ -108,6 +111,7 @@ def seat_odds(registry: Registry, config: LeagueConfig) -> dict[str, float]:
 
 
 def draw_lineup(odds: Mapping[str, float], entry: TagConfig, match: MatchSpec) -> Lineup:
+    """Draw a player for each of a match's open seats."""
     rng = random.Random(derive_seed("league", match.seed, match.group))
     drawn = rng.choices(list(odds), list(odds.values()), k=len(match.seats))
     return dict(zip(match.seats, drawn, strict=True)) | pinned_seats(entry, match)

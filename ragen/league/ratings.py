@@ -13,7 +13,7 @@ from ragen.llm_agent.games.results import Scores, duels
 
 START_ELO = 1000.0
 MOST_K_IN_A_STEP = 400.0
-"""With more, a step's games would carry a rating past the value that they speak for."""
+"""Caps K summed over a step's games. With more, a rating would overshoot the value that their results imply."""
 _FIT_ROUNDS = 10_000
 
 
@@ -22,7 +22,7 @@ def expected_result(own: float, other: float) -> float:
 
 
 def elo_changes(ratings: Mapping[str, float], games: Sequence[Scores], k: float) -> dict[str, float]:
-    """What one step's games add to each rating. All are judged by the ratings before it, so their order is nothing.
+    """What one step's games add to each rating. All use the ratings from before it, so their order is irrelevant.
 
     >>> elo_changes({"a": 1000, "b": 1000, "c": 1000}, [{"a": 5, "b": 3, "c": 3}], k=32)
     {'a': 16.0, 'b': -8.0, 'c': -8.0}
@@ -58,6 +58,7 @@ def fit_elo(games: Sequence[Scores]) -> dict[str, float]:
     return {player: START_ELO + rating - fmean(ratings.values()) for player, rating in ratings.items()}
 
 
+# Bradley-Terry, because openskill's Plackett-Luce can rate a shared second place below fourth.
 # Only the learner changes, so nobody's sigma grows with games (tau). This gamma lets sigma shrink by one game's
 # evidence. The default slows that down, and mu - 3 sigma would then rank checkpoints by how long they had played.
 _MODEL = BradleyTerryFull(tau=0.0, gamma=lambda _, players, *__: 1 / (players - 1))
@@ -66,17 +67,19 @@ _LEAST_SIGMA = 1e-6
 
 
 class Skill(NamedTuple):
+    """A Bayesian rating: the belief about a player's strength is normal, with mean `mu` and deviation `sigma`."""
+
     mu: float = _MODEL.mu
     sigma: float = _MODEL.sigma
 
     @property
     def is_anchor(self) -> bool:
-        """Its mu defines the scale, so there is no doubt about it."""
+        """Whether this player fixes the scale of the ratings. Its `mu` never changes."""
         return self.sigma == 0
 
     @property
     def rating(self) -> float:
-        """What the player is almost surely worth."""
+        """A cautious estimate of the player's strength, by which players are ranked."""
         return self.mu - 3 * self.sigma
 
     def widened(self, drift: float) -> "Skill":
@@ -84,13 +87,13 @@ class Skill(NamedTuple):
 
 
 def win_chance(own: Skill, other: Skill) -> float:
-    """A draw counts half. This is the curve that the model is fitted to; its `predict_win` uses a steeper one."""
+    """The chance that `own` wins, a draw being half. openskill's `predict_win` is steeper than the curve it fits."""
     spread = math.sqrt(own.sigma**2 + other.sigma**2 + 2 * _MODEL.beta**2)
     return (1 + math.tanh((own.mu - other.mu) / spread / 2)) / 2
 
 
 def rate_skills(skills: Mapping[str, Skill], games: Sequence[Scores], seed: int) -> dict[str, Skill]:
-    """`skills` after `games`. They are shuffled: a run of like games, as in a group, would pull the ratings its way."""
+    """`skills` after `games`. The games are shuffled, because a streak of similar ones would bias the ratings."""
     ordered = sorted(games, key=lambda game: sorted(game.items()))
     random.Random(seed).shuffle(ordered)
     now = dict(skills)

@@ -36,6 +36,8 @@ class Results(_StoredModel):
 
 
 class Member(_StoredModel):
+    """A player in a league, with its ratings: the learner, a frozen checkpoint of it, or a fixed opponent."""
+
     kind: MemberKind
     elo: float
     mu: float
@@ -66,6 +68,8 @@ class Member(_StoredModel):
 
 
 class Registry(_StoredModel):
+    """The state of a league: who is in it, how strong each member is, and who has beaten whom."""
+
     format_version: int = FORMAT_VERSION
     tag: str
     step: Natural = 0
@@ -92,11 +96,11 @@ class Registry(_StoredModel):
         return sorted(self.members, key=lambda name: -self.members[name].rating)
 
     def paths(self) -> dict[str, str]:
-        """Of the members whose weights the league keeps."""
+        """The folder of each member whose weights the league keeps."""
         return {name: member.path for name, member in self.members.items() if member.path}
 
     def results_of(self, player: str) -> Results:
-        """Against all others together."""
+        """A player's results against all others together."""
         each = self.head_to_head.get(player, {}).values()
         return Results(**{kind: sum(getattr(results, kind) for results in each) for kind in Results.model_fields})
 
@@ -141,9 +145,11 @@ def _damaged(file: Path, cause: str) -> DataError:
 
 
 def rate_step(registry: Registry, games: Sequence[Scores], config: LeagueConfig) -> None:
-    """The learner's sigma grows first, so that what it has learnt is credited to it, not taken from its opponents.
+    """Update the ratings with one training step's games.
 
-    The anchor never moves. Without one the whole scale would wander, and leave retired checkpoints behind.
+    The learner's sigma grows first, so that its improvement raises its own rating instead of lowering its opponents'.
+    The anchor never moves. Without one the scale would drift, and retired checkpoints' ratings would lose their
+    meaning.
     """
     members = registry.members
     skills = {name: member.skill for name, member in members.items()}
@@ -157,13 +163,13 @@ def rate_step(registry: Registry, games: Sequence[Scores], config: LeagueConfig)
 
 
 def set_anchor(registry: Registry, players: Sequence[str]) -> None:
-    """The first of the fixed `players`, unless one of them anchors the ratings already."""
+    """Make the first of the fixed `players` the anchor of the ratings, unless one of them already is."""
     if not any(registry.members[player].skill.is_anchor for player in players):
         registry.members[players[0]].sigma = 0.0
 
 
 def rate_afresh(registry: Registry, games: Sequence[Scores]) -> None:
-    """For members who do not change, and of whom nothing else is known."""
+    """Rate the members from `games` alone, as after a tournament."""
     members = registry.members
     for name, after in rate_skills(dict.fromkeys(members, Skill()), games, seed=0).items():
         members[name].mu, members[name].sigma = after

@@ -98,7 +98,7 @@ _ON_ONE_WORKER: dict[str, Any] = {
 def tournament_of_run(
     run: Path, games: int, players: Sequence[str] | None, tag: str | None, overrides: Sequence[str]
 ) -> Registry:
-    """By default among the members that are not retired. The run's own registry stays as it is."""
+    """A tournament in a run's league, by default among all unretired members. Its registry stays unchanged."""
     folder = LeagueFolder(run)
     with folder.reading():
         league = folder.read()
@@ -121,7 +121,7 @@ def tournament_of_run(
 def play_tournament(
     config: Config, tag: str, players: Sequence[str], games: int, weights: Weights | None = None
 ) -> Registry:
-    """`games` for each pair."""
+    """Play `games` between each pair of players, and rate them from those games alone."""
     quiet_libraries()
     show_logs(progress="console" in config.trainer.logger)
     weights = weights or {}
@@ -154,7 +154,7 @@ def _check(config: Config, tag: str, players: Sequence[str], games: int, weights
 
 
 def _only_playing(tag: str, config: Config) -> Config:
-    """So that no other environment is built, and none of the tag's own opponents is loaded."""
+    """The config with only `tag`, so that no other environment is built and none of the tag's opponents is loaded."""
     mix: dict[str, Any] = {"env_configs": {"tags": [tag], "n_groups": None}}
     entry = config.custom_envs[tag].model_copy(update={"seats": {}, "opponents": [LEARNER]})
     managers = {"train": mix, "val": mix | {"env_groups": 1}, "curriculum": {"stages": []}}
@@ -178,7 +178,7 @@ def _open_proxy(config: Config, players: Sequence[str], weights: Weights) -> Ite
 
 
 def _config_of(run: Path, overrides: Sequence[str]) -> Config:
-    """Unlike a checkpoint's config, it keeps the model that the run started from: `base`, and every adapter's base."""
+    """The run's config, with the model that it started from. That is the player `base`, and every adapter's base."""
     stored: Any = OmegaConf.merge(usable_config(run), _ON_ONE_WORKER)
     if stored.actor_rollout_ref.rollout.name == "vllm_server":
         stored.actor_rollout_ref.rollout.name = "auto"
@@ -196,7 +196,7 @@ def _without_turns(game: Game) -> Game:
 
 
 class _IdleEngine:
-    """For tables at which no local model sits."""
+    """Takes the engine's place when every player is a bot or an API model."""
 
     async def generate(self, request: Request) -> Reply:
         raise AssertionError("bots and API players ask no engine")

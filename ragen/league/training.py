@@ -34,7 +34,11 @@ log = logging.getLogger(__name__)
 
 
 class LeagueTraining:
-    """The registry belongs to the run's checkpoints. The file in `league/` is a copy of it, for readers."""
+    """Trains the learner against a pool of opponents, which grows with frozen checkpoints of the learner.
+
+    The trainer calls `begin` once. After each step it calls `rate` with the step's games, and then `finish_step`.
+    Resuming restores the registry from the run's checkpoint; the file in `league/` is a copy for readers.
+    """
 
     def __init__(self, config: Config, session: Session) -> None:
         self._config, self._league, self._session = config, config.league, session
@@ -86,7 +90,7 @@ class LeagueTraining:
         metrics.add("league/share", self._shares(games))
 
     def finish_step(self, is_last: bool, metrics: Metrics) -> None:
-        """After the update."""
+        """After the update, admit and retire checkpoints, and play any matches that are due."""
         registry, every = self._registry, self._league.matches.every
         with metrics.timed("league"):
             if due := is_due(registry, self._league):
@@ -114,7 +118,10 @@ class LeagueTraining:
         admit(self._registry, self._league)
 
     def _publish(self) -> None:
-        """In this order, so that nobody is seated or listed whose weights are not there."""
+        """Bring the workers, the matchmaking odds and the stored registry up to date.
+
+        Weights load first and are removed last, so that nobody is seated or listed without them.
+        """
         workers = self._session.workers
         self._recently_active.append(self._registry.paths())
         needed = {name: path for paths in self._recently_active for name, path in paths.items()}
@@ -128,7 +135,7 @@ class LeagueTraining:
         self.free_disk()
 
     def _take_weights(self, source: LeagueFolder, paths: Mapping[str, str]) -> None:
-        """`paths` has those in `source`, by the members' own."""
+        """Check the members' weights, and copy them if `source` is another run. `paths` maps our folders to its."""
         for name, path in self._registry.paths().items():
             if not (weights := source.path / paths[path]).is_dir():
                 log.warning("%s is missing, so %s retires from the league.", weights, name)
@@ -149,7 +156,7 @@ class LeagueTraining:
             self._session.workers.free_cache()
 
     def _shares(self, games: Sequence[Game]) -> dict[str, float]:
-        """Of the seats beside the learner's first."""
+        """The share of the opponents' seats that went to self-play, to checkpoints and to fixed players."""
         pools = {"learner": "self_play", "checkpoint": "checkpoints", "inherited": "checkpoints"}
         kinds = [self._registry.members[e.seating.player].kind for game in games for e in game if e.seating]
         seats = Counter(pools.get(kind, "fixed") for kind in kinds)
@@ -173,6 +180,7 @@ def league_tag(config: Config) -> str:
 
 
 def check_league(config: Config) -> None:
+    """Refuse mistakes in the league's settings, before a model loads."""
     league = config.league
     if not league.enable:
         return

@@ -52,7 +52,7 @@ def run_evaluation(config: Config, hardware: Hardware) -> dict[str, float]:
 
 
 def evaluate_model(config: Config, hardware: Hardware) -> Evaluation:
-    """Print and save the scores."""
+    """Play the validation tasks, then print and save the scores."""
     config, trained = with_training_data(config)
     with open_session(config, hardware, training=False, trained=trained) as session:
         groups, metrics, scores = _validate(session)
@@ -100,7 +100,7 @@ def run_evaluations(config: Config, hardware: Hardware, checkpoints: Sequence[Pa
 def _sessions(
     config: Config, hardware: Hardware, checkpoints: Sequence[Path], trained: TrainingRows
 ) -> Generator[Session, None, None]:
-    """A session on each checkpoint in turn. It is the same one throughout, if its engine can change models."""
+    """A session on each checkpoint in turn. If the engine can swap models, one session serves them all."""
     paths = deque(str(checkpoint / "actor") for checkpoint in checkpoints)
     while paths:
         own = config.with_changes({"actor_rollout_ref": {"model": {"path": paths.popleft()}}})
@@ -158,7 +158,10 @@ _ABOUT_THE_RUNS_FILES = ("val_data_path", "val_split", "val_columns", "max_insta
 
 
 def with_training_data(config: Config) -> tuple[Config, TrainingRows]:
-    """The config to evaluate with, and the training rows of the model's run and of `es_manager.held_out_from`."""
+    """The config to evaluate with, and the dataset rows to leave out because the model was trained on them.
+
+    Those are the training rows of the model's own run, and of the run in `es_manager.held_out_from`.
+    """
     model, named = Path(config.actor_rollout_ref.model.path), config.es_manager.held_out_from
     if named and not _is_checkpoint(Path(named)):
         raise ConfigError(f"es_manager.held_out_from is {named}, which is no run or checkpoint. Correct the path.")
@@ -189,7 +192,7 @@ def _with_moved_files(run: Config, config: Config) -> Config:
 
 
 def _with_named_files(config: Config, run: Config) -> Config:
-    """A `data_path` or a `split` in place of the run's is the data to score, whatever the run validated on."""
+    """If the user names another `data_path` or `split`, drop the run's validation settings so that it is scored."""
     for tag in run.custom_envs.keys() & set(config.es_manager.played_tags(training=False)):
         now, then = config.custom_envs[tag].env_config or {}, run.custom_envs[tag].env_config or {}
         is_alike = config.custom_envs[tag].env_type == run.custom_envs[tag].env_type
@@ -201,7 +204,7 @@ def _with_named_files(config: Config, run: Config) -> Config:
 
 
 def _training_rows(run: Config, config: Config) -> Iterator[Hashes]:
-    """A file that cannot be read stops only an evaluation that would score it."""
+    """The hashes of the run's training rows. An unreadable file is an error only if it is also being scored."""
     lists = TaskLists(run)
     scored = [data_of(config, tag) for tag in config.es_manager.played_tags(training=False)]
     for tag in run.es_manager.train_tags():

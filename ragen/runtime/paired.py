@@ -37,7 +37,7 @@ class LabelledScores(NamedTuple):
 
 
 class PairedDifference(NamedTuple):
-    """In success, on the tasks that both evaluations have."""
+    """The difference in one tag's success between two evaluations, on the tasks that both have."""
 
     tag: str
     first: str
@@ -56,6 +56,8 @@ class PairedDifference(NamedTuple):
 
 @dataclass(frozen=True)
 class PairedComparison:
+    """The result of comparing evaluations or checkpoints. It prints as a table."""
+
     rows: list[PairedDifference]
     notes: list[str]
     """What only one of two evaluations has."""

@@ -46,14 +46,14 @@ def pinned(config: Config, folder: RunFolder, with_players: bool = True) -> Conf
 
 
 def record_pins(config: Config, run: Path) -> None:
-    """Add those of a `pinned` config to the run's manifest."""
+    """Store the date and the commits of a `pinned` config in the run's manifest."""
     model = config.actor_rollout_ref.model
     pins = {"template_date": model.template_date, "revisions": model.revisions}
     write_atomically(run / "run.json", json.dumps(read_manifest(run) | pins, indent=2).encode())
 
 
 def with_stored_shape(config: Config) -> Config:
-    """A run that was stored with its preset's shape laid over a saved model goes on as the model that it trained."""
+    """Where a stored run applied its preset's `random_shape` to a saved model, resume with that same shape."""
     model, run = config.actor_rollout_ref.model, RunFolder(config).path
     if not model.random_shape or is_random(model.path) or not checkpoints_in(run):
         return config
@@ -66,7 +66,7 @@ def with_stored_shape(config: Config) -> Config:
 
 
 def _revision_under(checkpoint: Path | None, config: Config) -> dict[str, str]:
-    """An adapter knows the commit of its base, even where its run recorded none or it has left its run."""
+    """The commit of an adapter's base, read from the adapter, whose run may have recorded none or be gone."""
     model = config.actor_rollout_ref.model
     if checkpoint is None or not is_on_hub(model.path):
         return {}
@@ -96,7 +96,7 @@ def _players_on_hub(config: Config) -> list[str]:
 
 
 def keep_start_model(config: Config, run: Path) -> Config:
-    """Put the model into `run`, and return the config that loads it from there."""
+    """If the run starts from another's checkpoint, copy it into `run` and return a config that loads the copy."""
     source, kept = _borrowed(config), run / START_MODEL
     if source is None:
         return config
@@ -129,6 +129,7 @@ def start_of_checkpoints_run(config: Config) -> ModelSource | None:
 
 
 def _borrowed(config: Config) -> Path | None:
+    """The path of the config's model, if that is a run's checkpoint, which that run may delete."""
     path = Path(config.actor_rollout_ref.model.path).expanduser().resolve()
     is_checkpoint = path.name == "actor" and path.parent.name.startswith("global_step_")
     return path if is_checkpoint and (run_of(path) or not path.exists()) else None

@@ -116,7 +116,7 @@ def plan_only(config: Config, training: bool, gpu_gb: float | None) -> "Plan":
 
 
 def check_settings(config: Config, training: bool) -> list[str]:
-    """What needs no model, data, folder or hardware. Returns the warnings."""
+    """The checks that need no model, data, folder or hardware. Returns the warnings."""
     keep_out_of_messages(config)
     check_api(config, training)
     check_engine(config, training)
@@ -155,7 +155,7 @@ def _check_stored_weights(config: Config, training: bool) -> None:
 
 
 def _changed_since_training(config: Config) -> list[str]:
-    """A checkpoint may well be scored by a corrected reward, but its score then differs from its run's."""
+    """Warn of code or data that has changed since the checkpoint was trained. Its scores may then differ."""
     path = Path(config.actor_rollout_ref.model.path).expanduser()
     if not path.is_dir() or (run := run_of(path)) is None:
         return []
@@ -291,7 +291,7 @@ def _check_agent_memory(config: Config) -> None:
 
 
 def _check_is_meant_as_a_model(player: str, game: Any, key: str) -> None:
-    """Any other name would be looked for on the hub."""
+    """Catch a mistyped player before its name is looked up on the hub."""
     if player in bots_of(game):
         raise ConfigError(f"{key} names '{player}'. For the bot, write {BOT}{player}.")
     if "/" in player or Path(player).exists():

@@ -67,7 +67,7 @@ class Session:
         return self._workers
 
     def add_players(self, players: Iterable[str]) -> None:
-        """Tell the workers of those that are `base` or name a model. A checkpoint's `base` is its run's."""
+        """Load the opponents that have their own weights. For a checkpoint, `base` is its run's first model."""
         for player in filter(has_own_weights, players):
             source = weights_of(player) or (None if self._training else start_of_checkpoints_run(self.proxy.config))
             self.workers.add_player(player, source)
@@ -82,6 +82,7 @@ class Session:
         return groups
 
     def validate(self) -> tuple[list[Group], dict[str, float]]:
+        """Play the validation tasks. Returns their groups, and their metrics under the names that are logged."""
         groups = self.rollout(val=True)
         metrics = rollout_metrics(groups)
         for tag, tagged in by_tag(by_task(groups, len(self.proxy.val_es_manager.next_tasks()))).items():
@@ -98,6 +99,7 @@ class Session:
 def open_session(
     config: Config, hardware: Hardware, training: bool, trained: TrainingRows | None = None
 ) -> Iterator[Session]:
+    """Start the workers, or connect to the API, and build the environments. `hardware` comes from `preflight`."""
     forget_edited_datasets()
     is_api = config.actor_rollout_ref.rollout.name == "api"
     with (
@@ -105,7 +107,7 @@ def open_session(
         if is_api
         else _with_workers(config, hardware, training, trained) as session
     ):
-        if trained is None:  # an evaluation says it under its table
+        if trained is None:  # an evaluation prints this under its table instead
             for tag, coverage in session.proxy.val_es_manager.coverage.items():
                 log.info("%s is validated on %s", tag, coverage)
         yield session
@@ -156,7 +158,7 @@ def _random_baseline(proxy: LLMAgentProxy, trained: TrainingRows | None) -> dict
 
 
 class RolloutWarnings:
-    """Failures are told each time. What comes from the setup is told once."""
+    """Warns when scores may mislead: of failed episodes each time, and of a problem in the setup only once."""
 
     def __init__(self) -> None:
         self._has_told_of_cut_games = False

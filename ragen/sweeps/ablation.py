@@ -44,7 +44,7 @@ def _folder_name(name: Any) -> str:
 
 
 def _distinct(items: Any) -> Any:
-    """Some file systems take names that differ only in case for one."""
+    """Refuse repeats. Case is ignored, because some file systems ignore it."""
     if len({str(item).casefold() for item in items}) < len(items):
         raise ValueError(f"One of {', '.join(map(str, items))} comes twice. Give each once.")
     return items
@@ -63,9 +63,11 @@ class _StrictModel(BaseModel):
 
 
 class AblationRun(_StrictModel):
+    """One variant in an ablation: the overrides that set it apart from the others."""
+
     description: Text | None = None
     base: Text | None = None
-    """In place of the ablation's."""
+    """Replaces the ablation's `base` for this run."""
     overrides: Overrides = []
 
 
@@ -75,6 +77,8 @@ def _in_full(run: Any) -> Any:
 
 
 class Ablation(_StrictModel):
+    """A study, as its YAML file has it. Each of `runs` is trained once for each of `seeds`, as one job."""
+
     name: Name
     hypothesis: Text | None = None
     base: Text = "base"
@@ -109,7 +113,7 @@ class Ablation(_StrictModel):
 
 
 def read_ablation(file: Path) -> Ablation:
-    """Its name is the file's unless it has one."""
+    """Read and check an ablation's file. Without a `name`, it takes the file's."""
     try:
         with file.open("rb") as stream:
             content = OmegaConf.to_container(OmegaConf.load(stream))
@@ -152,7 +156,7 @@ def _describe(problem: ErrorDetails) -> str:
 
 
 def sweep_of(source: str | Path | Mapping[str, Any], overrides: Sequence[str], train: Work) -> SweepSpec:
-    """`source` is an ablation's file, or what that would hold."""
+    """The sweep that runs an ablation. `source` is its file, or a mapping with the same content."""
     if isinstance(source, Mapping):
         ablation, home = ablation_of(source, "The ablation"), Path()
     else:

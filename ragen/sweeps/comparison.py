@@ -24,6 +24,8 @@ _TAG_SUCCESS = re.compile(r"val-env/.+/success_low")
 
 @dataclass(frozen=True)
 class ComparisonRow:
+    """One metric of one group of seeds: their mean, and its 95% interval from `low` to `high`."""
+
     metric: str
     group: str
     step: int
@@ -41,6 +43,8 @@ class ComparisonRow:
 
 @dataclass(frozen=True)
 class RunComparison:
+    """The result of `ragen compare`. It prints as a table for each metric, and can be written as a CSV or a plot."""
+
     rows: list[ComparisonRow]
     notes: list[str]
     """What was left out, and what to know before trusting the rows."""
@@ -84,7 +88,7 @@ class RunComparison:
 
 
 def compare_runs(paths: Iterable[Path], metrics: Sequence[str] = (), step: int | None = None) -> RunComparison:
-    """Finished runs at their last values, or with `step`, all the runs that have come so far, at that step."""
+    """Compare finished runs at their last values. With `step`, compare all runs that have reached that step."""
     notes: list[str] = []
     runs = _read(paths, notes)
     groups = {label: list(_counted(group, step, notes)) for label, group in group_runs(runs).items()}
@@ -115,6 +119,7 @@ def _read(paths: Iterable[Path], notes: list[str]) -> list[RunRecord]:
 
 
 def _counted(group: SeedGroup, step: int | None, notes: list[str]) -> Iterator[RunRecord]:
+    """The runs of a group that can be compared, one for each seed. `notes` gets why any other is left out."""
     seen: dict[int, RunRecord] = {}
     for run in sorted(group, key=lambda run: run.seed):
         if step is None and not run.is_finished:

@@ -15,12 +15,12 @@ from ragen.tracking.reading import find_runs
 
 
 def is_evaluation(path: Path) -> bool:
-    """Whether it is one of an evaluation's files, a folder that holds those, or a checkpoint. Runs are none."""
+    """Whether `path` is a checkpoint, a file that `ragen eval` wrote, or a folder of such files, and not a run."""
     return path.is_file() or _is_checkpoint(path) or (any(path.glob(f"*{SUFFIX}")) and not find_runs(path))
 
 
 def compare_evaluations(paths: Sequence[Path], overrides: Sequence[str] = ()) -> PairedComparison:
-    """Each against the first. A checkpoint is evaluated as `ragen eval CHECKPOINT OVERRIDES...` would."""
+    """Compare each path with the first. A checkpoint is first evaluated, as by `ragen eval CHECKPOINT OVERRIDES`."""
     for path in paths:
         if not is_evaluation(path):
             fault = "is no checkpoint or evaluation" if path.exists() else "does not exist"

@@ -19,7 +19,7 @@ class MetricRange(NamedTuple):
 
 
 class MeanEstimate(NamedTuple):
-    """One value gives no spread, and so no interval."""
+    """A mean and its confidence interval. A single value has no `std`, and so no interval."""
 
     mean: float
     low: float | None = None
@@ -28,7 +28,7 @@ class MeanEstimate(NamedTuple):
 
 
 def estimate(values: Sequence[float], possible: MetricRange) -> MeanEstimate:
-    """The true mean lies in `possible`, so an interval that is cut to it holds that mean just as often."""
+    """Cutting the interval to `possible` costs no coverage, because the true mean lies in that range."""
     mean = statistics.fmean(values)
     if len(values) == 1:
         return MeanEstimate(mean)
@@ -59,7 +59,7 @@ _BY_NAME = {
 
 
 def range_of(metric: str, runs: Sequence[RunRecord]) -> MetricRange:
-    """A user's metric may borrow one of our names, so a range that any logged value breaks does not apply."""
+    """The range that a metric's name implies, unless a logged value breaks it: a user's may have the same name."""
     named = (known for pattern, known in _BY_NAME.items() if re.search(rf"(^|/)({pattern})$", metric))
     low, high = found = MetricRange(0.0, 1.0) if _is_flag(metric, runs) else next(named, MetricRange())
     rounding = 1e-9  # a mean of ones, summed in parts, can come out just above 1
@@ -68,6 +68,6 @@ def range_of(metric: str, runs: Sequence[RunRecord]) -> MetricRange:
 
 
 def _is_flag(metric: str, runs: Sequence[RunRecord]) -> bool:
-    """Whether an environment's own number has only ever been 0 or 1, as its mean where it is not 0 shows."""
+    """Whether an environment's metric has only ever been 0 or 1: its `non-zero/` mean has then always been 1."""
     where_not_zero = re.sub(r"^((?:train|val-env)/[^/]+)/", r"\1/non-zero/", metric)
     return where_not_zero != metric and {v for run in runs for v in run.curve(where_not_zero).values()} == {1}

@@ -39,6 +39,8 @@ main()"""
 
 @dataclass(frozen=True)
 class Job:
+    """One run of a sweep. Its process calls `work(config)`, and appends its output to `log`."""
+
     name: str
     config: Config
     work: Work
@@ -49,7 +51,7 @@ Show = Callable[[Job, str], None]
 
 
 class JobProcess:
-    """It has a session of its own, so a signal reaches it once, through the sweep, and its helpers can be found."""
+    """The sweep's handle on a running job. Signals reach the job only through `send`, so it gets each just once."""
 
     def __init__(self, job: Job, variables: Mapping[str, str]) -> None:
         self.job = job
@@ -60,7 +62,7 @@ class JobProcess:
             self._process = ChildProcess(command, env, stdin=subprocess.PIPE, stdout=log, stderr=log, bufsize=0)
         self._error_lines: list[str] = []
         assert self._process.stdin is not None
-        with contextlib.suppress(BrokenPipeError):  # its status will tell
+        with contextlib.suppress(BrokenPipeError):  # it has died, and `failure` will say so
             self._process.stdin.write(pickle.dumps((sys.path, sys.argv)) + pickle.dumps(job))
 
     def has_ended(self) -> bool:
@@ -88,7 +90,7 @@ class JobProcess:
         return self._process.returncode == _CLUSTER_REFUSED
 
     def failure(self) -> str | None:
-        """Once it has ended and its lines have been read, what went wrong, if anything."""
+        """What went wrong, or None. Call it once the job has ended and `new_lines` has read its last output."""
         status = self._process.returncode
         if status < 0:
             hint = " The usual cause is too little memory." * (status == -signal.SIGKILL)
@@ -106,7 +108,7 @@ class JobProcess:
 
 
 def main() -> None:
-    """The job's side."""
+    """The entry point of a job's process, which reads its `Job` from standard input."""
     with short_errors():
         job: Job = pickle.load(sys.stdin.buffer)
         pipe = take_stream(0)  # or a plug-in that reads its input would wait for ever
@@ -124,7 +126,7 @@ def main() -> None:
 
 
 def _end_with_sweep(pipe: int) -> None:
-    """The system closes the pipe when the sweep ends, however it ends."""
+    """Kill this job when the sweep ends. The system closes the pipe then, even if the sweep was killed."""
     os.read(pipe, 1)
     kill_session(os.getpid())
     os._exit(1)
@@ -138,7 +140,7 @@ class _RunningJob:
 
 
 class JobPool:
-    """`failures` has, for each job that has ended by itself, what went wrong or None."""
+    """Runs up to `parallel` jobs at a time. `failures` then has each ended job's error message, or None for success."""
 
     def __init__(self, jobs: Sequence[Job], parallel: int, show: Show, shares_machine: bool = True) -> None:
         """Without `shares_machine`, the jobs are too light to be given cores and GPUs of their own."""
@@ -151,7 +153,7 @@ class JobPool:
         self._signal: int | None = None
 
     def run(self) -> None:
-        """A signal goes on to the running jobs, which save and stop. Then it is raised here."""
+        """Run all jobs. A stop signal is passed to the running ones, which save and stop, and is then raised here."""
         with stop_signals_to(self._forward):
             try:
                 while self._running or (self._waiting and self._signal is None):
@@ -186,7 +188,7 @@ class JobPool:
             running.shared_the_cluster |= len(self._running) > 1
 
     def _gpus_for(self, job: Job) -> list[str] | None:
-        """All that it needs at once, so that no job holds some and waits for more. None if it has to wait."""
+        """The GPUs to give a job, or None if it must wait. It gets all at once, so that jobs cannot deadlock."""
         if self._at_once == 1 or not (gpus := local_gpus(job.config)):
             return []
         taken = {gpu for running in self._running for gpu in running.gpus}
@@ -203,7 +205,7 @@ class JobPool:
         process.close()
         self._running.remove(running)
         if process.was_refused_by_cluster and running.shared_the_cluster:
-            # The others may hold the room that it lacks. Fewer run at once each time, so in the end it tries alone.
+            # Other jobs may hold the resources it needs. Each retry runs fewer at once, until it runs alone.
             self._limit = max(1, len(self._running))
             self._waiting.insert(0, process.job)
             self._show(process.job, f"It will try again, with {self._limit} job(s) at a time from now on.")

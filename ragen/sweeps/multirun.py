@@ -29,13 +29,15 @@ log = logging.getLogger(__name__)
 
 
 class Multirun:
+    """The jobs of one `ragen train -m ...` command, collected as Hydra composes their configs."""
+
     def __init__(self, overrides: Sequence[str]) -> None:
         self._overrides = overrides
         self._values: dict[str, dict[str, str]] = {}
         self.jobs: dict[str, Config | RagenError] = {}
 
     def add(self, composed: DictConfig) -> None:
-        """Call it inside Hydra's job, as `run_now` too."""
+        """Keep a job for `run`. Like `run_now`, it must be called inside Hydra's job."""
         name, config = self._job(composed)
         self.jobs[name] = config
 
@@ -68,7 +70,7 @@ class Multirun:
         return run_sweep(SweepSpec(folder, self.jobs, work, trains), parallel, dry_run)
 
     def _job(self, composed: DictConfig) -> tuple[str, Config | RagenError]:
-        """Its name, and its config with a folder of its own, or why it has none."""
+        """The job's name, and either its config, moved to a folder of its own, or the error in that config."""
         swept = swept_values(self._overrides)
         name = label_of(swept) or "job"
         if self._values.setdefault(name, swept) != swept:  # a label drops characters, so other values can have it too
@@ -81,7 +83,7 @@ class Multirun:
 
 
 class PrivateRecords(Callback):
-    """Hydra and its launchers store a sweep's overrides and config as they were written, with any secret in them."""
+    """Makes Hydra's folder private, because Hydra stores the overrides there as typed, with any secret in them."""
 
     OVERRIDE = f"++hydra.callbacks.private_records._target_={__name__}.PrivateRecords"
 
@@ -90,7 +92,7 @@ class PrivateRecords(Callback):
 
 
 def show_plug_ins_logs() -> None:
-    """Our configs turn Hydra's logging off, but that is where a sweeper tells of the best values that it found."""
+    """Our configs turn Hydra's logging off, but that is where a sweeper reports the best values it found."""
     logger = logging.getLogger("hydra_plugins")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [logging.StreamHandler(sys.stdout)], False
@@ -105,9 +107,9 @@ DEFAULT_METRIC = "val-env/success"
 
 
 def objective_of(metrics: Mapping[str, Any], asked: Sequence[str]) -> float | list[float]:
-    """The value of each metric that was `asked` for, or else the success in validation.
+    """What a job returns to a sweeper such as Optuna's: the metrics in `asked`, or else the success in validation.
 
-    Optuna minimises unless it is told otherwise, and nobody searches for the least success, so then it gets the rest.
+    Optuna minimises by default. A sweeper that minimises gets 1 - success, since nobody searches for the least success.
     """
     names = list(asked) or [DEFAULT_METRIC]
     values = [_value(metrics, name) for name in names]

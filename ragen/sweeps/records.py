@@ -30,6 +30,8 @@ INCIDENTAL = (
 
 @dataclass(frozen=True)
 class RunRecord:
+    """A stored run: its config, the lines of its `metrics.jsonl`, and the digests of its code and data."""
+
     path: Path
     config: dict[str, Any]
     lines: list[dict[str, Any]]
@@ -59,7 +61,7 @@ class RunRecord:
 
     @cached_property
     def digests(self) -> frozenset[str]:
-        """Of its code and data, without the files that are its seed's own."""
+        """The digests of its code and data, leaving out files whose paths name its seed."""
         own_seed = re.compile(rf"seed-{self.seed}(?!\d)")
         files = (item for files in self.inputs.values() for item in files.items())
         return frozenset(digest for file, digest in files if not own_seed.search(file))
@@ -82,7 +84,7 @@ class RunRecord:
         return is_saved and (self.last_step >= trainer["total_training_steps"] or self._is_exhausted(config))
 
     def curve(self, metric: str) -> dict[int, float]:
-        """By step. A value that was not finite is missing."""
+        """A metric's finite values, by step."""
         numbers = {line["step"]: line[metric] for line in self.lines if isinstance(line.get(metric), int | float)}
         return {step: value for step, value in numbers.items() if abs(value) <= sys.float_info.max}
 
@@ -114,7 +116,7 @@ SeedGroup = list[RunRecord]
 
 
 def group_runs(runs: Sequence[RunRecord]) -> dict[str, SeedGroup]:
-    """Groups by their labels, in the order of their first runs."""
+    """Group the runs that differ only in their seeds. Each group's key is a short label that tells it apart."""
     groups = []
     for alike in _split(runs, _experiment_of):
         repeats_a_seed = len({run.seed for run in alike}) < len(alike)
@@ -133,7 +135,7 @@ def group_runs(runs: Sequence[RunRecord]) -> dict[str, SeedGroup]:
 
 
 def differing_keys(groups: Sequence[SeedGroup]) -> list[str]:
-    """Without the keys that only repeat another's values, as the actor's path repeats `model_path`."""
+    """The config keys in which the groups differ. One that only mirrors another, as with `model_path`, is left out."""
     settings = [group[0].settings for group in groups]
     found: dict[str, str] = {}
     for key in dict.fromkeys(key for own in settings for key in own):
@@ -145,7 +147,7 @@ def differing_keys(groups: Sequence[SeedGroup]) -> list[str]:
 
 
 def _experiment_of(run: RunRecord) -> Hashable:
-    """A key that is null counts as absent, as it is in a run from before the key existed."""
+    """What all seeds of an experiment share. Null counts as absent, as in a run stored before the key existed."""
     settings = {key: value for key, value in run.settings.items() if value is not None}
     return json.dumps(settings, sort_keys=True), run.digests
 
@@ -155,7 +157,7 @@ def _has_tag(settings: dict[str, Any], key: str) -> bool:
 
 
 def _is_named(group: SeedGroup) -> bool:
-    """Whether its runs are the seeds of one of an ablation's."""
+    """Whether the group is one of an ablation's runs, which the user has named."""
     return len(set(map(_without_seed, group))) == 1 and all(run.name.endswith(f"/seed-{run.seed}") for run in group)
 
 

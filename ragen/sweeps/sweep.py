@@ -30,12 +30,14 @@ REPORT_STEM = "compare"
 
 @dataclass(frozen=True)
 class SweepSpec:
+    """What a sweep is to run, whether it comes from an ablation's file or from Hydra's multirun."""
+
     folder: Path
     jobs: Mapping[str, Config | RagenError]
     """By name, each job's config, or why it has none."""
     work: Work
     trains: bool = True
-    """Otherwise its jobs have no run folders, so none is skipped and nothing is compared."""
+    """False for jobs such as evaluations. They have no run folders, so none is skipped and nothing is compared."""
     heading: str = ""
     """Shown above the jobs and above the comparison."""
     metrics: Sequence[str] = ()
@@ -43,6 +45,8 @@ class SweepSpec:
 
 @dataclass
 class SweepResult:
+    """What became of each job of a sweep, by name, and the comparison of the finished runs."""
+
     folder: Path
     skipped: list[str] = field(default_factory=list)
     """The jobs that had finished before this start."""
@@ -118,7 +122,7 @@ def _run(sweep: SweepSpec, jobs: Sequence[Job], parallel: int, result: SweepResu
 
 
 def _compare(sweep: SweepSpec) -> RunComparison | None:
-    """Of finished jobs alone: the folder of any other may hold a run from before the sweep was edited."""
+    """Compare the finished jobs only: any other job's folder may hold a run from before the sweep was edited."""
     runs = [RunFolder(job).path for job in sweep.jobs.values() if isinstance(job, Config) and not _why_unfinished(job)]
     if not runs:
         return None
@@ -159,6 +163,8 @@ def _summary(result: SweepResult, total: int) -> str:
 
 @dataclass(frozen=True)
 class JobProgress:
+    """How far a job has come. It is read from the job's run folder, so a sweep keeps no state of its own."""
+
     is_finished: bool
     description: str
 
@@ -193,14 +199,18 @@ def _refuse_another_run(record: RunRecord, config: Config) -> None:
 
 
 def _changes_since(record: RunRecord, config: Config) -> str:
-    """A run may resume on another engine or with lag, but whoever changed that should know that it was not redone."""
+    """Describe settings that changed since the run finished, such as its engine. They do not make it run again."""
     now = settings_of(public_part(config))
     changed = [f"{key}={value}" for key, value in record.settings.items() if now.get(key) != value]
     return f", but with {', '.join(changed)}; move its folder to run it again" if changed else ""
 
 
 def problems_of(jobs: Sequence[Job]) -> dict[str, str]:
-    """What is wrong with each job that cannot train. A check imports the user's code, so it has its own process."""
+    """Check the jobs' settings before the first starts, and return the error of each that cannot train.
+
+    Checks import the user's code, so each runs in its own process. Models and hardware are checked only when a job
+    starts, because an earlier job may produce the model.
+    """
     keys = {job.name: _key(job.config) for job in jobs}
     distinct = {keys[job.name]: job for job in jobs}
     with tempfile.TemporaryDirectory() as folder:

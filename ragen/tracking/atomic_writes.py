@@ -36,7 +36,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 
 
 def link_or_copy(source: str | Path, destination: str | Path) -> None:
-    """For a file that is never written again. A hard link takes no space."""
+    """Hard-link a file where possible, which takes no space. Use it only for files that never change."""
     try:
         os.link(source, destination)
     except OSError:
@@ -44,7 +44,7 @@ def link_or_copy(source: str | Path, destination: str | Path) -> None:
 
 
 def remove_folder(path: Path) -> None:
-    """It loses its name first, so that half of it is never taken for the whole."""
+    """Rename the folder before deleting it, so that a half-deleted one is never taken for complete."""
     shutil.rmtree(path.rename(_partial(path)))
 
 
@@ -68,6 +68,7 @@ def flush(path: Path) -> None:
 
 @contextlib.contextmanager
 def naming_a_full_disk(folder: Path, advice: str) -> Iterator[None]:
+    """Turn a full disk's error into a message that names the folder and gives `advice`."""
     try:
         yield
     except Exception as error:
@@ -77,5 +78,5 @@ def naming_a_full_disk(folder: Path, advice: str) -> Iterator[None]:
 
 
 def _partial(path: Path) -> Path:
-    """A name of its own, because a killed run's worker may go on writing for a moment."""
+    """A hidden temporary name. It is random, because a killed run's worker may go on writing for a moment."""
     return path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")

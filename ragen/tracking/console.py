@@ -50,6 +50,8 @@ def show_logs(progress: bool = True) -> None:
 
 
 class StepReporter:
+    """Prints a line for each step, validation and match, and moves the progress bar."""
+
     def __init__(self, total_steps: int, bar: Progress) -> None:
         self._total = total_steps
         self._bar = bar
@@ -103,13 +105,13 @@ def evaluation_table(metrics: Mapping[str, float], tasks: Mapping[str, int], gro
 
 
 def _problems(metrics: Mapping[str, float], prefix: str) -> str:
-    """What cost a tag episodes or replies, apart from how they were played."""
+    """A tag's failed episodes, cut-off replies and context overflows, where it has any."""
     forms = {"errors": ".0f", "truncated": ".3f", "overflow": ".3f"}
     return "  ".join(f"{name} {value:{form}}" for name, form in forms.items() if (value := metrics.get(prefix + name)))
 
 
 def api_summary(metrics: Mapping[str, float]) -> str:
-    """What an API model was paid for, then whatever went wrong."""
+    """The tokens that an API model used, followed by any failures."""
     of = {key.removeprefix("api/"): int(value) for key, value in metrics.items() if key.startswith("api/")}
     line = f"{of['replies']:,} replies"
     if "prompt_tokens" in of:

@@ -1,4 +1,4 @@
-"""The digests that a folder of weights carries, by which damage shows that leaves its files' lengths as they were."""
+"""Checksums of a folder of weights. They show damage even where the files still have their right lengths."""
 
 import functools
 import hashlib

@@ -160,7 +160,7 @@ def _seating(episode: Episode) -> dict[str, Any]:
 
 
 def _extras(turn: Turn) -> dict[str, Any]:
-    """What only some runs have."""
+    """The fields that are stored only when they are not empty."""
     candidates = [
         {"reply": tried.text, "actions": tried.actions, "reward": tried.reward, "credit": tried.train_reward}
         for tried in (candidate.turn for candidate in turn.candidates)
@@ -170,5 +170,5 @@ def _extras(turn: Turn) -> dict[str, Any]:
 
 
 def _from_api(written: TextCompletion | None) -> dict[str, Any]:
-    """Such a turn has no tokens in a file beside it, so all that the server reported is here."""
+    """All that an API's server reported about a reply. Such a turn has no tokens to store."""
     return {} if written is None else {"api": dataclasses.asdict(written)}

@@ -30,7 +30,7 @@ _NAMES_OUTPUT = re.compile(r"(^|_)(logs?|out|output|cache|tmp|temp|save|trace)(_
 
 
 def inputs_of(config: Config, tags: Collection[str]) -> Inputs:
-    """Of `custom_envs`, only `tags` count."""
+    """Digest the files that the config names. Of `custom_envs`, only `tags` count."""
     files: dict[str, list[Path]] = {}
     settings: dict[str, Any] = config.model_dump() | {"custom_envs": {}}
     for tag in (tag for tag in tags if tag in config.custom_envs):
@@ -54,7 +54,7 @@ def inputs_of(config: Config, tags: Collection[str]) -> Inputs:
 
 
 def changed_files(before: Mapping[str, Mapping[str, str]], now: Inputs) -> list[str]:
-    """A sentence for each. A file that has only moved has not changed."""
+    """A sentence for each file that has changed or gone. A file that has only moved has not changed."""
     changes = []
     for setting in (setting for setting in now if setting in before):
         old, new = before[setting], now[setting]
@@ -65,7 +65,7 @@ def changed_files(before: Mapping[str, Mapping[str, str]], now: Inputs) -> list[
 
 
 def edited_files(before: Mapping[str, Mapping[str, str]], now: Inputs) -> list[str]:
-    """For where the settings may differ. A file of another name is then one that the user has asked for."""
+    """The files that kept their name but changed. Unlike `changed_files`, it allows settings to name other files."""
     old = {(setting, Path(file).name): digest for setting in before for file, digest in before[setting].items()}
     new = ((setting, file, digest) for setting in now for file, digest in now[setting].items())
     return sorted({file for setting, file, digest in new if old.get((setting, Path(file).name), digest) != digest})
@@ -93,7 +93,7 @@ def _plug_in(key: Key, value: Any) -> tuple[str, str]:
 
 
 def _defined_in_script(name: str) -> dict[str, str]:
-    """Its own lines alone count, as the script also says how long to train. A notebook's cannot be read."""
+    """Digest one definition in the user's script, whose other lines may change. A notebook's cannot be read."""
     with contextlib.suppress(OSError, TypeError, AttributeError):
         source = inspect.getsource(getattr(sys.modules["__main__"], name))
         return {f"{name} in {sys.argv[0]}": hashlib.sha256(source.encode()).hexdigest()}
@@ -127,7 +127,7 @@ def _root_of(module: str) -> Path | None:
 
 
 def _files_of(module: str, root: Path) -> list[Path]:
-    """Those under `root` that importing it runs. RAGEN's own are no inputs."""
+    """The files under `root` that importing `module` runs. RAGEN's own modules are not inputs."""
     parts = [] if module.partition(".")[0] == "ragen" else list(filter(None, module.split(".")))
     places = (root.joinpath(*parts[:count]) for count in range(1, len(parts) + 1))
     return [file for place in places for file in (place / "__init__.py", place.with_suffix(".py")) if file.is_file()]

@@ -51,7 +51,7 @@ def write_manifest(
 
 
 def copy_manifest(run: Path, folder: Path) -> None:
-    """Without credentials."""
+    """Copy `config.yaml` and `run.json`, without credentials."""
     write_atomically(folder / "config.yaml", OmegaConf.to_yaml(read_config(run)).encode())
     write_atomically(folder / "run.json", json.dumps(read_manifest(run), indent=2).encode())
 
@@ -84,7 +84,7 @@ def changed_settings(run: Path, config: Config) -> list[str]:
 
 
 def changed_secrets(run: Path, config: Config) -> list[str]:
-    """What `config.yaml` does not show may be a setting too. Only a credential in a variable may change freely."""
+    """Describe changes to the values that `config.yaml` hides. Only a credential in a variable may change freely."""
     before, now = read_secrets(run), private_part(config)
     names = {"values": "{} has another value", "digests": "the variable {} has another value"}
     return [

@@ -36,7 +36,7 @@ def metrics_in(content: bytes) -> list[dict[str, Any]]:
 
 
 def json_object(line: bytes, parse: Callable[[bytes], Any] = json.loads) -> dict[str, Any] | None:
-    """None where the line is anything else."""
+    """The JSON object on a line, or None if the line holds anything else."""
     try:
         value = parse(line)
     except (ValueError, RecursionError):

@@ -60,6 +60,12 @@ _AFTER_MANIFEST = ("metrics.jsonl", "tokenizer.json", "global_step_*", "episodes
 
 
 class RunFolder:
+    """Where one run keeps its config, metrics, episodes and checkpoints. Starting in it again resumes the run.
+
+    A trainer calls `check` before it loads anything, holds `claimed` while it runs, and calls `begin` before its first
+    step. It then logs each step, and saves with `new_checkpoint`.
+    """
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.path = Path(config.trainer.local_log_dir).expanduser() / config.trainer.experiment_name
@@ -113,7 +119,7 @@ class RunFolder:
             log.warning("The next save will remove %d of this run's checkpoints. %s", len(own) + 1 - keep, advice)
 
     def changed_inputs(self) -> list[str]:
-        """Since the run's last start."""
+        """Describe the code, data and secrets that have changed since the run's last start."""
         before = read_manifest(self.path).get("inputs", {})
         return changed_files(before, self._inputs) + changed_secrets(self.path, self.config)
 
@@ -158,7 +164,7 @@ class RunFolder:
 
     @functools.cached_property
     def _inputs(self) -> Inputs:
-        """As this process first found them, which is how it has loaded them."""
+        """The digests of the run's code and data. They are read once, so they match what this process loaded."""
         return inputs_of(self.config, self.config.es_manager.played_tags())
 
     @functools.cached_property
@@ -195,7 +201,7 @@ class RunFolder:
         return [path.name for pattern in patterns for path in sorted(self.path.glob(pattern))]
 
     def _check_is_ours(self) -> None:
-        """A run may share its folder with other files, but it writes over none. An early end leaves its `.lock`."""
+        """Refuse to overwrite files that are not a run's. A `.lock` marks those of a run that died early."""
         if (self.path / "run.json").exists():
             read_manifest(self.path)
         elif theirs := self._holds(_AFTER_MANIFEST + _BEFORE_MANIFEST * (not (self.path / ".lock").exists())):
@@ -205,7 +211,7 @@ class RunFolder:
             )
 
     def _check_contents(self) -> None:
-        """A run that failed in its first step has nothing to lose, so the corrected command may take its place."""
+        """Refuse to resume or replace another run. One that failed in its first step may be replaced."""
         trainer, own, logged = self.config.trainer, checkpoints_in(self.path), self.read_metrics()
         if own or (logged and (logged[-1]["step"] > 0 or read_config(self.path)["trainer"].get("val_only"))):
             if trainer.resume_mode == "disable":
@@ -253,7 +259,7 @@ class RunFolder:
 
 
 def rewind(run: Path, step: int) -> None:
-    """Leave `run` with the records up to `step`. The others are first kept whole in `abandoned/N`."""
+    """Cut the run's records back to `step`. The later ones are first copied to `abandoned/N`."""
     lines = read_metrics(run)
     later = [line for line in lines if line["step"] > step]
     files = [file for file in (*run.glob("episodes/*"), *run.glob("games/*")) if _step_of(file) > step]

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support import ROOT, SMALL_RUN, read_lines, run_python
-from tests.sweeps.test_pool import wait_until_gone
+from tests.sweeps.test_jobs import wait_until_gone
 from tests.workers.machines import Network
 
 pytestmark = pytest.mark.large

@@ -32,7 +32,7 @@ Exceeded = Literal["time", "memory", "output"]
 Stream = IO[bytes] | int
 Streams = tuple[Stream, Stream, Stream]
 Launch = Callable[[int, Streams], tuple[ChildProcess, dict[str, Any]]]
-"""Starts a warden on the given line. Returns it, with what it must be told about its place."""
+"""Starts a warden on a socket's descriptor. Returns it, with the fields to add to its job."""
 
 _HERE = Path(__file__).parent
 _WARDEN = [PYTHON, "-S", "-B", "-c", "from warden.main import main; main()"]
@@ -51,7 +51,7 @@ def launch_bare(socket_fd: int, streams: Streams) -> tuple[ChildProcess, dict[st
 
 
 def launch_isolated(readable: Sequence[Path], socket_fd: int, streams: Streams) -> tuple[ChildProcess, dict[str, Any]]:
-    """There is no --die-with-parent, which fires when the calling thread ends. The warden watches its line instead."""
+    """Without --die-with-parent, which fires when the calling thread ends. The warden watches its socket instead."""
     if (bwrap := shutil.which("bwrap")) is None:
         raise SandboxError("there is no bwrap on the PATH")
     if platform.machine() not in ARCHITECTURES:
@@ -188,7 +188,7 @@ class Process:
         self._socket.close()
 
     def _read_line(self, lines: int) -> str:
-        """The last of the warden's first so many lines."""
+        """Wait until the warden has sent this many lines, and return the last."""
         while self._received.count(b"\n") < lines:
             try:
                 more = self._socket.recv(4096)

@@ -1,4 +1,4 @@
-"""The sandbox as its users see it."""
+"""The sandbox's public interface: `Sandbox`, the `Limits` on a program, and its `Result`."""
 
 import contextlib
 import functools

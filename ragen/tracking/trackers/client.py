@@ -1,4 +1,4 @@
-"""What a tracker is told, and what its client has to do."""
+"""The interface that each tracker's client implements, and the data that it is given."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ class NoLogin(Exception):
 
 
 class Generation(TypedDict):
+    """A validation episode, as text for a tracker to show."""
+
     tag: str
     seed: int
     outcome: str
@@ -28,6 +30,8 @@ class Generation(TypedDict):
 
 @dataclass(frozen=True)
 class TrackedRun:
+    """What a client needs to know to open a run in its tracker."""
+
     id: str
     """The same at every start of a run, unless the tracker had to begin a new one."""
     project: str
@@ -46,7 +50,7 @@ class Notify(Protocol):
 
 
 class TrackerClient(ABC):
-    """One tracker's side of a run. Any method may block or raise: training sees neither."""
+    """Logs a run to one tracker. It runs in a separate process, so any method may block or raise."""
 
     mode_variable: str | None = None
     """For a client that can do without its server, the variable to set to `offline`."""
@@ -66,7 +70,7 @@ class TrackerClient(ABC):
     def log(self, step: int, metrics: dict[str, float], generations: list[Generation]) -> None: ...
 
     def saved(self, step: int, checkpoint: str) -> None:
-        """A checkpoint is whole."""
+        """The checkpoint of `step` has been written."""
 
     def flush(self) -> None:
         """No more messages are waiting, for now."""
@@ -80,5 +84,5 @@ def caption(generation: Generation) -> str:
 
 
 def cause_of(error: BaseException) -> str:
-    """One short line."""
+    """An error as one short line, with no credentials in it."""
     return " ".join(redact(f"{type(error).__name__}: {error}").split())[:MAX_CAUSE_CHARS].rstrip(".")

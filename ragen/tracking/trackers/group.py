@@ -56,7 +56,7 @@ T = TypeVar("T")
 
 
 class _TrackerProgress(NamedTuple):
-    """How far one tracker has been told of the run."""
+    """The last step that one tracker has been sent."""
 
     run_id: str
     last_step: int = -1
@@ -77,7 +77,10 @@ def check_trackers(config: Config) -> None:
 
 
 class Trackers:
-    """Only the end of its `with` block waits for a tracker, and nothing raises on a tracker's account."""
+    """Sends a run's metrics to every tracker in `trainer.logger`.
+
+    A tracker's failure is only ever a warning. Training never waits for one, except at the end of the `with` block.
+    """
 
     def __init__(self, config: Config, run: Path) -> None:
         self._config = config
@@ -122,7 +125,7 @@ class Trackers:
         self._send("saved", step=step, checkpoint=str(checkpoint.absolute()))
 
     def _start(self, name: str, progress: _TrackerProgress) -> "TrackerProcess":
-        """The tracker first gets the steps that it lacks, as one does that joins at a resume."""
+        """Start a tracker, and send it the logged steps that it lacks, as when it is added at a resume."""
         trainer = self._config.trainer
         names = trainer.project_name, trainer.experiment_name
         run = TrackedRun(progress.run_id, *names, public_part(self._config), trainer.logger_timeout_s)
@@ -184,7 +187,10 @@ def _numbers(metrics: Mapping[str, float | None]) -> dict[str, float]:
 
 
 class TrackerProcess:
-    """Messages go through a file: however slow the client, sending never waits, holds no memory and drops nothing."""
+    """The trainer's handle on the process that runs one tracker's client.
+
+    Messages go through a file, so however slow the client is, sending never blocks, uses no memory and drops nothing.
+    """
 
     def __init__(self, name: str, run: TrackedRun, folder: Path) -> None:
         self._name, self._log_file, self._timeout_s = name, folder / LOG_FILE, run.timeout_s
@@ -270,7 +276,7 @@ def _environment() -> dict[str, str]:
 
 
 def choose_generations(groups: Sequence[Group], count: int) -> list[Generation]:
-    """As many tags and tasks as `count` allows. They are the same at each validation, so steps can be compared."""
+    """Pick `count` episodes, spread over tags and tasks. Each validation picks the same, so steps can be compared."""
     tags = dict.fromkeys(group.tag for group in groups)
     episodes = _interleave(_interleave(group.episodes for group in groups if group.tag == tag) for tag in tags)
     return [

@@ -26,13 +26,15 @@ _Call = tuple[str, dict[str, Any]]
 
 
 class TrackerHost:
+    """Reads the trainer's messages, and calls the client's method for each."""
+
     def __init__(self, name: str, folder: Path, trainer_pid: int) -> None:
         self._name, self._folder, self._trainer_pid = name, folder, trainer_pid
         self._queue, self._notices = os.fdopen(take_stream(0), "rb"), os.fdopen(take_stream(1), "wb", buffering=0)
         os.dup2(2, 1)  # what the client prints goes to its log
         self._first_environment = dict(os.environ)  # wandb adds the address of its helper process
         self._decided = threading.Lock()
-        """Taken for good by whichever comes first: the server's answer, or the end of our patience."""
+        """Acquired, and never released, by whichever comes first: the server's answer or the timeout."""
 
     def serve(self) -> None:
         run = TrackedRun(**json.loads(self._next_line())[1])
@@ -54,7 +56,7 @@ class TrackerHost:
         client.close("failed", "The training process was killed.")
 
     def _open(self, client: TrackerClient) -> None:
-        """The clients' own timeouts leave some of their waits out, so the limit is kept here."""
+        """Open the run, or go offline if that fails or takes too long. The clients' own timeouts miss some waits."""
         if (variable := client.mode_variable) is None or os.environ.get(variable) in _SERVERLESS_MODES:
             client.open()
             return

@@ -30,6 +30,8 @@ _FORM = 'Write a list such as [{"role": "user", "content": "..."}, {"role": "ass
 
 
 class Conversation(NamedTuple):
+    """One row of a file of chats. `where` names the row in error messages."""
+
     where: str
     messages: list[Message]
     replies: int | None = None
@@ -99,7 +101,7 @@ def read_messages(row: Row) -> list[Message]:
 
 
 def _composed(messages: list[Message]) -> list[Message]:
-    """An accent is one character with its letter, as in a dataset's questions, however the file stores it."""
+    """Normalise to NFC, as a dataset's questions are, so that an accented letter has one encoding."""
     return [message._replace(content=unicodedata.normalize("NFC", message.content)) for message in messages]
 
 
@@ -113,7 +115,7 @@ def _last_replies(row: Row) -> int | None:
 
 
 def _tools(row: Row) -> str | None:
-    """As JSON, in OpenAI's form."""
+    """The row's tools as JSON, in OpenAI's form."""
     tools = row.structure("tools")
     if not tools or tools != tools:  # a table library stores a gap as NaN
         return None

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ragen.llm_agent.agent_proxy import LLMAgentProxy
 
 Demonstrations = Callable[[range], list[Episode]]
-"""The episodes at some places of an endless stream, which is the same every time."""
+"""Takes a range of indices in an endless, reproducible stream of episodes, and returns those episodes."""
 
 
 def check_demonstrations(config: Config) -> None:

@@ -48,7 +48,7 @@ def is_good(score: float, succeeded: bool, config: SftConfig) -> bool:
 def best_of(
     tasks: Iterable[Iterable[Item]], length: Callable[[Item], int], config: SftConfig, path: Path
 ) -> list[Item]:
-    """Of each task's good episodes, the highest scores, and among equals the shortest. Only those stay in memory."""
+    """The `episodes_per_task` best episodes of each task: the highest scores, and among equals the shortest."""
     ranked = (sorted(good, key=lambda episode: (-episode.score, length(episode))) for good in tasks)
     if chosen := [episode for episodes in ranked for episode in episodes[: config.episodes_per_task]]:
         return chosen
@@ -57,7 +57,7 @@ def best_of(
 
 
 def best_episodes(run: Path, config: SftConfig) -> list[Episode]:
-    """Validation episodes are never read."""
+    """The best training episodes of an earlier run, as the tokens that it sampled. Validation's are never read."""
     files = sorted(run.glob("episodes/train_step_*.jsonl"), key=lambda file: (len(file.name), file.name))
     if not files:
         raise DataError(f"{run} has no episodes/train_step_N.jsonl. Set sft.source to the folder of a training run.")
@@ -67,6 +67,7 @@ def best_episodes(run: Path, config: SftConfig) -> list[Episode]:
 
 
 def check_suit_the_model(episodes: Sequence[Episode], contexts: "ContextManager", run: Path) -> None:
+    """Refuse episodes that another tokenizer wrote, or that are too long for this run."""
     for turn in (turn for episode in episodes[:100] for turn in episode.turns):
         text = contexts.chat.decode(contexts.body(turn.reply))
         if turn.text not in (text, THINK + text, ANSWER + text):
@@ -101,7 +102,7 @@ class ScoredSequence(NamedTuple):
 
     @property
     def length(self) -> int:
-        """Of what is imitated."""
+        """How much is imitated: in tokens, or without them in characters."""
         if self.trained is not None:
             return int(self.trained.sum())
         texts = [m.content + (m.tool_fields or "") for m in self.messages or () if m.role == "assistant"]
@@ -109,7 +110,7 @@ class ScoredSequence(NamedTuple):
 
 
 class ScoredEpisode(NamedTuple):
-    """One episode."""
+    """One episode in a file of scored groups. `where` names its line in error messages."""
 
     where: str
     score: float
@@ -119,7 +120,7 @@ class ScoredEpisode(NamedTuple):
 
 
 def holds_groups(path: Path) -> bool:
-    """A chat may have scores too, but then neither tokens nor a list of chats."""
+    """Whether a file holds scored groups, not chats. A chat may have scores too, but no masks and no list of chats."""
     if path.suffix.lower() not in (".jsonl", ".ndjson", ".json"):
         return False
     where, first = next(_records(path), ("", None))
@@ -205,7 +206,7 @@ def _sequence(where: str, tokens: Any, masks: Any, chat: Any, replies: int | Non
 
 
 def scored_episodes(chosen: Sequence[ScoredEpisode], contexts: "ContextManager", path: Path) -> list[Episode]:
-    """The choice is made for each episode, because files may have been joined."""
+    """Use an episode's tokens if they are this tokenizer's, or else its messages. A file may mix both kinds."""
     ours = fingerprint(contexts.chat.tokenizer)
     as_tokens = [_has_our_tokens(episode, ours, contexts) for episode in chosen]
     log.info("%d episodes are read as tokens, and %d as messages.", as_tokens.count(True), as_tokens.count(False))
@@ -254,7 +255,7 @@ def _as_chat(sequence: ScoredSequence, episode: ScoredEpisode) -> Conversation:
 
 
 def _token_turns(sequence: ScoredSequence, contexts: "ContextManager") -> list[Turn]:
-    """One for each run of trained tokens."""
+    """A turn for each unbroken stretch of trained tokens."""
     assert sequence.tokens is not None and sequence.trained is not None
     edges = np.flatnonzero(np.diff(sequence.trained, prepend=False, append=False))
     turns = []

@@ -15,11 +15,13 @@ from ragen.settings.schema import Config
 
 
 class Solver:
+    """Plays training tasks as a rollout would, but writes each reply from the environment's `solve()`."""
+
     def __init__(self, config: Config, proxy: LLMAgentProxy) -> None:
         self._config = config
         self._contexts = proxy.train_ctx_manager
         self._stop_strings = StopStrings(self._contexts.chat.tokenizer)
-        # In the place of the proxy's own, which has built nothing yet, so that the proxy closes it.
+        # It replaces the proxy's own manager, which has built nothing yet, so that the proxy will close it.
         self._envs = proxy.train_es_manager = EnvStateManager(_one_episode_a_task(config), "train", proxy.actors)
         self._envs.avoid.update(proxy.val_es_manager.task_keys.values())
 
@@ -37,7 +39,7 @@ class Solver:
         return episodes
 
     def _take_turn(self, state: EnvState) -> None:
-        """The solver is asked again each turn, since a move may slip."""
+        """Solve afresh each turn, because in a stochastic environment a move may not go as planned."""
         if (request := self._contexts.get_lm_inputs(state)) is None:
             state.end("overflow")
         elif plan := state.solution():

@@ -15,6 +15,8 @@ class ProgramUsage:
 
 
 class Cell(ABC):
+    """Where a program runs, and how it is measured and cleaned up there: `Isolated` in bubblewrap, or `Unconfined`."""
+
     folder: str
     """The program's working folder."""
     tick: float

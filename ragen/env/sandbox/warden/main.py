@@ -1,4 +1,4 @@
-"""The warden's life. It talks to the trainer over one socket, the line:
+"""The warden's main loop. It talks to the trainer over one socket:
 
     trainer: the job, as a marshalled dict
     warden:  "started"

@@ -46,6 +46,11 @@ def unbroken(tmp_path_factory):
     return train(tmp_path_factory.mktemp("unbroken"))
 
 
+@pytest.fixture(scope="module")
+def with_adapters(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("lora"), "lora.rank=4", "trainer.total_training_steps=2")
+
+
 def test_checkpoints_join_play_and_retire(unbroken):
     league = ragen.league_table(unbroken)
     assert list(league.members) == ["learner", "bot:random", "step_1", "step_2", "step_4", "step_5"]
@@ -127,8 +132,8 @@ def test_with_lag_a_retired_checkpoint_finishes_its_games(tmp_path):
 
 
 @pytest.mark.large
-def test_adapters_play_in_training_and_in_a_tournament_that_changes_nothing(tmp_path):
-    run = train(tmp_path, "lora.rank=4", "trainer.total_training_steps=2", "trainer.save_freq=-1")
+def test_adapters_play_in_training_and_in_a_tournament_that_changes_nothing(with_adapters):
+    run = with_adapters
     assert [file.name for file in (run / "league/step_2").glob("*.safetensors")] == ["adapter_model.safetensors"]
     before = {file: file.read_bytes() for file in (run / "league").glob("*.*")}
     result = ragen.tournament(2, run, players=["step_2", "base", "bot:minimax"])
@@ -181,8 +186,8 @@ def config(tmp_path_factory):
     return ragen.load_config("tiny", [*LEAGUE, f"trainer.local_log_dir={tmp_path_factory.mktemp('empty')}"])
 
 
-@pytest.mark.parametrize("rank", [0, 4])
-def test_a_leagues_checkpoint_is_evaluated_as_the_runs_own_is(tmp_path, rank):
-    run = train(tmp_path, "trainer.total_training_steps=2", f"lora.rank={rank}")
-    member, own = (ragen.evaluate(str(path), [f"output.dir={tmp_path}"]) for path in (run / "league/step_2", run))
+@pytest.mark.parametrize(("name", "last"), [("unbroken", "step_5"), ("with_adapters", "step_2")])
+def test_a_leagues_checkpoint_is_evaluated_as_the_runs_own_is(request, tmp_path, name, last):
+    run = request.getfixturevalue(name)
+    member, own = (ragen.evaluate(str(path), [f"output.dir={tmp_path}"]) for path in (run / "league" / last, run))
     assert member | {"timing_s/testing": 0} == own | {"timing_s/testing": 0}
