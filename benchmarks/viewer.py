@@ -41,7 +41,7 @@ def pages(steps: int) -> dict[str, tuple[str, str]]:
     at = f"run=long&mode=train&step={steps // 2}"
     return {
         "runs": ("", "a.open"),
-        "curves": ("curves?run=long", ".curve"),
+        "curves": ("curves?run=long", ".plot canvas"),
         "episodes": ("episodes?run=long", "a.open"),
         "episodes of a step": (f"episodes?{at}", ".chip"),
         "episodes, filtered": ("episodes?run=long&tag=SimpleSokoban&outcome=success&min_reward=5", "a.open"),
@@ -49,7 +49,7 @@ def pages(steps: int) -> dict[str, tuple[str, str]]:
         "group": (f"group?{at}&group=5", ".board"),
         "replay": (f"episode?{at}&line=100", ".board"),
         "task": ("task?run=long&tag=SimpleSokoban&seed={seed}", ".board"),
-        "league": ("league?run=long", ".curve"),
+        "league": ("league?run=long", ".plot canvas"),
         "play": ("play", ".primary:enabled"),
     }
 

@@ -24,7 +24,7 @@ from ragen.web.replays import replay
 
 STATIC = Path(__file__).parent / "static"
 MOST_TAGS = 4
-_STYLES = ("style.css", "viewer.css", "charts.css", "episodes.css", "boards.css", "diplomacy.css")
+_STYLES = ("style.css", "viewer.css", "uPlot.min.css", "charts.css", "episodes.css", "boards.css", "diplomacy.css")
 _IMPORT = re.compile(r'(?<=")\./([\w-]+\.js)(?=")')
 _PAGE = """\
 <!doctype html>
@@ -36,6 +36,9 @@ _PAGE = """\
 <title>RAGEN</title>
 <style nonce="{key}">{styles}</style>
 <script type="application/json" id="answers">{answers}</script>
+<script nonce="{key}">/*
+{licence}*/
+{uplot}</script>
 <script type="importmap" nonce="{key}">{modules}</script>
 <script type="module" nonce="{key}">import "report.js";</script>
 </head>
@@ -52,7 +55,9 @@ def write_report(folder: Path) -> Path:
     page = _PAGE.format(
         key=key,
         nonce=f"nonce-{key}",
-        styles="".join((STATIC / name).read_text(encoding="utf-8") for name in _STYLES),
+        styles="".join(map(_static, _STYLES)),
+        licence=_static("uPlot.LICENSE"),
+        uplot=_static("uPlot.iife.min.js"),
         answers=to_json(_answers(Library(folder).runs()[0])).replace("<", "\\u003c"),  # no text can close the element
         modules=json.dumps({"imports": _modules("report.js", {})}),
     )
@@ -103,9 +108,13 @@ def _learners(batch: StepEpisodes) -> dict[int, EpisodeHeader]:
     return {}
 
 
+def _static(name: str) -> str:
+    return (STATIC / name).read_text(encoding="utf-8")
+
+
 def _modules(name: str, found: dict[str, str]) -> dict[str, str]:
     """`name` and all that it imports, as data URLs. These have no folder, so they import each other by name alone."""
-    source = (STATIC / name).read_text(encoding="utf-8")
+    source = _static(name)
     found[name] = "data:text/javascript;base64," + base64.b64encode(_IMPORT.sub(r"\1", source).encode()).decode()
     for other in _IMPORT.findall(source):
         if other not in found:

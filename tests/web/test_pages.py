@@ -12,7 +12,8 @@ from playwright.sync_api import expect
 from ragen.errors import ConfigError
 from ragen.league.registry import read_registry
 from ragen.web.report import write_report
-from tests.support import read_lines, run_python
+from tests.manual.commands import ragen
+from tests.support import read_lines
 from tests.web.stored import HOSTILE, add_validation, append_metrics, train, train_mixed
 
 pytestmark = pytest.mark.large
@@ -62,6 +63,35 @@ def drawn(board):
     return board.locator(".cell").evaluate_all("cells => cells.map((cell) => cell.getAttribute('class'))")
 
 
+def plotted(figure):
+    """The steps of each named curve, once the chart has been drawn."""
+    expect(figure.locator("canvas")).to_be_visible()
+    curves = """({ uplot: { series, data } }) =>
+        series.map(({ label, width }, at) => width === 2 && [label, data[0].filter((_, i) => data[at][i] != null)])"""
+    return dict(filter(None, figure.locator(".plot").evaluate(curves)))
+
+
+def has_colour(figure, colour):
+    """Wait until a pixel of the chart's canvas has exactly this red, green and blue."""
+    found = """([canvas, wanted]) => {
+        const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+        return data.some((_, at) => at % 4 === 0 && [...wanted, 255].every((part, i) => data[at + i] === part));
+    }"""
+    return figure.page.wait_for_function(found, arg=[figure.locator("canvas").element_handle(), colour])
+
+
+def test_a_chart_follows_the_theme_and_the_pointer_and_opens_a_step(page, visit):
+    visit("curves", run="mixed")
+    entropy = page.locator("figure", has_text="Entropy")
+    assert has_colour(entropy, [0x3B, 0x5B, 0xDB])
+    page.get_by_label("Switch between light and dark").click()
+    assert has_colour(entropy, [0x7C, 0x98, 0xFF])
+    entropy.locator(".u-over").hover(position={"x": 5, "y": 50})
+    expect(page.locator(".tip:visible")).to_contain_text("Step 1mixed")
+    entropy.locator(".u-over").click(position={"x": 5, "y": 50})
+    expect(page.get_by_label("Step", exact=True)).to_have_value("1")
+
+
 def test_from_the_list_to_a_replay_by_keyboard_alone(page, visit, folder):
     visit("")
     expect(page.locator("tbody tr")).to_have_count(5)
@@ -73,7 +103,7 @@ def test_from_the_list_to_a_replay_by_keyboard_alone(page, visit, folder):
     chart = page.locator("figure", has_text="Validation success, FrozenLake")
     chance = read_lines(folder / "mixed" / "metrics.jsonl")[-1]["val-env/FrozenLake/random_success"]
     expect(chart.locator(".level")).to_have_text(f"random policy {chance:.3g}")
-    expect(chart.locator(".point")).to_have_count(3)
+    assert plotted(chart) == {"mixed": [0, 1, 2]}
     expect(page.locator(".shares")).to_contain_text("Rollouts")
 
     page.keyboard.type("ge")
@@ -97,7 +127,7 @@ def test_overlaid_runs_show_the_settings_that_differ(page, visit):
     page.get_by_label("Overlay mixed").check()
     page.get_by_label("Overlay faster").check()
     page.get_by_role("link", name="Overlay 2 runs").click()
-    expect(page.locator("figure", has_text="Entropy").locator(".curve")).to_have_count(2)
+    assert plotted(page.locator("figure", has_text="Entropy")).keys() == {"mixed", "faster"}
     differences = ["actor_rollout_ref.actor.optim.lr", "0.001", "0.01", "trainer.experiment_name", "mixed", "faster"]
     expect(page.locator(".settings td")).to_have_text(differences)
     page.get_by_label("Any metric").fill("ppo_kl")
@@ -107,7 +137,7 @@ def test_overlaid_runs_show_the_settings_that_differ(page, visit):
 def test_curves_grow_while_the_page_is_open(page, visit, folder):
     visit("curves", run="faster")
     entropy = page.locator("figure", has_text="Entropy")
-    expect(entropy.locator(".point")).to_have_count(2)
+    assert plotted(entropy) == {"faster": [1, 2]}
     append_metrics(folder / "faster", {"step": 3, "actor/entropy": 0.125})
     expect(entropy.locator(".latest")).to_have_text("0.125")
 
@@ -263,6 +293,7 @@ def test_a_report_is_one_file_that_asks_for_no_other(page, folder, tmp_path, nam
     page.goto(file.as_uri())
     expect(page.locator("h1")).to_have_text(name)
     expect(page.locator(part).first).to_be_visible()
+    expect(page.locator(".plot canvas").first).to_be_visible()
     sample = page.locator(".sample").last
     if name == "mixed":
         expect(sample.locator(".thinking pre")).to_have_text(HOSTILE)
@@ -272,7 +303,6 @@ def test_a_report_is_one_file_that_asks_for_no_other(page, folder, tmp_path, nam
 
 
 def test_the_report_command_writes_into_the_run_and_refuses_other_folders(folder):
-    said = run_python("-c", "from ragen.cli import main; main()", "report", folder / "faster")
-    assert said.stdout == f"Wrote {folder / 'faster' / 'report.html'}\n"
+    assert ragen("report", folder / "faster") == f"Wrote {folder / 'faster' / 'report.html'}\n"
     with pytest.raises(ConfigError, match=r"is not a run.*such as .*duel"):
         write_report(folder)

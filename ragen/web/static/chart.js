@@ -1,47 +1,127 @@
-// Curves over steps.
+// Charts over steps. uPlot draws them; this adds the page's colours, a tooltip and the keyboard.
 
-import { extent, plot } from "./axes.js";
-import { h, svg } from "./dom.js";
-import { number, swatch } from "./parts.js";
+import { fill, h } from "./dom.js";
+import { extent, number, swatch } from "./parts.js";
 
 const FEW_POINTS = 30;
+const root = document.documentElement;
 
 /**
  * lines: { name, colour, steps, values, low?, high?, smoothing? }.
  * levels: { name, value }, dashed across. shades: { first, last }, stretches of steps.
  */
 export function lineChart({ title, note, lines, levels = [], shades = [], height, onStep }) {
-  lines = lines.map((line) => ({ ...line, shown: smoothed(line.values, line.smoothing ?? 0) }));
-  const stops = [...new Set(lines.flatMap((line) => line.steps))].sort((a, b) => a - b);
-  const heights = [
-    ...lines.flatMap((line) => [line.values, line.low ?? [], line.high ?? []].flat()),
-    ...levels.map((l) => l.value),
+  const [tables, series, bands] = [[], [], []];
+  for (const { name, colour, steps, values, low, high, smoothing = 0 } of lines) {
+    const add = (heights, style) => {
+      tables.push([steps, heights]);
+      return series.push({ spanGaps: true, points: { show: false }, ...style });
+    };
+    if (low?.length === steps.length && high?.length === steps.length)
+      bands.push({ series: [add(high, { width: 0 }), add(low, { width: 0 })], fill: paint(colour, 14) });
+    if (smoothing > 0) add(values, { stroke: paint(colour, 22) });
+    const points = { show: steps.length < FEW_POINTS, size: steps.length > 1 ? 5 : 8, fill: paint(colour) };
+    add(smoothed(values, smoothing), { label: name, stroke: paint(colour), width: 2, points });
+  }
+  const data = uPlot.join(tables);
+  const [first, last] = extent(data[0]);
+  const xRange = first < last ? [first, last] : [first - 1, last + 1];
+  const yRange = padded(extent([...tables.flatMap(([, heights]) => heights), ...levels.map(({ value }) => value)]));
+  const marks = [
+    shades.map((each) => shade(each, xRange)),
+    levels.map((each, index) => level(each, index / levels.length, yRange)),
   ];
-  const draw = (x, y) => [
-    shades.map((each) => shade(each, x, y)),
-    lines.map((each) => marks(each, x, y)),
-    levels.map((each, index) => level(each, index / levels.length, x, y)),
-  ];
-  const describe = (step) => [h("b", {}, `Step ${step}`), lines.map((line) => reading(line, step))];
+  const describe = (at) => [h("b", {}, `Step ${data[0][at]}`), lines.map((line) => reading(line, data[0][at]))];
   const latest = lines.length === 1 && h("span", { class: "latest" }, number(lines[0].values.at(-1)));
-  const caption = h(
-    "figcaption",
-    {},
-    h("div", {}, h("h3", {}, title), h("span", { class: "muted small" }, note)),
-    latest,
+  return h(
+    "figure",
+    { class: "card chart" },
+    h("figcaption", {}, h("div", {}, h("h3", {}, title), h("span", { class: "muted small" }, note)), latest),
+    plot({ label: title, data, series, bands, xRange, yRange, height, marks, describe, onStep }),
   );
-  const frame = plot({
-    label: title,
-    across: extent(stops),
-    up: extent(heights),
-    height,
-    draw,
-    stops,
-    describe,
-    onStep,
-  });
-  return h("figure", { class: "card chart" }, caption, frame);
 }
+
+/**
+ * `data`, `series` and `bands` are uPlot's, and `marks` are elements to lay under the curves.
+ * `describe(index)` fills the tooltip, and `onStep(step)` answers a click or Enter.
+ */
+export function plot({ label, data, series, bands, xRange, yRange, height = 190, marks, describe, onStep }) {
+  const [steps, tip] = [data[0], h("div", { class: "tip", role: "status" })];
+  const frame = h("div", { class: "plot", tabindex: 0, role: "group", "aria-label": label });
+  frame.style.height = `${height}px`;
+  frame.classList.toggle("clickable", Boolean(onStep));
+  let at = null;
+
+  const pointAt = (index) => {
+    at = index;
+    frame.classList.toggle("pointed", at !== null);
+    if (at === null) return;
+    const left = frame.uplot.valToPos(steps[at], "x");
+    frame.style.setProperty("--at", `${left}px`);
+    fill(tip, describe(at)).classList.toggle("flipped", left > frame.uplot.over.clientWidth / 2);
+  };
+  const axis = { stroke: paint("var(--muted)"), font: "11px Inter, system-ui, sans-serif", ticks: { show: false } };
+  const options = {
+    series: [{}, ...series],
+    bands,
+    scales: { x: { time: false, range: xRange }, y: { range: yRange } },
+    axes: [
+      { ...axis, size: 22, grid: { show: false }, values: (_, ticks) => ticks.map(stepLabel) },
+      { ...axis, space: 24, grid: { stroke: paint("var(--line)"), width: 1 }, values: (_, ticks) => ticks.map(number) },
+    ],
+    padding: [8, 16, 0, 0],
+    legend: { show: false },
+    cursor: { x: false, y: false, points: { show: false }, drag: { x: false, click() {} } },
+    hooks: { setCursor: [({ cursor }) => pointAt(cursor.idx ?? null)] },
+  };
+
+  const openStep = () => at !== null && onStep?.(steps[at]);
+  frame.addEventListener("click", openStep);
+  frame.addEventListener("blur", () => pointAt(null));
+  frame.addEventListener("keydown", (event) => {
+    const by = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];
+    if (by) pointAt(Math.max(0, Math.min(steps.length - 1, (at ?? steps.length) + by * (event.shiftKey ? 10 : 1))));
+    else if (event.key === "Enter" && at !== null) openStep();
+    else return;
+    event.preventDefault();
+  });
+  // The width is 0 once the frame has left the page, and uPlot must then drop its listeners on the window.
+  new ResizeObserver(() => {
+    const width = frame.clientWidth;
+    frame.uplot?.destroy();
+    frame.uplot = width ? new uPlot({ ...options, width, height }, data, frame) : null;
+    frame.uplot?.over.append(h("div", { class: "cursor" }), tip);
+    if (frame.uplot) fill(frame.uplot.under, marks);
+  }).observe(frame);
+  return frame;
+}
+
+/** A canvas knows no CSS variables, so this gives uPlot a function that looks the colour up in the present theme. */
+export function paint(colour, percent = 100) {
+  const css = `color-mix(in srgb, ${colour} ${percent}%, transparent)`;
+  return () => {
+    if (!resolved.has(css)) {
+      const probe = root.appendChild(h("i", { style: { color: css } }));
+      resolved.set(css, getComputedStyle(probe).color);
+      probe.remove();
+    }
+    return resolved.get(css);
+  };
+}
+
+const resolved = new Map();
+new MutationObserver(() => {
+  resolved.clear();
+  for (const frame of document.querySelectorAll(".plot")) frame.uplot?.redraw(false);
+}).observe(root, { attributeFilter: ["data-theme"] });
+
+export function padded([low, high]) {
+  const room = (high - low || Math.abs(high) || 1) * 0.05;
+  return [low === 0 ? 0 : low - room, high + room];
+}
+
+const stepLabel = (step) => (Number.isInteger(step) && step >= 0 ? step : null);
+const share = (value, [low, high]) => Math.max(0, Math.min(1, (value - low) / (high - low)));
 
 /** An exponential average, corrected so that it does not start from zero. */
 function smoothed(values, weight) {
@@ -49,60 +129,17 @@ function smoothed(values, weight) {
   return values.map((value) => (sum = sum * weight + value) / (total = total * weight + 1));
 }
 
-function marks({ colour, steps, values, shown, low, high, smoothing }, x, y) {
-  const across = steps.map((step) => x(step));
-  const points = (heights) =>
-    outline(across, heights).map((at) => `${across[at].toFixed(1)},${y(heights[at]).toFixed(1)}`);
-  const band = () => svg("polygon", { class: "band", points: [...points(low), ...points(high).reverse()].join(" ") });
-  return svg(
-    "g",
-    { style: { color: colour } },
-    low?.length === steps.length && high?.length === steps.length && band(),
-    smoothing > 0 && svg("polyline", { class: "raw", points: points(values).join(" ") }),
-    svg("polyline", { class: "curve", points: points(shown).join(" ") }),
-    steps.length < FEW_POINTS &&
-      steps.map((step, index) =>
-        svg("circle", { class: "point", cx: x(step), cy: y(shown[index]), r: steps.length > 1 ? 2.5 : 4 }),
-      ),
-  );
-}
-
-/** The indices of the lowest and the highest point in each pair of pixel columns. The others would not show. */
-function outline(across, heights) {
-  const columns = new Map();
-  across.forEach((place, at) => {
-    const [low, high] = columns.get(place >> 1) ?? [at, at];
-    columns.set(place >> 1, [heights[at] < heights[low] ? at : low, heights[at] > heights[high] ? at : high]);
-  });
-  return [...new Set([...columns.values()].flat())].sort((a, b) => a - b);
-}
-
 /** Its label stands a share `back` of the way from the right, so that those of near levels do not meet. */
-function level({ name, value }, back, x, y) {
-  return svg(
-    "g",
-    { class: "level" },
-    svg("line", { x1: x(x.low), x2: x(x.high), y1: y(value), y2: y(value) }),
-    svg(
-      "text",
-      { x: x(x.high - back * (x.high - x.low)), y: y(value) + (y(value) < 22 ? 13 : -5), "text-anchor": "end" },
-      `${name} ${number(value)}`,
-    ),
-  );
+function level({ name, value }, back, yRange) {
+  const style = { top: `${100 * (1 - share(value, yRange))}%`, "padding-right": `${100 * back}%` };
+  const label = h("span", { class: share(value, yRange) < 0.88 && "above" }, `${name} ${number(value)}`);
+  return h("div", { class: "level", style }, label);
 }
 
-function shade({ first, last }, x, y) {
-  const [from, to] = [Math.max(first, x.low), Math.min(last, x.high)];
-  return (
-    from <= to &&
-    svg("rect", {
-      class: "shade",
-      x: x(from),
-      width: Math.max(2, x(to) - x(from)),
-      y: y(y.high),
-      height: y(y.low) - y(y.high),
-    })
-  );
+function shade({ first, last }, xRange) {
+  const [from, to] = [share(first, xRange), share(last, xRange)];
+  const style = { left: `min(${100 * from}%, 100% - 2px)`, width: `max(${100 * (to - from)}%, 2px)` };
+  return first <= xRange[1] && last >= xRange[0] && h("div", { class: "shade", style });
 }
 
 function reading({ name, colour, steps, values, low, high }, step) {

@@ -13,6 +13,12 @@ export function number(value) {
   return value.toLocaleString("en", size >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 });
 }
 
+export function extent(values) {
+  let [low, high] = [Infinity, -Infinity];
+  for (const value of values) [low, high] = [Math.min(low, value), Math.max(high, value)];
+  return [low, high];
+}
+
 export const signed = (value) => (value > 0 ? "+" : "") + number(value);
 export const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

@@ -1,9 +1,8 @@
 // One episode, turn by turn.
 
-import { extent } from "./axes.js";
 import { drawBoard } from "./boards.js";
 import { fill, h } from "./dom.js";
-import { asText, badge, notice, number, signed } from "./parts.js";
+import { asText, badge, extent, notice, number, signed } from "./parts.js";
 import { replyText, replyTokens } from "./reply.js";
 import { remembered } from "./theme.js";
 

@@ -1,8 +1,8 @@
 // Where each step's time went.
 
-import { extent, plot } from "./axes.js";
-import { h, svg } from "./dom.js";
-import { duration, seriesColour, swatch } from "./parts.js";
+import { padded, paint, plot } from "./chart.js";
+import { h } from "./dom.js";
+import { duration, extent, seriesColour, swatch } from "./parts.js";
 
 // The first seven have a colour each, the same in every run. The others are grey.
 const NAMES = {
@@ -38,23 +38,19 @@ export function timeCard(title, { bars, phases }) {
   const below = (bar, count) => parts.slice(0, count).reduce((sum, part) => sum + part.per_step[bar], 0);
   const middles = bars.map(([first, last]) => (first + last) / 2);
 
-  const draw = (x, y) =>
-    bars.map(([first, last], bar) =>
-      parts.map(({ colour, per_step }, index) => {
-        const size = { width: (x(last + 0.5) - x(first - 0.5)) * 0.85, height: y(0) - y(per_step[bar]) };
-        return svg("rect", { x: x(first - 0.5), y: y(below(bar, index + 1)), ...size, style: { fill: colour } });
-      }),
-    );
-  const describe = (middle) => {
-    const bar = middles.indexOf(middle);
+  // Each phase's bar reaches from zero to the top of its part. The tallest is drawn first, and the others over it.
+  const tops = parts.map((_, index) => bars.map((_, bar) => below(bar, index + 1))).reverse();
+  const style = { paths: uPlot.paths.bars({ size: [0.85] }), width: 0, points: { show: false } };
+  const series = parts.map(({ colour }) => ({ ...style, fill: paint(colour) })).reverse();
+  const describe = (bar) => {
     const [first, last] = bars[bar];
     const line = ({ name, colour, per_step }) =>
       per_step[bar] > 0 &&
       h("div", {}, swatch(colour), h("span", { class: "name" }, name), h("b", {}, duration(per_step[bar])));
     return [h("b", {}, first === last ? `Step ${first}` : `Steps ${first} to ${last}, on average`), parts.map(line)];
   };
-  const across = [bars[0][0] - 0.5, bars.at(-1)[1] + 0.5];
-  const up = [0, extent(bars.map((_, bar) => below(bar, parts.length)))[1]];
+  const xRange = [bars[0][0] - 0.5, bars.at(-1)[1] + 0.5];
+  const yRange = padded([0, extent(tops[0])[1]]);
   const share = ({ name, colour, total }) =>
     h(
       "div",
@@ -70,7 +66,7 @@ export function timeCard(title, { bars, phases }) {
     {},
     h("div", {}, h("h3", {}, title), h("span", { class: "muted small" }, `${duration(whole)} in all`)),
   );
-  const frame = plot({ label: title, across, up, draw, stops: middles, describe });
+  const frame = plot({ label: title, data: [middles, ...tops], series, xRange, yRange, describe });
   return h(
     "figure",
     { class: "card chart" },
