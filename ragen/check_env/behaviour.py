@@ -44,7 +44,7 @@ def check_interface(subject: EnvUnderTest) -> Finding:
 
 
 def _let_bot_play(game: Any, bot: str) -> None:
-    """In every seat. A league may seat any of a game's bots."""
+    """Let `bot` play every seat, as a league may seat any of a game's bots anywhere."""
     game.reset(seed=0)
     for step in range(MAX_STEPS):
         if active := game_calls.active_seats(game):
@@ -100,7 +100,7 @@ def check_junk(subject: EnvUnderTest) -> Finding:
 
 
 def check_threads(subject: EnvUnderTest) -> Finding:
-    """A rollout steps its instances in turns even with no threads, so shared state shows there first."""
+    """Instances must not share state. They are stepped in turns first, as in any rollout, and then in threads."""
     if subject.difference(map(subject.replay_alone, subject.scripts)):
         return Finding("note", "not checked, because games do not repeat even one at a time")
     with contextlib.ExitStack() as stack:
@@ -159,7 +159,7 @@ def check_holdout(subject: EnvUnderTest) -> Finding:
 
 
 def _in_another_process(subject: EnvUnderTest) -> list[Trace]:
-    """With another hash seed than this process has, as a resumed run would."""
+    """Replay the scripts in a new process with another hash seed, as a resumed run would have."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "job"
         file.write_bytes(pickle.dumps((subject.config, subject.tag, subject.scripts)))

@@ -31,6 +31,8 @@ _ABOUT_A_TOKEN = re.compile(r"<\|\w+\|>| ?[A-Za-z]{1,8}| ?[^\w\s]{1,2}|\s+|.")
 
 
 class _TokenCounter(NamedTuple):
+    """Counts tokens with the model's tokenizer, or estimates them where that cannot be had."""
+
     tokenizer: "PreTrainedTokenizerBase"
     is_exact: bool
 
@@ -185,7 +187,7 @@ def _token_counter(subject: EnvUnderTest) -> _TokenCounter:
 
 
 def _only_bots(entry: TagConfig) -> dict[str, object]:
-    """No model is loaded or called for a check."""
+    """The tag's players with a bot in place of each model, so that no model is loaded or called for a check."""
     bots = [player for player in entry.opponents if player.startswith(BOT)]
     seats = {seat: player if player == LEARNER else f"{BOT}random" for seat, player in entry.seats.items()}
     return {"opponents": bots or [f"{BOT}random"], "seats": seats}

@@ -23,16 +23,25 @@ Trace = list[tuple[str, ...]]
 
 
 class Finding(NamedTuple):
+    """The result of one check."""
+
     status: Status
     text: str
 
 
 class Script(NamedTuple):
+    """A seed, and the actions to play on it."""
+
     seed: int
     actions: list[str]
 
 
 class EnvUnderTest:
+    """One tag under one config, with the means to build instances of it and to replay the same games in them.
+
+    Most checks play `scripts` under some other condition, and compare what they see with `traces`.
+    """
+
     def __init__(self, config: Config, tag: str, tasks: int) -> None:
         self.timeout = find_tag(tag, config.custom_envs).timeout_s
         config = config.with_changes({"custom_envs": {tag: {"actors": 0}}})  # the checks look inside the instances

@@ -26,7 +26,12 @@ StepResult = tuple[str, float, bool, dict[str, Any]]
 
 
 class BaseEnv(ABC):
-    """One task at a time, observed as text. Each instance owns its random generator."""
+    """A task that one agent acts in, observed as text.
+
+    `reset(seed)` starts a task, `render()` gives the text that the model sees, and `step(action)` plays one action and
+    returns its reward. An instance plays one episode at a time and is reused for later ones. Many instances run side by
+    side, so each keeps a random generator of its own, and a seed must always give the same task.
+    """
 
     def __init__(self, config: Any = None) -> None:
         self.config = config

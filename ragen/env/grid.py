@@ -1,8 +1,6 @@
 """Shows a board as a grid of symbols, as lists of coordinates, or as both."""
 
-from typing import Literal, get_args
-
-from ragen.errors import ConfigError, suggest
+from typing import Literal
 
 ObservationFormat = Literal["grid", "coord", "grid_coord"]
 
@@ -31,11 +29,3 @@ def render_board(
 def coordinate_hint(observation_format: ObservationFormat) -> str:
     """The sentence of a legend that explains coordinates, where the format has any."""
     return "" if observation_format == "grid" else "Positions are (row, column), with (0, 0) at the top left."
-
-
-def check_observation_format(observation_format: str) -> None:
-    """Refuse a format that `render_board` does not know."""
-    known = get_args(ObservationFormat)
-    if observation_format not in known:
-        advice = suggest(str(observation_format), known)
-        raise ConfigError(f"env_config.observation_format is {observation_format!r}, which is not a format. {advice}")

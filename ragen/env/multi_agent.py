@@ -32,6 +32,8 @@ Bot = Callable[[Any, str, random.Random], str]
 
 
 class SeatStep(NamedTuple):
+    """What one step of a game gives to one seat."""
+
     reward: float
     done: bool
     """This seat's episode is over, though the game may go on."""
@@ -45,7 +47,12 @@ def random_bot(game: Any, seat: str, rng: random.Random) -> str:
 
 
 class BaseMultiAgentEnv(ABC):
-    """One game at a time. It is turn-based where one seat is active, and simultaneous where several are."""
+    """A game for several players, each of whom has a named seat.
+
+    The caller asks `active_seats()` who must move, shows each of them `render(seat)`, and passes all their actions to
+    one `step`. The game is turn-based where one seat is active, and simultaneous where several are. When none is, the
+    game is over and `standings()` ranks the seats.
+    """
 
     seats: tuple[str, ...]
     bots: ClassVar[Mapping[str, Bot]] = {"random": random_bot}

@@ -13,7 +13,10 @@ from ragen.seeds import derive_seed, given_or_random
 
 
 class SingleAgentWrapper(BaseLanguageBasedEnv):
-    """For playing and checking by hand. The caller sits where the learner would, and `bot:random` for any model."""
+    """Lets `ragen play` and `ragen check-env` treat a game as a single-agent environment.
+
+    The caller sits where the learner would. A seat that a model would take in training gets `bot:random`.
+    """
 
     def __init__(self, game: Any, opponents: Sequence[str], seats: Mapping[str, str]) -> None:
         super().__init__(getattr(game, "config", None))

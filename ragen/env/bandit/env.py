@@ -1,36 +1,30 @@
 """The Bandit environment: one pull of a safe arm or of a risky one."""
 
-import math
 import random
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import FiniteFloat, NonNegativeInt
+
 from ragen.env.bandit.arms import ARM_PAIRS
 from ragen.env.base import Action, BaseDiscreteActionEnv, Mode, StepResult
-from ragen.env.checks import require, require_probability
+from ragen.env.config import EnvConfig, Probability
 from ragen.seeds import derive_seed, given_or_random
 
 
 @dataclass
-class BanditEnvConfig:
+class BanditEnvConfig(EnvConfig):
     split: Literal["train", "test"] = "train"
     """Which list of arm names to draw from. The two share no name."""
-    lo_arm_score: float = 0.1
+    lo_arm_score: FiniteFloat = 0.1
     """What the safe arm always pays."""
-    hi_arm_hiscore: float = 1.0
+    hi_arm_hiscore: FiniteFloat = 1.0
     """What the risky arm pays when it is lucky."""
-    hi_arm_loscore: float = 0.0
+    hi_arm_loscore: FiniteFloat = 0.0
     """What the risky arm pays otherwise."""
-    hi_arm_hiscore_prob: float = 0.25
-    action_space_start: int = 1
+    hi_arm_hiscore_prob: Probability = 0.25
+    action_space_start: NonNegativeInt = 1
     """The id of the arm shown first."""
-
-    def __post_init__(self) -> None:
-        require(self.split in ("train", "test"), "split", self.split, "'train' or 'test'")
-        for key in ("lo_arm_score", "hi_arm_hiscore", "hi_arm_loscore"):
-            require(math.isfinite(getattr(self, key)), key, getattr(self, key), "a finite number")
-        require_probability("hi_arm_hiscore_prob", self.hi_arm_hiscore_prob)
-        require(self.action_space_start >= 0, "action_space_start", self.action_space_start, "0 or more")
 
 
 class BanditEnv(BaseDiscreteActionEnv):

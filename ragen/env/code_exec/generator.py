@@ -17,6 +17,8 @@ from ragen.seeds import derive_seed
 
 
 class ProblemTemplate(NamedTuple):
+    """A problem with its constants drawn, and a way to draw tests for it."""
+
     statement: str
     solution: str
     draw_case: Callable[[Random], Case]

@@ -38,6 +38,8 @@ _COMPILE = "import sys; compile(sys.stdin.buffer.read(), 'main.py', 'exec')"
 
 @dataclass(frozen=True)
 class JudgeResult:
+    """How a program did on a problem's tests."""
+
     passed: int
     failure: str | None = None
     """What went wrong first."""
@@ -62,13 +64,15 @@ def _cache_entry(digest: bytes) -> _Entry:
 
 @dataclass(frozen=True)
 class Judge:
+    """Runs a program on test cases in a sandbox, and compares what it prints with what is expected."""
+
     sandbox: SandboxKind
     limits: Limits
     run_all: bool = False
     """Go on after a test has failed."""
 
     def __call__(self, program: str, cases: Sequence[Case]) -> JudgeResult:
-        """Settled verdicts are remembered by the whole process."""
+        """The result is cached for the whole process, unless a busy machine may have caused it."""
         entry = _cache_entry(hashlib.sha256(ascii((self, program, cases)).encode()).digest())
         with entry.lock:  # a group's copies of one program arrive together, and wait for the first
             if entry.is_new:
@@ -127,6 +131,6 @@ def _error(result: Result) -> str:
 
 
 def _is_repeatable(result: Result) -> bool:
-    """A kill may be the kernel's, and a refusal of memory or of a process may be for want of any."""
+    """False if the machine may be to blame: the kernel killed the program, or had no memory or process for it."""
     shortages = ("MemoryError", "BlockingIOError", "can't start new thread")
     return result.exit_code >= 0 and not any(words in result.stderr for words in shortages)

@@ -11,6 +11,8 @@ from ragen.errors import DataError
 
 
 class Case(NamedTuple):
+    """One test: what the program reads, and what it must print."""
+
     stdin: str
     expected: str
 

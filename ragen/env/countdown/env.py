@@ -4,8 +4,8 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
+from ragen.env.arithmetic import ExpressionError, evaluate_basic
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.countdown.expression import ExpressionError, evaluate
 from ragen.env.countdown.puzzles import CountdownPuzzle, generate_puzzle, load_puzzles
 from ragen.env.data import DatasetConfig, Tasks
 from ragen.seeds import given_or_random
@@ -52,7 +52,7 @@ class CountdownEnv(BaseLanguageBasedEnv):
     def step(self, action: Action) -> StepResult:
         text = action if isinstance(action, str) else ""
         try:
-            is_valid, hits_target = True, evaluate(text) == self._puzzle.target
+            is_valid, hits_target = True, evaluate_basic(text) == self._puzzle.target
         except ZeroDivisionError:
             is_valid, hits_target = True, False
         except ExpressionError:

@@ -13,11 +13,12 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, ParamSpec, TypeVar
+from typing import Annotated, Any, ClassVar, ParamSpec, TypeVar
 
-from ragen.env.checks import require
+from pydantic import Field
+
+from ragen.env.config import EnvConfig, require
 from ragen.env.data import limits
-from ragen.env.data.counting import quick_row_count
 from ragen.env.data.locations import FileFilter, hub_files, is_on_hub, local_files
 from ragen.env.data.rows import Column, MissingColumn, Row
 from ragen.env.data.tables import TABLE_SUFFIXES, read_table
@@ -26,7 +27,11 @@ from ragen.errors import ConfigError, DataError, suggest
 
 @dataclass(frozen=True)
 class Dataset:
-    """Where tasks come from. It is hashable, so that a loader can be cached by it."""
+    """Where an environment's tasks come from: a file, a pattern, a folder or a repository, and how to read it.
+
+    It holds no data. `rows(*columns)` streams the rows, and `files()` lists the files. It is hashable, so that a loader
+    can be cached by it.
+    """
 
     location: str
     renamed: tuple[tuple[str, str], ...] = ()
@@ -64,13 +69,10 @@ class Dataset:
         """The rows of all the files, up to `max_rows`, with cells under our names for the columns."""
         wanted, files = self._with_users_names(columns), self.files()
         count, advice = 0, "Give a part of it." if self.key_prefix else "Set env_config.max_instances."
-        if self.max_rows is None and sum(map(quick_row_count, files)) > limits.MAX_ROWS:
-            raise limits.too_many_rows(self, advice)
-        rows = (row for file in files for row in read_table(file, wanted))
+        rows = itertools.islice((row for file in files for row in read_table(file, wanted)), self.max_rows)
         try:
-            for count, row in enumerate(itertools.islice(rows, self.max_rows), start=1):
-                if count > limits.MAX_ROWS:
-                    raise limits.too_many_rows(self, advice)
+            for row in limits.within_row_limit(rows, self, advice):
+                count += 1
                 yield row
         except MissingColumn as error:
             key = f"env_config.{self.key_prefix}columns.{error.column.name}"
@@ -91,7 +93,9 @@ _rows_read: dict[Dataset, int] = {}
 
 
 @dataclass(kw_only=True)
-class DatasetConfig:
+class DatasetConfig(EnvConfig):
+    """The settings that every dataset environment has. An environment's own config is a subclass of it."""
+
     suffixes: ClassVar[tuple[str, ...]] = TABLE_SUFFIXES
     """How the names of the environment's data files end."""
 
@@ -103,7 +107,7 @@ class DatasetConfig:
     """Which files of a folder or a repository to read."""
     cache_dir: str | Path | None = None
     """Where downloads are kept. By default, in the Hugging Face cache."""
-    max_instances: int | None = None
+    max_instances: Annotated[int | None, Field(ge=1, le=limits.MAX_ROWS)] = None
     """Read no more than so many rows of `data_path`."""
     val_data_path: str | Path | None = None
     """Validate on all of this, and train on all of `data_path` that is not in it."""
@@ -113,10 +117,8 @@ class DatasetConfig:
     """`columns` for the validation data, where they differ."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(self.data_path != "", "data_path", self.data_path, "a path, or null for generated tasks")
-        most = limits.MAX_ROWS
-        fits = self.max_instances is None or 1 <= self.max_instances <= most
-        require(fits, "max_instances", self.max_instances, f"from 1 to {most:,}, or null")
         require(self.val_data_path != "", "val_data_path", self.val_data_path, "a path, or null")
         if self.val_data_path is None and self.val_split is None:
             require(self.val_columns is None, "val_columns", self.val_columns, "null, as there is no val_data_path")
@@ -156,7 +158,7 @@ class DatasetConfig:
         setattr(self, key, value)
 
     def refuse_without_data(self, *keys: str) -> None:
-        """For where there is no `data_path`. The keys may still apply to `val_data_path`."""
+        """Refuse any of `keys` that is set. Call it when `data_path` is null; with `val_data_path`, it allows them."""
         for key in filter(self._is_set, keys if self.val_data_path is None else ()):
             raise ConfigError(
                 f"env_config.{key} applies to a dataset, but these tasks are generated. "
@@ -220,7 +222,7 @@ def once_per_process(load: Callable[Arguments, Loaded]) -> Callable[Arguments, L
 
 
 def forget_edited_datasets() -> None:
-    """A notebook may start several runs in one process, and change a file between them."""
+    """Drop the cached loads whose files have changed, as a notebook may edit a file between two runs."""
     stale = {cache for location, stamp, cache in _loaded if _stamp(location) != stamp}
     for cache in stale:
         cache.cache_clear()

@@ -1,8 +1,8 @@
 """Opens users' files, however their editor saved them."""
 
-import codecs
 import contextlib
 import io
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,14 +10,6 @@ from typing import TextIO
 
 from ragen.env.data import limits
 from ragen.errors import DataError
-
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_ENCODING_OF_MARK = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 @contextlib.contextmanager
@@ -42,19 +34,18 @@ def open_text(path: str | Path) -> Iterator[TextIO]:
     """A UTF-8 or UTF-16 file, with no byte-order mark and with every line ending in a plain newline."""
     with open_bytes(path) as stream:
         head = stream.peek()
-        encoding = _encoding_of(head)
+        encoding = json.detect_encoding(head)  # it goes by the first bytes, so it serves for any text
         if "\0" in head.decode(encoding, errors="ignore"):
             raise DataError(f"{path} holds binary data, not text. Save it as UTF-8 text.")
-        with io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding) as text:
+        with io.TextIOWrapper(stream, encoding) as text:
             try:
                 yield text
             except UnicodeDecodeError:
                 text.seek(0)
                 text.reconfigure(errors="replace")
                 line = next((number for number, content in enumerate(text, 1) if "\ufffd" in content), 1)
-                raise DataError(
-                    f"{path}, line {line}: this is not {encoding.upper()} text. Save the file as UTF-8."
-                ) from None
+                name = encoding.upper().removesuffix("-SIG")
+                raise DataError(f"{path}, line {line}: this is not {name} text. Save the file as UTF-8.") from None
 
 
 def read_text(path: str | Path) -> str:
@@ -65,13 +56,3 @@ def read_text(path: str | Path) -> str:
                 "kind. Split it into several files, and give their folder."
             )
         return text.read()
-
-
-def _encoding_of(head: bytes) -> str:
-    for mark, encoding in _ENCODING_OF_MARK.items():
-        if head.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 still shows in the zero byte beside an ASCII first character.
-    if head[:2].count(0) == 1:
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return "utf-8"

@@ -13,8 +13,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
+
 from ragen.env.data import limits
-from ragen.env.data.counting import JsonDepth
 from ragen.env.data.files import open_text
 from ragen.env.data.rows import Column, ColumnPosition, Row, count_known, find_columns, make_row
 from ragen.errors import DataError
@@ -28,7 +29,33 @@ _NOTE = re.compile(r"(?://|```)[^\n]*")
 _decode = json.JSONDecoder().raw_decode
 
 
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_STEP = np.zeros(256, np.int32)
+_STEP[list(b"[{")], _STEP[list(b"]}")] = 1, -1
+
+
+class JsonDepth:
+    """Follows how deeply a JSON text is nested, a piece at a time and without building any of its values."""
+
+    def __init__(self) -> None:
+        self._depth, self._in_string, self._escape = 0, False, b""
+
+    def after_values(self, piece: str) -> np.ndarray:
+        """The depth at the end of each string, list and object that ends in this piece."""
+        data = (self._escape + piece.encode("ascii", "replace")).replace(b"\\\\", b"")
+        self._escape = b"\\" if data.endswith(b"\\") else b""
+        marks = np.frombuffer(data.replace(b'\\"', b"").translate(None, _NOT_STRUCTURE), np.uint8)
+        in_string = np.logical_xor.accumulate(marks == ord('"')) ^ self._in_string
+        steps = _STEP[marks] * ~in_string
+        depths = self._depth + np.cumsum(steps, dtype=np.int32)
+        if len(marks):
+            self._depth, self._in_string = int(depths[-1]), bool(in_string[-1])
+        return depths[~in_string & (steps <= 0)]
+
+
 class JsonStream:
+    """A cursor in a JSON text that is read in chunks. It skips `//` comments and code fences between values."""
+
     def __init__(self, text: TextIO, path: str | Path) -> None:
         self._text, self._path = text, path
         self._buffer, self._at = "", 0

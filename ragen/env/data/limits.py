@@ -1,6 +1,11 @@
 """How much data RAGEN takes. Tasks are held in memory, so past these a load would end in swapping, not in an error."""
 
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
 from ragen.errors import DataError
+
+T = TypeVar("T")
 
 MAX_BYTES = 8 * 2**30
 """For all the files of a dataset together. It is checked before any is read or downloaded."""
@@ -18,8 +23,12 @@ def check_bytes(size: int, source: object) -> None:
         )
 
 
-def too_many_rows(source: object, advice: str = "Set env_config.max_instances.") -> DataError:
-    return DataError(f"{source} has more than {MAX_ROWS:,} rows, which is the limit. {advice}")
+def within_row_limit(rows: Iterable[T], source: object, advice: str) -> Iterator[T]:
+    """Passes `rows` on, and raises on reaching the first one past the limit."""
+    for count, row in enumerate(rows, start=1):
+        if count > MAX_ROWS:
+            raise DataError(f"{source} has more than {MAX_ROWS:,} rows, which is the limit. {advice}")
+        yield row
 
 
 def row_too_long(where: str, limit: int, advice: str) -> DataError:

@@ -28,9 +28,10 @@ Hashes = npt.NDArray[np.int64]
 
 
 class TaskPool(Generic[Task]):
-    """A seed is a task's place on its side, so consecutive seeds walk through that side in order.
+    """A fixed list of tasks, split into training and validation tasks by a hash of each one's `key`.
 
-    A run does not use consecutive seeds: it shuffles the places, in `ragen.llm_agent.tasks`.
+    `pick(seed, mode)` uses the seed as an index into that split, so consecutive seeds walk through it in order. A run
+    shuffles by choosing the seeds, in `ragen.llm_agent.task_lists`.
     """
 
     def __init__(self, tasks: Sequence[Task], key: Callable[[Task], str], source: str) -> None:
@@ -94,7 +95,10 @@ _picks: ContextVar[list[Pick] | None] = ContextVar("picks", default=None)
 
 @contextlib.contextmanager
 def recording_picks(picks: list[Pick]) -> Iterator[None]:
-    """This is how a run learns that an environment has a list of tasks, wherever the environment keeps its pool."""
+    """Append each call of `TaskPool.pick` to `picks`.
+
+    This is how a run learns that an environment has a fixed list of tasks, wherever the environment keeps its pool.
+    """
     token = _picks.set(picks)
     try:
         yield
@@ -103,7 +107,7 @@ def recording_picks(picks: list[Pick]) -> Iterator[None]:
 
 
 class GeneratedTasks(Generic[Task]):
-    """Is picked from as a `TaskPool` is, and held out by the same hash."""
+    """Tasks made from their seeds. It has the `pick` of a `TaskPool`, and holds tasks out by the same hash."""
 
     def __init__(self, generate: Callable[[int], Task], key: Callable[[Task], str], name: str) -> None:
         self._generate, self._key = generate, key

@@ -66,6 +66,8 @@ MAX_PYTHON_LITERAL = 100_000
 
 
 class Column(NamedTuple):
+    """A column that an environment wants from a table, with the names that files may give it."""
+
     name: str
     aliases: tuple[str, ...] = ()
     """Other names that files give it. Of several in one file, the first here is taken.
@@ -82,6 +84,8 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One record of a table: the wanted cells, and where in the file they came from, for error messages."""
+
     where: str
     """The file and the place in it, such as "puzzles.csv, line 3"."""
     cells: dict[str, Any]

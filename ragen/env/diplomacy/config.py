@@ -1,11 +1,12 @@
 """The settings of Diplomacy."""
 
-import math
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from ragen.env.checks import require, require_probability
+from pydantic import Field, FiniteFloat, NonNegativeInt
+
+from ragen.env.config import EnvConfig, Probability, require
 
 PHASE_NAME = re.compile(r"(?!.1900)([SF]19\d\d[MR]|W19\d\dA)")
 MAX_YEARS = 99
@@ -13,45 +14,32 @@ MAX_YEARS = 99
 
 
 @dataclass
-class DiplomacyEnvConfig:
-    horizon: int = 4
+class DiplomacyEnvConfig(EnvConfig):
+    horizon: Annotated[int, Field(ge=1, le=MAX_YEARS)] = 4
     """Years to play from the scenario's start. A year counts if its autumn moves are still to come."""
-    long_horizon: int = 6
-    long_horizon_probability: float = 0.0
+    long_horizon: Annotated[int, Field(ge=1, le=MAX_YEARS)] = 6
+    long_horizon_probability: Probability = 0.0
     """The share of task seeds that play `long_horizon` years instead."""
     scenario: Literal["standard", "warmup", "saved"] = "standard"
-    max_warmup_phases: int = 8
+    max_warmup_phases: Annotated[int, Field(ge=0, le=100)] = 8
     """`warmup` opens with 0 to this many phases of random orders."""
-    no_warmup_probability: float = 0.2
+    no_warmup_probability: Probability = 0.2
     """The share of task seeds that skip the warm-up, beside those that draw 0 phases."""
     data_path: str | None = None
     """For `saved`: a file of saved games, or a folder of .json and .jsonl files."""
     start_phase: str | None = None
     """For `saved`: the phase to start from, such as F1903M. By default, the last that can be played."""
     observation: Literal["json", "compact"] = "json"
-    analysis_tokens: int = 128
+    analysis_tokens: NonNegativeInt = 128
     """The most tokens inside <analysis>. With 0, a reply has no such block."""
-    board_weight: float = 0.8
+    board_weight: FiniteFloat = 0.8
     """Of the change in the board score, paid each phase. The other three are paid when a power's game ends."""
-    final_weight: float = 0.2
-    gap_weight: float = 0.3
-    balance_weight: float = 0.2
+    final_weight: FiniteFloat = 0.2
+    gap_weight: FiniteFloat = 0.3
+    balance_weight: FiniteFloat = 0.2
 
     def __post_init__(self) -> None:
-        for key in ("horizon", "long_horizon"):
-            require(1 <= getattr(self, key) <= MAX_YEARS, key, getattr(self, key), f"from 1 to {MAX_YEARS} years")
-        for key in ("long_horizon_probability", "no_warmup_probability"):
-            require_probability(key, getattr(self, key))
-        for key in ("board_weight", "final_weight", "gap_weight", "balance_weight"):
-            require(math.isfinite(getattr(self, key)), key, getattr(self, key), "a finite number")
-        require(0 <= self.max_warmup_phases <= 100, "max_warmup_phases", self.max_warmup_phases, "from 0 to 100")
-        require(self.observation in ("json", "compact"), "observation", self.observation, "'json' or 'compact'")
-        require(self.analysis_tokens >= 0, "analysis_tokens", self.analysis_tokens, "0 or more")
-        self._check_scenario()
-
-    def _check_scenario(self) -> None:
-        known = self.scenario in ("standard", "warmup", "saved")
-        require(known, "scenario", self.scenario, "'standard', 'warmup' or 'saved'")
+        super().__post_init__()
         if self.scenario == "saved":
             rule = "a file or a folder of saved games, as scenario is 'saved'"
             require(bool(str(self.data_path or "").strip()), "data_path", self.data_path, rule)

@@ -20,7 +20,7 @@ MAX_LINE_LENGTH = 80
 
 @dataclass(frozen=True)
 class Orders:
-    """What a reply came to."""
+    """A reply read as orders: those that count, and what was wrong with the rest."""
 
     accepted: tuple[str, ...]
     """Legal orders, as the engine spells them."""

@@ -7,13 +7,15 @@ cell is `row * size + column`, and the directions 0 to 3 are left, down, right a
 import functools
 import random
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
 from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv as GymnasiumFrozenLake
+from pydantic import Field
 
 from ragen.env.base import Action, BaseDiscreteActionEnv, Mode, StepResult
-from ragen.env.checks import require, require_probability
-from ragen.env.grid import ObservationFormat, check_observation_format, coordinate_hint, render_board
+from ragen.env.config import EnvConfig, Probability, require
+from ragen.env.grid import ObservationFormat, coordinate_hint, render_board
 from ragen.env.holdout import draw_task
 from ragen.seeds import derive_seed, given_or_random
 
@@ -21,23 +23,20 @@ MAX_SIZE = 64
 
 
 @dataclass
-class FrozenLakeEnvConfig:
-    size: int = 4
+class FrozenLakeEnvConfig(EnvConfig):
+    size: Annotated[int, Field(ge=2, le=MAX_SIZE)] = 4
     """The number of rows, and of columns."""
-    p: float = 0.9
+    p: Probability = 0.9
     """The chance that a tile is ice and not a hole."""
     is_slippery: bool = True
-    success_rate: float = 0.8
+    success_rate: Probability = 0.8
     """On slippery ice, the chance of moving as intended. The two perpendicular directions share the rest."""
     observation_format: ObservationFormat = "grid"
     action_lookup: dict[int, str] = field(default_factory=lambda: {1: "Left", 2: "Down", 3: "Right", 4: "Up"})
     """What the moves left, down, right and up are called."""
 
     def __post_init__(self) -> None:
-        require(2 <= self.size <= MAX_SIZE, "size", self.size, f"from 2 to {MAX_SIZE}")
-        require_probability("p", self.p)
-        require_probability("success_rate", self.success_rate)
-        check_observation_format(self.observation_format)
+        super().__post_init__()
         names = {name.casefold() for name in self.action_lookup.values() if name and name == name.strip()}
         require(
             self.action_lookup.keys() == {1, 2, 3, 4} and len(names) == 4,

@@ -6,13 +6,13 @@ import numbers
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from ragen.env.base import Action, BaseEnv, Mode, StepResult
-from ragen.env.checks import require
+from ragen.env.config import EnvConfig, require
 from ragen.env.gymnasium.planner import plan
 from ragen.env.gymnasium.text import MAX_LISTED, STYLES, Actions, has_text_form, plain_text, write_value
 from ragen.env.holdout import draw_task, split_of
@@ -25,7 +25,7 @@ SuccessRule = Literal["positive_reward", "terminated", "return", "info"]
 
 
 @dataclass
-class GymnasiumEnvConfig:
+class GymnasiumEnvConfig(EnvConfig):
     id: str = "Taxi-v4"
     """A registered id, or `module:Id` or `path/to/file.py:Id` to first import what registers it."""
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -46,8 +46,7 @@ class GymnasiumEnvConfig:
     """Paid for an action outside the space, which the environment never sees."""
 
     def __post_init__(self) -> None:
-        for key, options in (("observation_format", get_args(ObservationFormat)), ("success", get_args(SuccessRule))):
-            require(getattr(self, key) in options, key, getattr(self, key), f"one of {', '.join(options)}")
+        super().__post_init__()
         for rule, key in (("return", "min_return"), ("info", "info_key")):
             value = getattr(self, key)
             require((self.success == rule) == (value is not None), key, value, f"set if, and only if, success={rule}")
@@ -74,6 +73,8 @@ MIN_STARTS = 20
 
 
 class Traits(NamedTuple):
+    """What a trial of the environment has shown about how to observe it and hold its tasks out."""
+
     uses_ansi: bool
     has_many_starts: bool
 
@@ -105,7 +106,7 @@ def read(env: gymnasium.Env, value: Any) -> str:
 
 
 def traits_of(config: GymnasiumEnvConfig) -> Traits:
-    """Threads that race here only do the same work twice."""
+    """Found once for each config. There is no lock: threads that race here only do the same work twice."""
     if (key := repr(config)) not in _traits:
         with make(config, ansi=False) as env:
             Actions(env.action_space, config.action_lookup)  # refuses a space before anything is run
@@ -155,7 +156,7 @@ class GymnasiumEnv(BaseEnv):
         return self.render()
 
     def _start(self, seed: int) -> str:
-        """Returns the task's key."""
+        """Reset the wrapped environment, and return the task's key."""
         self._observe(*self._env.reset(seed=seed if 0 <= seed < 2**32 else derive_seed("gymnasium", seed) % 2**32))
         self._return, self._over, self._won = 0.0, False, False
         return self._shown if self._traits.has_many_starts else f"{self.config.id} seed {seed}"

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ragen.env.base import find_action
-from ragen.env.checks import require
+from ragen.env.config import require
 from ragen.errors import ConfigError
 
 _COLOURS = ("gray", "red", "green", "yellow", "blue", "magenta", "cyan", "white", "crimson")

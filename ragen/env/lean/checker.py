@@ -14,6 +14,8 @@ CACHE_SIZE = 20_000
 
 
 class CachedChecker:
+    """Puts a cache in front of a local Lean or a Kimina server."""
+
     def __init__(self, lean: LocalLean | KiminaLean) -> None:
         self.lean = lean
         self._verdicts: dict[ProofRequest, Future[LeanVerdict]] = {}

@@ -5,7 +5,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ragen.env.checks import require
+from pydantic import NonNegativeInt, PositiveInt
+
+from ragen.env.config import Penalty, Seconds, require
 from ragen.env.data import DatasetConfig
 from ragen.env.data.tables import TABLE_SUFFIXES
 from ragen.env.sandbox import SandboxKind
@@ -32,19 +34,19 @@ class LeanEnvConfig(DatasetConfig):
     dataset_split: str | None = None
     """Another name for `split`."""
 
-    max_steps: int = 100
+    max_steps: PositiveInt = 100
     success_reward: float = 10.0
-    step_penalty: float = -0.01
+    step_penalty: Penalty = -0.01
     valid_step_reward: float = 0.0
-    invalid_step_reward: float = -0.01
-    timeout_penalty: float = -0.02
-    max_steps_penalty: float = -2.0
-    message_truncate_limit: int = 300
+    invalid_step_reward: Penalty = -0.01
+    timeout_penalty: Penalty = -0.02
+    max_steps_penalty: Penalty = -2.0
+    message_truncate_limit: NonNegativeInt = 300
     """Characters shown of each of Lean's errors. 0 shows as many as of the goals."""
 
-    max_heartbeats: int = 50_000
+    max_heartbeats: PositiveInt = 50_000
     """For each tactic, in the unit of Lean's `maxHeartbeats`. Unlike time, it does not depend on the machine."""
-    request_timeout: float = 30.0
+    request_timeout: Seconds = 30.0
     """Seconds for one check, for work that heartbeats miss."""
 
     lean_path: str | Path | None = None
@@ -52,15 +54,15 @@ class LeanEnvConfig(DatasetConfig):
     lean_project: str | Path | None = None
     """A built Lake project, whose libraries theorems may import."""
     sandbox: SandboxKind = "bubblewrap"
-    processes: int = 2
-    memory_mb: int = 4096
+    processes: PositiveInt = 2
+    memory_mb: PositiveInt = 4096
     """For each process."""
 
     server_url: str | None = None
     """A Kimina Lean server, to use instead of processes on this machine."""
     http_timeout: float | None = None
     """Seconds for the server's answer. By default, enough for its queue, the imports and the check."""
-    max_retries: int = 3
+    max_retries: NonNegativeInt = 3
     api_key: object = field(default=None, repr=False)
     """Refused. It has no type because a failed type check would print it."""
 
@@ -68,10 +70,6 @@ class LeanEnvConfig(DatasetConfig):
         self.adopt("dataset_name_or_path", hub_name=True)
         self.adopt("dataset_split", "split")
         super().__post_init__()
-        for key in ("max_steps", "max_heartbeats", "request_timeout", "processes", "memory_mb"):
-            require(0 < getattr(self, key) < math.inf, key, getattr(self, key), "finite and above 0")
-        for key in ("message_truncate_limit", "max_retries"):
-            require(getattr(self, key) >= 0, key, getattr(self, key), "0 or more")
         self._check_rewards()
         self._check_server()
 
@@ -82,8 +80,6 @@ class LeanEnvConfig(DatasetConfig):
     def _check_rewards(self) -> None:
         """No action but the last earns anything, and the last earns more than all the others can cost."""
         costs = ("step_penalty", "invalid_step_reward", "timeout_penalty")
-        for key in (*costs, "max_steps_penalty"):
-            require(-math.inf < getattr(self, key) <= 0, key, getattr(self, key), "0 or less")
         rule = f"from 0 to {abs(self.step_penalty):g}, which step_penalty takes back, or padding a proof would pay"
         require(0 <= self.valid_step_reward <= -self.step_penalty, "valid_step_reward", self.valid_step_reward, rule)
         most = -self.max_steps * sum(getattr(self, key) for key in costs)

@@ -49,11 +49,15 @@ class KiminaLean:
         self._checker = source[source.index("namespace RagenChecker") : source.index("end RagenChecker")]
 
     def has(self, module: str) -> bool:
-        """A server cannot be asked, so a missing library shows as an outage."""
+        """Always true. A server cannot be asked which libraries it has, so a missing one shows as an outage."""
         return True
 
     def judge(self, request: ProofRequest) -> LeanVerdict:
-        """A tactic is blamed for a crash only if it repeats it, on a server that has just proved something else."""
+        """Ask the server, and retry after a fault.
+
+        A crash of its Lean is blamed on the tactic only if it happens twice in a row, and the server proves a trivial
+        theorem after each.
+        """
         suspected = False
         for attempt in range(self._settings.max_retries + 1):
             time.sleep(attempt and FIRST_PAUSE * 2 ** (attempt - 1))
@@ -75,7 +79,10 @@ class KiminaLean:
         return False
 
     def _check_version(self, imports: tuple[str, ...]) -> None:
-        """Every check would fail on another version, so that stops the run. The same imports find a warm process."""
+        """Stop the run if the server has another version of Lean, on which every check would fail.
+
+        It asks under the request's own imports, so that the server can use a process that has loaded them.
+        """
         try:
             version = re.search(r'\\"(\d+\.\d+)\.\d', self._post(f"{_header(imports)}\n#eval Lean.versionString\n"))
         except LeanOutage:

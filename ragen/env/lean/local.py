@@ -82,7 +82,7 @@ class LocalSettings:
 
 
 class LocalLean:
-    """Starts a process only when all that have the right imports are busy."""
+    """A pool of Lean processes. It starts one only when all that have the right imports are busy."""
 
     def __init__(self, settings: LocalSettings) -> None:
         self._settings = settings
@@ -97,7 +97,11 @@ class LocalLean:
         return self._toolchain.has(module)
 
     def judge(self, request: ProofRequest) -> LeanVerdict:
-        """A process may die of its earlier growth, or by another's hand. So only a fresh one's death is blamed."""
+        """Ask a warm process, and if that dies, a fresh one.
+
+        A warm process may die of the memory that earlier checks left it with, or be killed from outside. So the tactic
+        is blamed only if a fresh process dies of it too.
+        """
         imports = request.theorem.imports
         process = self._take(imports)
         try:
@@ -116,7 +120,7 @@ class LocalLean:
             self._give_back(imports, process)
 
     def _take(self, imports: tuple[str, ...]) -> Process | None:
-        """A place in the pool, and the process to use in it if there is one."""
+        """Wait until the pool has room. Returns an idle process with these imports, or None if one must be started."""
         with self._changed:
             while self._busy == self._settings.processes:
                 self._changed.wait(PATIENCE)
@@ -172,7 +176,7 @@ def _ask(process: Process, request: ProofRequest, seconds: float) -> LeanVerdict
 
 
 def _cause_of_death(process: Process) -> LeanVerdict:
-    """A tactic can overflow the stack or the memory, but it cannot have Lean sent a signal to end."""
+    """A stack overflow or a memory limit is the tactic's doing. A kill from outside is an outage."""
     exit_code, exceeded = process.wait()
     process.kill()
     if exceeded is None and -exit_code in (signal.SIGKILL, signal.SIGTERM):

@@ -27,12 +27,16 @@ class LeanOutage(RuntimeError):
 
 @dataclass(frozen=True)
 class LeanVerdict:
+    """What Lean says of a theorem and the tactics so far."""
+
     status: Literal["proved", "open", "rejected", "exhausted", "bad_statement"]
     text: str = ""
     """The open goals, or what went wrong."""
 
 
 class ProofRequest(NamedTuple):
+    """A question for Lean: what is left of `theorem` after `tactics`, each within `heartbeats`?"""
+
     theorem: Theorem
     tactics: tuple[str, ...]
     heartbeats: int

@@ -211,6 +211,8 @@ class _NeedsSympy(Exception):
 
 
 class _NoFormulas:
+    """Stands in for SymPy in this process, to find out whether a comparison needs it."""
+
     def same_formula(self, result: str, label: str) -> NoReturn:
         raise _NeedsSympy
 
@@ -234,7 +236,7 @@ def grade(answer: str, label: str, question: str = "") -> bool | None:
 
 @functools.lru_cache(4096)
 def is_right(result: str, label: str, hints: int = 0) -> bool:
-    """Numbers and words are compared here. With a formula, it is done in a process where that can do no harm."""
+    """Numbers and words are compared here. Formulas go to a helper process, where SymPy may hang without harm."""
     try:
         return AnswerComparison(QuestionHints(hints), _NoFormulas()).is_right(result, label)
     except RecursionError:

@@ -72,6 +72,8 @@ class QuestionHints(enum.IntFlag):
 
 
 class Formulas(Protocol):
+    """The comparisons that need SymPy. `symbolic.Verifier` makes them, in a helper process."""
+
     def same_formula(self, result: str, label: str) -> bool:
         """For two expressions, equations or inequalities."""
 
@@ -86,7 +88,11 @@ class _Members(NamedTuple):
 
 
 class AnswerComparison:
-    """Each of the methods that `_same` tries gives a verdict, or None where the texts are not of its kind."""
+    """Decides whether one result equals the label.
+
+    `_same` tries each kind of answer in turn. A kind's method returns True or False, or None where the texts are not of
+    that kind.
+    """
 
     def __init__(self, hints: QuestionHints, formulas: Formulas) -> None:
         self._hints, self._formulas = hints, formulas

@@ -2,9 +2,9 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Literal
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.checks import require
 from ragen.env.data import DatasetConfig, Tasks
 from ragen.env.extras import import_extra
 from ragen.env.math.checker import grade
@@ -18,12 +18,11 @@ from ragen.seeds import given_or_random
 class MathEnvConfig(DatasetConfig):
     """A dataset has the columns `question` and `answer`, and may have `original_question`."""
 
-    decimal_mark: DecimalMark | None = None
+    decimal_mark: Literal[DecimalMark, None] = None
     """What the file's answers put before decimals. With none it is a point, and answers like 1,5 are refused."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.decimal_mark in (".", ",", None), "decimal_mark", self.decimal_mark, "'.', ',' or null")
         if self.data_path is None:
             self.refuse_without_data("decimal_mark")
 

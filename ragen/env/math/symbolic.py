@@ -67,6 +67,8 @@ class _Parser(_Latex2Sympy):
 
 
 class Verifier:
+    """Compares a result with a label, formulas included. The helper process builds one, and forks for each call."""
+
     def __init__(self) -> None:
         sympy_parser.parse_expr = _number_only
         sympy_parser.eval_expr = _never

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.checks import require
+from ragen.env.config import require
 from ragen.env.data import once_per_process
 from ragen.env.holdout import draw_task
 from ragen.env.isolated import MEMORY_MB, PACKAGE, GaveUp, Helper

@@ -13,7 +13,7 @@ import re
 from fractions import Fraction
 from typing import Any
 
-from ragen.env.countdown.expression import ExpressionError, evaluate
+from ragen.env.arithmetic import ExpressionError, evaluate_basic
 from ragen.env.extras import import_extra
 from ragen.errors import ConfigError, suggest
 from ragen.seeds import seeded_globals
@@ -86,7 +86,7 @@ def _bare(formula: str) -> str:
 
 def _value(expression: str) -> Fraction | None:
     try:
-        return evaluate(expression)
+        return evaluate_basic(expression)
     except (ExpressionError, ZeroDivisionError):
         return None
 

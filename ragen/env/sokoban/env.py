@@ -3,9 +3,11 @@
 import random
 from dataclasses import dataclass, field
 
+from pydantic import PositiveInt
+
 from ragen.env.base import Action, BaseDiscreteActionEnv, Mode, StepResult
-from ragen.env.checks import require
-from ragen.env.grid import ObservationFormat, check_observation_format, coordinate_hint, render_board
+from ragen.env.config import EnvConfig, require
+from ragen.env.grid import ObservationFormat, coordinate_hint, render_board
 from ragen.env.holdout import draw_task
 from ragen.env.sokoban.board import SokobanBoard, Tile
 from ragen.env.sokoban.boxoban import level_pool
@@ -27,7 +29,7 @@ MEANINGS = {
 
 
 @dataclass
-class SokobanEnvConfig:
+class SokobanEnvConfig(EnvConfig):
     """With `data_path`, levels come from files, and the size, `num_boxes` and `search_depth` play no part."""
 
     dim_room: tuple[int, int] = DEFAULT_ROOM
@@ -35,7 +37,7 @@ class SokobanEnvConfig:
     dim_x: int | None = None
     dim_y: int | None = None
     num_boxes: int = 3
-    max_steps: int = 100
+    max_steps: PositiveInt = 100
     search_depth: int = 300
     """Bounds the backward play that moves the boxes off their targets, and so the length of a solution."""
     grid_lookup: dict[int, str] = field(default_factory=DEFAULT_SYMBOLS.copy)
@@ -52,14 +54,13 @@ class SokobanEnvConfig:
     """Validate on all of these levels, and train on all those of `data_path` that are not among them."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.dim_room = self._room()
         self.grid_lookup = _laid_over(DEFAULT_SYMBOLS, self.grid_lookup, "grid_lookup")
         self.action_lookup = _laid_over(DEFAULT_ACTIONS, self.action_lookup, "action_lookup")
         self.grid_vocab = self._vocab()
         self._check_actions()
-        check_observation_format(self.observation_format)
         require(self.render_mode == "text", "render_mode", self.render_mode, "'text', as observations are never images")
-        require(self.max_steps >= 1, "max_steps", self.max_steps, "1 or more")
         for key in ("data_path", "val_data_path"):
             require(bool(str(getattr(self, key)).strip()), key, getattr(self, key), "a file, a folder or null")
         if self.data_path is None:

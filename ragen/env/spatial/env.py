@@ -2,10 +2,12 @@
 
 import random
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.checks import require
+from ragen.env.config import EnvConfig, require
 from ragen.env.spatial.questions import KINDS, draw
 from ragen.env.spatial.room import FACINGS, NAMES, Call, Scout, Spot, View, parse, span, write
 from ragen.seeds import given_or_random
@@ -14,10 +16,10 @@ MIN_SIDE, MAX_SIDE = 6, 64
 
 
 @dataclass
-class SpatialEnvConfig:
+class SpatialEnvConfig(EnvConfig):
     room_size: tuple[int, int] = (10, 10)
     """The cells from west to east, and from south to north."""
-    n_objects: int = 3
+    n_objects: Annotated[int, Field(ge=3, le=len(NAMES))] = 3
     max_exp_steps: int = 10
     """The steps that may come before the answer."""
     eval_tasks: list[str] = field(default_factory=lambda: list(KINDS))
@@ -28,10 +30,10 @@ class SpatialEnvConfig:
     prompt_config: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         size, kinds = self.room_size, self.eval_tasks
         fits = len(size) == 2 and all(MIN_SIDE <= side <= MAX_SIDE for side in size)
         require(fits, "room_size", size, f"two lengths from {MIN_SIDE} to {MAX_SIDE}")
-        require(3 <= self.n_objects <= len(NAMES), "n_objects", self.n_objects, f"from 3 to {len(NAMES)}")
         require(bool(kinds) and set(kinds) <= set(KINDS), "eval_tasks", kinds, f"one or more of {', '.join(KINDS)}")
         longest = max(kinds, key=lambda kind: KINDS[kind].steps)
         steps = KINDS[longest].steps

@@ -153,6 +153,8 @@ def floor(size: Size) -> tuple[Cell, ...]:
 
 @dataclass(frozen=True)
 class SpatialRoom:
+    """A rectangular grid with named objects on it, each facing some way. The agent starts in the middle."""
+
     size: Size
     objects: dict[str, Pose]
 
@@ -192,7 +194,10 @@ class SpatialRoom:
 
 
 class Scout:
-    """Answers from its notes, and explores where they fall short. `actions` is what that took."""
+    """An explorer that knows only what it has observed. It vets every question, and it is the solver.
+
+    It answers from its notes, and explores where they fall short. `actions` lists the exploring steps that it took.
+    """
 
     def __init__(self, room: SpatialRoom, spot: Spot, notes: Mapping[Spot, View]) -> None:
         self._room, self._spot, self._notes = room, spot, dict(notes)

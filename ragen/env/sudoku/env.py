@@ -1,15 +1,14 @@
 """The Sudoku environment: its settings, the text of moves and observations, and the episodes with their rewards."""
 
-import math
 import random
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.checks import require
+from ragen.env.config import Bonus, EnvConfig, Penalty, require
 from ragen.env.sudoku.puzzles import EMPTY, Grid, SudokuLayout, SudokuPuzzle, draw_puzzle, grid_key, layout_of
 from ragen.seeds import given_or_random
 
@@ -18,7 +17,7 @@ PERCENT_BLANK = {"easy": 40, "medium": 50, "hard": 60}
 
 
 @dataclass
-class SudokuEnvConfig:
+class SudokuEnvConfig(EnvConfig):
     grid_size: int = 9
     difficulty: Literal["easy", "medium", "hard"] = "easy"
     max_steps: int | None = None
@@ -30,22 +29,16 @@ class SudokuEnvConfig:
     """After a clash, list the numbers that the cell could take."""
     show_candidates: bool = False
     """Always list the numbers that each empty cell could take."""
-    correct_placement_score: float = 1.0
-    invalid_action_score: float = -0.1
-    completion_bonus: float = 10.0
+    # With any other signs, some detour would earn more than solving the puzzle.
+    correct_placement_score: Bonus = 1.0
+    invalid_action_score: Penalty = -0.1
+    completion_bonus: Bonus = 10.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(self.grid_size in (4, 9, 16), "grid_size", self.grid_size, "4, 9 or 16")
-        require(self.difficulty in PERCENT_BLANK, "difficulty", self.difficulty, f"one of {list(PERCENT_BLANK)}")
-        formats = list(get_args(RenderFormat))
-        require(self.render_format in formats, "render_format", self.render_format, f"one of {formats}")
         rule = f"{self.blanks} or more, as each puzzle has that many cells to fill"
         require(self.step_limit >= self.blanks, "max_steps", self.max_steps, rule)
-        # With any other signs, some detour would earn more than solving the puzzle.
-        for key in ("correct_placement_score", "completion_bonus"):
-            require(0 <= getattr(self, key) < math.inf, key, getattr(self, key), "a finite number, 0 or more")
-        score = self.invalid_action_score
-        require(-math.inf < score <= 0, "invalid_action_score", score, "a finite number, 0 or less")
 
     @property
     def blanks(self) -> int:
@@ -69,7 +62,7 @@ _FORMS = [
 
 
 class SudokuMove(NamedTuple):
-    """Rows and columns count from 1."""
+    """Placing or erasing a number. Rows and columns count from 1."""
 
     row: int
     column: int

@@ -48,7 +48,7 @@ layout_of = functools.cache(SudokuLayout)
 
 
 class Deduction:
-    """A grid being filled. A set of numbers is a bit mask, with bit n for the number n."""
+    """Fills in the cells that the rules force. A set of numbers is a bit mask, with bit n for the number n."""
 
     def __init__(self, layout: SudokuLayout, grid: Grid) -> None:
         self._layout = layout

@@ -5,18 +5,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.checks import require
+from ragen.env.config import EnvConfig
 from ragen.env.tic_tac_toe.board import DRAW, WIN, TicTacToeBoard, optimal_moves, parse_cell, value
 from ragen.seeds import derive_seed, given_or_random
 
 
 @dataclass
-class TicTacToeEnvConfig:
+class TicTacToeEnvConfig(EnvConfig):
     opponent: Literal["random", "minimax"] = "random"
     """Picks uniformly among the free cells, or among the optimal moves."""
-
-    def __post_init__(self) -> None:
-        require(self.opponent in ("random", "minimax"), "opponent", self.opponent, "'random' or 'minimax'")
 
 
 SUCCESS_REWARD = 1.0

@@ -6,21 +6,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
-from ragen.env.checks import require
+from ragen.env.config import EnvConfig
 from ragen.env.multi_agent import BaseMultiAgentEnv, Bot, SeatStep, random_bot
 from ragen.env.tic_tac_toe.board import CELLS, FREE, TicTacToeBoard, optimal_moves
 
 
 @dataclass
-class TicTacToeDuelEnvConfig:
+class TicTacToeDuelEnvConfig(EnvConfig):
     win_reward: float = 1.0
     draw_reward: float = 0.0
     loss_reward: float = -1.0
     render_mode: Literal["grid", "letters"] = "grid"
     """`letters` gives each mark in each cell a character of its own, which a model with random weights learns from."""
-
-    def __post_init__(self) -> None:
-        require(self.render_mode in ("grid", "letters"), "render_mode", self.render_mode, "'grid' or 'letters'")
 
 
 _OTHER = {"X": "O", "O": "X"}

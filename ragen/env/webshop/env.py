@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ragen.env.base import Action, BaseLanguageBasedEnv, Mode, StepResult
-from ragen.env.checks import require
+from ragen.env.config import require
 from ragen.env.data import DatasetConfig
 from ragen.env.extras import import_extra
 from ragen.env.webshop.pages import Page, click, label

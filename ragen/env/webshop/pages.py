@@ -12,6 +12,8 @@ _TAG_START = re.compile(r"<(?=[/a-z])")
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Product:
+    """One item of the catalogue."""
+
     asin: str
     title: str
     price: float
@@ -138,6 +140,8 @@ def _offer(product: Product) -> str:
 
 @dataclass(frozen=True)
 class Goal:
+    """What a customer asks for: a product, with certain attributes and options, under a price."""
+
     product: Product
     attributes: tuple[str, ...]
     options: dict[str, str]

@@ -31,7 +31,7 @@ _WORD = re.compile(r"\w+")
 
 
 class SearchIndex:
-    """Nothing in it changes once it is built, so threads share it with no lock."""
+    """BM25 search over the products. It never changes once it is built, so threads share it with no lock."""
 
     def __init__(self, products: Sequence[Product]) -> None:
         bm25s = import_extra("bm25s", "webshop")
@@ -90,7 +90,10 @@ def load_shop(dataset: Dataset | None, attributes_path: Path | None, limit_goals
 
 
 class Shop:
-    """Goals are drawn when a seed asks for one: the option combinations of a large catalogue are too many to list."""
+    """A catalogue with its search index, from which each seed draws a goal.
+
+    Goals are drawn on demand, as the option combinations of a large catalogue are too many to list.
+    """
 
     def __init__(self, products: list[Product], limit_goals: int, source: str) -> None:
         wanted = [product for product in products if product.instruction][: None if limit_goals < 0 else limit_goals]

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jinja2
 
 from ragen.env.data import limits
-from ragen.env.data.counting import quick_row_count
 from ragen.env.data.rows import Column, Row
 from ragen.env.data.tables import read_table
 from ragen.errors import DataError
@@ -41,9 +40,8 @@ class Conversation(NamedTuple):
 
 
 def read_chats(path: Path) -> list[Conversation]:
-    if quick_row_count(path) > limits.MAX_ROWS:
-        raise limits.too_many_rows(path, "Give a part of it.")
     rows = read_table(path, ["messages", Column("last_replies", optional=True), Column("tools", optional=True)])
+    rows = limits.within_row_limit(rows, path, "Give a part of it.")
     if path.suffix.lower() == ".parquet":
         rows = (Row(row.where, without_nulls(row.cells)) for row in rows)
     return [Conversation(row.where, _composed(read_messages(row)), _last_replies(row), _tools(row)) for row in rows]

@@ -123,28 +123,24 @@ def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
 
 
 def test_rows_past_the_limit_are_refused_unless_fewer_are_asked_for(tmp_path, monkeypatch):
-    many = pyarrow.table({"question": pyarrow.repeat("a", limits.MAX_ROWS + 1)})
-    pyarrow.parquet.write_table(many, tmp_path / "a.parquet")
-    with pytest.raises(DataError, match="more than 2,000,000 rows"):
-        next(DatasetConfig(data_path=tmp_path / "a.parquet").source().rows(*COLUMNS))
+    monkeypatch.setattr(limits, "MAX_ROWS", 3)
+    pyarrow.parquet.write_table(pyarrow.table({"question": ["a"] * 4}), tmp_path / "a.parquet")
+    with pytest.raises(DataError, match=r"more than 3 rows.*max_instances"):
+        questions(tmp_path / "a.parquet")
     assert questions(tmp_path / "a.parquet", max_instances=2) == ["a", "a"]
-    monkeypatch.setattr(limits, "MAX_ROWS", 2)
-    (tmp_path / "a.json").write_text(json.dumps([{"question": "a"}] * 3))
-    with pytest.raises(DataError, match="more than 2 rows"):
-        questions(tmp_path / "a.json")
 
 
 @pytest.mark.parametrize(
     ("name", "head", "row"),
     [("a.csv", "question\n", '"two\n""lines"""\n\n,\n'), ("a.jsonl", "\n", '{\n "question": 1}\n')],
 )
-def test_too_many_lines_are_refused_before_a_row_is_read(tmp_path, monkeypatch, name, head, row):
+def test_the_limit_counts_rows_and_not_lines(tmp_path, monkeypatch, name, head, row):
     monkeypatch.setattr(limits, "MAX_ROWS", 3)
     (tmp_path / name).write_text(head + row * 3)
     assert len(questions(tmp_path / name)) == 3
     (tmp_path / name).write_text(head + row * 4)
     with pytest.raises(DataError, match="more than 3 rows"):
-        next(DatasetConfig(data_path=tmp_path / name).source().rows(*COLUMNS))
+        questions(tmp_path / name)
 
 
 def test_only_the_originals_key_takes_a_bare_name_for_the_hub():

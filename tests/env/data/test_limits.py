@@ -13,6 +13,7 @@ import pytest
 
 from ragen.env.data import Dataset, limits
 from ragen.env.math.data import load_problems
+from ragen.errors import DataError
 from ragen.trainer.sft.chats import read_chats
 
 CAPPED = """
@@ -51,7 +52,6 @@ for reader, path in json.loads(sys.argv[1]):
         print(ascii(str(error)))
 """
 TABLES = ["math", "countdown", "code", "shop", "lean", "chats"]
-MANY = limits.MAX_ROWS + 1
 
 
 def repeated(start, piece, length):
@@ -63,8 +63,8 @@ def repeated(start, piece, length):
     return write
 
 
-def text(content, encoding="utf-8"):
-    return lambda path: path.write_text(content(), encoding=encoding)
+def text(content):
+    return lambda path: path.write_text(content())
 
 
 def sparse(size):
@@ -83,8 +83,6 @@ def parquet_bomb(path):
 
 PAST_A_LIMIT = {
     "huge.jsonl": (sparse(limits.MAX_BYTES + 1), [*TABLES, "side", "groups", "levels"], "the limit is 8 GiB"),
-    "many.json": (text(lambda: "[" + '{"a":1},' * MANY + "{}]"), TABLES, "more than 2,000,000 rows"),
-    "many.csv": (text(lambda: "a\r" + "1\r" * (MANY + 99), "utf-16"), TABLES, "more than 2,000,000 rows"),
     "deep.json": (text(lambda: '{"a":' * 10**6), [*TABLES, "side", "groups"], "too deeply nested"),
     "deep.csv": (
         text(lambda: "question,input_output,messages\nQ" + f",{'[' * 10**6}" * 2),
@@ -124,6 +122,14 @@ def test_input_past_a_limit_is_refused_within_a_cap_on_memory_and_time(tmp_path)
     for name in PAST_A_LIMIT:
         (tmp_path / name).unlink()
     assert [(case, line) for case, line in zip(cases, lines, strict=True) if case[2] not in line] == []
+
+
+def test_chats_past_the_limit_on_rows_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ROWS", 2)
+    chat = [{"role": "user", "content": "Well?"}, {"role": "assistant", "content": "Yes."}]
+    (tmp_path / "a.json").write_text(json.dumps([{"messages": chat}] * 3))
+    with pytest.raises(DataError, match="more than 2 rows"):
+        read_chats(tmp_path / "a.json")
 
 
 def test_chats_read_the_same_from_csv_and_with_roles_in_capitals(tmp_path):

@@ -182,8 +182,8 @@ def test_the_originals_settings_are_accepted():
         ({"max_exp_steps": 7}, "at least 8, which dir questions can need"),
         ({"room_size": [5, 20]}, "from 6 to 64"),
         ({"room_size": [20, 65]}, "from 6 to 64"),
-        ({"n_objects": 2}, "from 3 to 12"),
-        ({"n_objects": 13}, "from 3 to 12"),
+        ({"n_objects": 2}, "greater than or equal to 3"),
+        ({"n_objects": 13}, "less than or equal to 12"),
     ],
 )
 def test_a_bad_setting_is_refused_with_advice(settings, advice):

@@ -57,7 +57,8 @@ BOTS: Mapping[str, Bot] = {name: functools.partial(_reply, play, name in SPEAKER
 
 
 NO_MAIL = "No messages."
-"""Else the next observation would be VR-CLI's target. It quotes the power's own messages, so sending any would pay."""
+"""`info["followed"]` when no message arrived. If that were empty, VR-CLI would score the next observation instead,
+which quotes the power's own messages, and so would reward sending any."""
 
 
 class DiplomacyPressEnv(DiplomacyEnv):

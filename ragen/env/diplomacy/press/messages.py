@@ -36,6 +36,8 @@ class MessageDraft(NamedTuple):
 
 
 class NegotiationReply(NamedTuple):
+    """A power's reply in a negotiation round, parsed: the messages that it wants to send, and its private notes."""
+
     drafts: list[MessageDraft] | None
     """None where the reply has no whole `<negotiation>` block, or leaves a block unclosed."""
     goals: str
@@ -110,6 +112,8 @@ CHARACTERS_PER_TOKEN = 6
 
 
 class PressMessage(NamedTuple):
+    """A message that has been checked and delivered."""
+
     phase: str
     round: int
     """Counted from 0 over the whole game."""

@@ -65,6 +65,8 @@ ORDER, AVOID = "order", "avoid"
 
 
 class Pledge(NamedTuple):
+    """The part of a promise that can be checked against the sender's next orders."""
+
     kind: str
     """ORDER gives the order `subject`, and AVOID moves no unit to the province `subject`."""
     subject: str
@@ -122,7 +124,10 @@ class PromiseOutcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Relations:
-    """It holds only what `power` may know. Nothing in it is ever changed, so forks share it."""
+    """One power's trust in the others, and its record of support and promises.
+
+    It holds only what `power` may know. It is never changed in place, so forks share it.
+    """
 
     power: str
     trust: dict[str, float]

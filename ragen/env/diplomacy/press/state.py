@@ -47,6 +47,8 @@ class DiaryEntry(NamedTuple):
 
 
 class Notes(NamedTuple):
+    """What a power writes for itself: its goals and its diary."""
+
     goals: str = ""
     diary: tuple[DiaryEntry, ...] = ()
 
@@ -77,7 +79,10 @@ class PressView(NamedTuple):
 
 
 class PressState:
-    """Its attributes are replaced, never changed in place, so a shallow copy is a fork."""
+    """All the messages, notes and relations of one game.
+
+    Its attributes are replaced, never changed in place, so a shallow copy is a fork.
+    """
 
     def __init__(self, config: DiplomacyPressEnvConfig) -> None:
         self.config = config
@@ -114,7 +119,7 @@ class PressState:
         }
 
     def view(self, board: DiplomacyBoard, power: str) -> PressView:
-        """The mail goes back one whole negotiation, so that the last round's can be answered in the next."""
+        """What `power` may see. It has the latest `negotiation_rounds` rounds of mail, so that all can be answered."""
         mail, notes = self.mail(power, self.config.negotiation_rounds), self._notes[power]
         rivals = [other for other in living(board) if other != power]
         diary = notes.excerpt(self.config.diary_entries)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ragen.env.countdown.expression import ExpressionError, evaluate
+from ragen.env.arithmetic import ExpressionError, evaluate_basic
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -26,7 +26,7 @@ quick = settings(derandomize=True, database=None, deadline=None, max_examples=60
     ],
 )
 def test_arithmetic_is_exact_with_the_usual_precedence(text, value):
-    assert evaluate(text) == value
+    assert evaluate_basic(text) == value
 
 
 @pytest.mark.parametrize(
@@ -35,14 +35,14 @@ def test_arithmetic_is_exact_with_the_usual_precedence(text, value):
 )
 def test_anything_else_is_refused(text):
     with pytest.raises(ExpressionError):
-        evaluate(text)
+        evaluate_basic(text)
 
 
 def test_length_and_depth_are_bounded():
-    assert evaluate("(" * 30 + "1" + ")" * 30) == 1
+    assert evaluate_basic("(" * 30 + "1" + ")" * 30) == 1
     for text in "(" * 31 + "1" + ")" * 31, "-" * 400 + "1", "1+" * 250 + "1":
         with pytest.raises(ExpressionError, match=r"longer|nested"):
-            evaluate(text)
+            evaluate_basic(text)
 
 
 def combine(left, symbol, right):
@@ -59,11 +59,11 @@ def combine(left, symbol, right):
     )
 )
 def test_a_written_tree_has_the_trees_value(tree):
-    assert evaluate(tree[0]) == tree[1]
+    assert evaluate_basic(tree[0]) == tree[1]
 
 
 @quick
 @given(st.text("012+-*/() .x", max_size=12))
 def test_no_text_raises_an_unexpected_error(text):
     with contextlib.suppress(ExpressionError, ZeroDivisionError):
-        assert isinstance(evaluate(text), Fraction)
+        assert isinstance(evaluate_basic(text), Fraction)
