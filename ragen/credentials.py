@@ -30,7 +30,7 @@ _known: dict[str, str] = {}
 
 
 def is_credential(name: str, value: str) -> bool:
-    """Whether a setting or a variable of this name holds one. With a name that says little, its value decides.
+    """Whether a setting or a variable holds a credential. With a vague name such as `key`, the value decides.
 
     >>> [is_credential(name, "apple") for name in ("github_token", "X-Api-Key", "secret_word", "eos_token", "key")]
     [True, True, False, False, False]
@@ -42,7 +42,7 @@ def is_credential(name: str, value: str) -> bool:
 
 
 def replace_credentials(text: str, replacement: Callable[[str], str]) -> str:
-    """Of those that their form gives away, such as a password in a URL or a header's value.
+    """Replace the credentials that can be told by their form, such as a password in a URL or a header's value.
 
     >>> replace_credentials("postgres://me:hunter2@db/tasks", lambda _: "...")
     'postgres://me:...@db/tasks'
@@ -61,7 +61,7 @@ def remember(shown: Mapping[str, str]) -> None:
 
 
 def redact(text: str) -> str:
-    """For an error's text, which can quote any setting, and goes into logs, episodes and trackers."""
+    """Remove credentials from an error's text, which can quote any setting and goes into logs and trackers."""
     shown = _known | {
         value.strip(): f"${name}" for name, value in os.environ.items() if is_credential(name, value.strip())
     }

@@ -70,5 +70,5 @@ def is_out_of_memory(error: BaseException | None) -> bool:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """The libraries that write weights and tokenizers keep only the text of the system's error."""
+    """It reads the message, because the libraries that write weights and tokenizers drop the errno."""
     return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))

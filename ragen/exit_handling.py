@@ -19,6 +19,7 @@ ERROR_PREFIX = "error: "
 
 @contextlib.contextmanager
 def short_errors() -> Iterator[None]:
+    """Exit with status 1 and no traceback on a `RagenError`, and with 128 plus the signal's number on a signal."""
     # SIGTERM unwinds like Ctrl-C, so that workers are stopped on the way out.
     signal.signal(signal.SIGTERM, _interrupt)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal's encoding may lack a character that a user wrote

@@ -117,7 +117,7 @@ def _import(name: str) -> ModuleType:
 
 
 def forget_edited_files() -> None:
-    """So that a run which a notebook starts after an edit has the new code. No run changes its code midway."""
+    """Call it as a run starts, so that a notebook's next run gets the edited code, and no run changes midway."""
     for path, (source, _) in list(_executed.items()):
         if not path.is_file() or path.read_bytes() != source:
             del _executed[path]

@@ -156,7 +156,7 @@ def _process(config: Config) -> None:
 
 
 def _run_on_model(on_checkpoint: Job, on_any_model: Job, options: Namespace) -> None:
-    """A checkpoint brings its run's config."""
+    """Run a job on the checkpoint that was named, with its run's config, or else on any model, with `eval`'s."""
     with explained():
         if options.folder is None:
             _run_hydra(on_any_model, "eval", options)

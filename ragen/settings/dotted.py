@@ -42,5 +42,5 @@ def map_leaves(value: Any, change: Callable[[Key, Any], Any], key: Key = ()) -> 
 
 
 def own_part(key: Key) -> Key:
-    """The parts that a user has named, in a section that takes any key. It is empty for one of RAGEN's keys."""
+    """The end of `key` below a section that takes any key, such as `env_config`. It is empty for a schema key."""
     return next((key[at + 1 :] for at, name in enumerate(key) if name in _OPEN_SECTIONS), ())

@@ -120,7 +120,7 @@ def explained() -> Iterator[None]:
 
 
 def _about_missing(name: str, options: Sequence[str] | None) -> str:
-    """`options` are those of its config group, if it was chosen from one."""
+    """The message for a config that does not exist. `options` are those of its config group, if it has one."""
     if name.startswith("hydra/launcher/"):
         return f"There is no {name}. To run a sweep's jobs at once, on Ray, add --parallel N."
     if name.startswith("hydra/sweeper/"):

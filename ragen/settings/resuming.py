@@ -72,7 +72,7 @@ def listed(heading: str, changes: Sequence[str]) -> str:
 
 
 def _as_in_format_1(value: Any) -> Any:
-    """It left out any text whose key looked like a secret's, so those settings cannot be compared."""
+    """Drop the strings whose keys look like a secret's. Format 1 did not store those, so they cannot be compared."""
     if isinstance(value, list):
         return list(map(_as_in_format_1, value))
     if not isinstance(value, dict):

@@ -25,12 +25,12 @@ _MARKED = re.compile(r"\0([^\0]+)\0")
 
 
 def escaped(text: str) -> str:
-    """So that OmegaConf reads it as it is."""
+    """Escape `${`, so that OmegaConf does not take the text for an interpolation."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def variables_in(composed: DictConfig) -> dict[Key, tuple[str, str]]:
-    """The settings that are to be stored by the names of their variables: each one's value, and how it is stored.
+    """The settings to store as `${oc.env:NAME}` in place of their values. For each: its value, and its stored form.
 
     The config is resolved a second time, with each variable giving its name. That finds them through links, too.
     """
@@ -72,12 +72,12 @@ def hidden(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def revealed(stored: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    """With the `values` of its private part. A setting that they lack stays hidden, and fails if it is resolved."""
+    """Fill in the `values` of `secrets.json`. A setting that they lack stays hidden, and fails if it is resolved."""
     return map_leaves(stored, lambda key, value: values.get(".".join(key), value) if HIDDEN in str(value) else value)
 
 
 def comparable(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """With its variables filled in and its credentials all alike. It resolves without either."""
+    """A stored config with its variables filled in and its credentials masked, so that it always resolves."""
 
     def plain(key: Key, value: Any) -> Any:
         if isinstance(value, str):

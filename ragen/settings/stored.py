@@ -31,8 +31,8 @@ _CHECKPOINT_CONFIG, _RUN_CONFIG = "stored_run", "resumed_run"
 def register_checkpoint_config(path: Path, plays: bool = True) -> str:
     """Make a config from a run folder (its last checkpoint), a `global_step_N`, its `actor` or a league's member.
 
-    Returns its name. It is laid over `base`, which supplies any key that is newer than the run. Unless it
-    `plays`, it needs none of the run's credentials and variables.
+    Returns its name. It is laid over `base`, which supplies any key that is newer than the run. With
+    `plays=False`, as for an export, it needs none of the run's credentials and environment variables.
     """
     run = run_of(path)
     if run is None:
@@ -80,9 +80,9 @@ def register_run_config(path: Path) -> str:
     """Make a config that resumes the run at `path`, wherever it now lies, and return its name."""
     run = _run_to_resume(path)
     stored = usable_config(run)
-    if OmegaConf.select(stored, "league.enable"):  # it knows its members by their paths, as they were written
+    if OmegaConf.select(stored, "league.enable"):  # members are named by their paths, so keep those as written
         stored.league = read_stored(run)["league"]
-    _link_again(stored)
+    _restore_links(stored)
     # Trackers know the run by its name, so it keeps that unless its folder has been renamed.
     name = Path(str(stored.trainer.get("experiment_name")))
     name = name if name.parts and run.parts[-len(name.parts) :] == name.parts else Path(run.name)
@@ -107,8 +107,8 @@ def _run_to_resume(path: Path) -> Path:
     return run
 
 
-def _link_again(stored: DictConfig) -> None:
-    """A stored config is resolved, so a key such as `micro_batch_size_per_gpu` would no longer feed any other."""
+def _restore_links(stored: DictConfig) -> None:
+    """Put back the `${...}` links that storing resolved, so that overriding `model_path`, say, still has effect."""
     for file in ("ppo_trainer.yaml", "base.yaml"):
         shipped: Any = OmegaConf.to_container(OmegaConf.load(CONFIG_DIR / file))
         for key, value in dotted(shipped):
@@ -125,7 +125,7 @@ def usable_config(run: Path, plays: bool = True) -> DictConfig:
     for folder in folders:
         make_importable(Path(folder))
     stored = anchored(stored, ["" if Path(folder) == Path.cwd() else folder for folder in folders])
-    stored["trainer"]["accept_changes"] = False  # it held for one start
+    stored["trainer"]["accept_changes"] = False  # the user gave it for one start only
     return OmegaConf.create(stored | {"defaults": ["base", "_self_"]})
 
 
@@ -150,7 +150,7 @@ def read_stored(run: Path) -> dict[str, Any]:
 
 
 def read_secrets(run: Path) -> dict[str, Any]:
-    """Nothing, for anyone but the run's owner."""
+    """The run's `secrets.json`, or an empty dict for a user who may not read it."""
     return read_json(run / SECRETS_FILE, "values", "digests") if os.access(run / SECRETS_FILE, os.R_OK) else {}
 
 
@@ -208,7 +208,7 @@ class Pins(NamedTuple):
 
 
 def pins_of(run: Path) -> Pins:
-    """A run that recorded none has the local date of its first start."""
+    """If the run recorded no date, this gives the local date of its first start."""
     try:
         manifest = json.loads((run / "run.json").read_bytes())
         day, created = manifest.get("template_date"), manifest.get("created")

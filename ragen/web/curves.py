@@ -30,7 +30,7 @@ class Curve(NamedTuple):
 def curves_of(run: ServedRun) -> dict[str, Curve]:
     try:
         return _metrics_tail(run.file("metrics.jsonl")).read()
-    except NotFound:  # it has yet to finish a step
+    except NotFound:  # the run has not finished a step yet
         return {}
 
 
@@ -44,7 +44,7 @@ def is_finite(value: Any) -> bool:
 
 
 def collapse_warnings(curves: Mapping[str, Curve]) -> list[dict[str, Any]]:
-    """Each stretch of steps on which the collapse watch warned, with the signs that it saw."""
+    """Each stretch of steps on which the collapse monitor warned, with the signs that it saw."""
     prefix = f"{WARNING}/"
     signs = {name.removeprefix(prefix): set(curves[name].steps.tolist()) for name in curves if name.startswith(prefix)}
     stretches = []
@@ -61,7 +61,7 @@ def time_spent(curves: Mapping[str, Curve]) -> dict[str, Any] | None:
     phases = {name.removeprefix(_TIMING): curve for name, curve in curves.items() if name.startswith(_TIMING)}
     if (clock := phases.pop("total", None)) is None:
         return None
-    phases.pop("step", None)  # which holds most of the others
+    phases.pop("step", None)  # it is the sum of most of the others
     seconds = {name: _at(clock.steps, curve) for name, curve in phases.items()}
     # The clock of a branch starts where its parent's stood, so the first step's length is not known.
     elapsed = np.diff(clock.values, prepend=clock.values[0])
@@ -82,7 +82,7 @@ def _at(steps: np.ndarray, curve: Curve) -> np.ndarray:
 
 
 class _MetricsTail:
-    """Parses only the lines that are new since the last call."""
+    """Follows a growing `metrics.jsonl`, as `tail -f` does: `read` parses only the lines that are new."""
 
     _end: int
     _last_line: bytes
@@ -105,7 +105,7 @@ class _MetricsTail:
                 end, last_line = end + len(new), lines[-1]
                 for name, piece in _curves_in([line for line in metrics_in(new) if 0 <= line["step"] < sys.maxsize]):
                     pieces.setdefault(name, []).append(piece)
-                file.seek(end)  # past no line that is still being written
+                file.seek(end)  # back to the start of any line that is still being written
             self._curves = {name: _joined(own) for name, own in pieces.items()}
             self._end, self._last_line = end, last_line
             return dict(self._curves)

@@ -98,7 +98,7 @@ class StepEpisodes(NamedTuple):
 
 
 def header_of(line: bytes) -> bytes:
-    """The line as an object that ends before the turns, which are nearly all of it. Text has its quotes escaped."""
+    """The line's JSON without the turns, which are nearly all of it. No text can hold `_TURNS`: it escapes quotes."""
     end = line.find(_TURNS)
     return line[:end] + b"}" if end > 0 and line.endswith((b"}\n", b"}\r\n")) else line
 
@@ -116,6 +116,8 @@ PREVIEW = 160
 
 
 class EpisodeQuery(BaseModel):
+    """The parameters of `/api/episodes`. A search that takes long stops early, and says where to go on."""
+
     run: str
     mode: Mode = "train"
     step: int | None = None
@@ -146,7 +148,7 @@ class EpisodeQuery(BaseModel):
         )
 
     def words(self) -> list[bytes]:
-        """What the head of a match must hold, so that most lines need no parsing."""
+        """Bytes that a matching line's header must contain, so that most lines are skipped without parsing."""
         values = (value for value in (self.seed, self.outcome, self.tag) if value is not None)
         return [json.dumps(value).encode() for value in values if str(value).isascii()]
 
@@ -191,7 +193,7 @@ def _last_change(folder: Path) -> int:
 
 
 def _matches(batch: StepEpisodes, query: EpisodeQuery) -> Iterator[tuple[int, StoredEpisode | None]]:
-    """None stands for what cannot be read."""
+    """Each matching line's number and episode. The episode is None where the line or the file is damaged."""
     first = query.from_line if batch.step == query.from_step else 0
     words, text = query.words(), (query.text or "").lower()
     escaped = json.dumps(text)[1:-1].encode() if text.isascii() else b""

@@ -1,4 +1,4 @@
-"""Who may talk to the viewer: whoever has its token, and never another site.
+"""Which requests the viewer answers: those with its token, from its own page, and of a bounded size.
 
 A browser sends a host's cookies to all of its ports, so another user's server on this machine would receive any cookie
 of ours. The token is therefore never put in one. The page keeps it in its own origin's storage, and sends it as a
@@ -33,6 +33,8 @@ _NEEDS_TOKEN = (
 
 
 class Guard:
+    """Middleware that checks each request's origin and token, and adds the security headers to each response."""
+
     def __init__(self, token: str | None) -> None:
         """`ragen ui` always has a token. None is for a client in this process, which needs no socket."""
         self._token = token
@@ -101,6 +103,8 @@ class _RequestTooLarge(Exception):
 
 
 class RequestLimits:
+    """Middleware that refuses a long address, a large body or deeply nested JSON, before anything parses it."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

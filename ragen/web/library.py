@@ -12,6 +12,8 @@ class NotFound(RagenError):
 
 
 class Library:
+    """The folder given to `ragen ui`: one run, or a tree of them. It refuses any path that leads outside."""
+
     def __init__(self, folder: Path) -> None:
         self.root = folder.resolve()
         self._base = self.root.parent if is_run(self.root) else self.root
@@ -39,6 +41,8 @@ class Library:
 
 @dataclass(frozen=True)
 class ServedRun:
+    """A run in the library. `name` is its path from there, which is how pages and routes refer to it."""
+
     library: Library
     name: str
     path: Path

@@ -1,4 +1,4 @@
-"""What the pages say of a run as a whole. A damaged file costs only what it held."""
+"""What the pages say of a run as a whole. If one file is damaged, the others are still shown."""
 
 import functools
 import json
@@ -109,7 +109,7 @@ def _or_empty(read: Callable[[], Mapping[str, Any]], problems: list[str]) -> Map
 
 
 def _stamp(file: Path) -> tuple[Path, int, float]:
-    """What a cache knows a file's content by."""
+    """A cache key that changes when the file does."""
     status = file.stat()
     return file, status.st_size, status.st_mtime
 
@@ -126,7 +126,7 @@ def _config(file: Path, size: int, changed: float) -> Mapping[str, Any]:
 
 @functools.lru_cache(4096)
 def _latest(file: Path, size: int, changed: float) -> Mapping[str, Any]:
-    """It parses two lines, as a list may have hundreds of runs."""
+    """The last step and the last validation. Only those two lines are parsed, as there may be hundreds of runs."""
     content = file.read_bytes()
     if not (last := _last_line_with(b'"step"', content)):
         return {}

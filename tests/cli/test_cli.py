@@ -1,6 +1,7 @@
 """The commands, run as a user runs them."""
 
 import importlib.metadata
+import json
 import os
 import re
 import shlex
@@ -29,41 +30,55 @@ def succeeds(*arguments, cwd):
     return result
 
 
+MISTAKES = [
+    ("train trainer.totl_training_steps=3", "Did you mean trainer.total_training_steps?"),
+    ("train --config-name tny", "Did you mean 'tiny'?"),
+    ("train --config-name tiny custom_envs.FrozenLake.env_config.size=one", "env_config.size is 'one'"),
+    ("train --config-name tiny trainer.seed=1,2", "--multirun"),
+    ("train --config-name tiny --parallel 2", "Add -m"),
+    ("train --config-name tiny -m hydra/launcher=ray", "--parallel N"),
+    ("sweep nothing.yaml", "Cannot read nothing.yaml"),
+    ("compare nothing", "nothing is not a folder"),
+    ("eval nothing --all-checkpoints", "not a run folder"),
+    ("train system.CUDA_VISIBLE_DEVICES=-1", "No GPU was found, and training Qwen/Qwen2.5-3B-Instruct"),
+    ("train system.CUDA_VISIBLE_DEVICES=-1", "--config-name quickstart"),
+    ("eval results/nothing/global_step_1/actor", "not a run folder"),
+    ("play Sokoban", "Did you mean"),
+    ("check-env Courier", "pass that as --config-name"),
+    ("train mine.yaml", "write --config-name mine.yaml"),
+    ("train --config-name results/nothing", "neither a run folder"),
+    ("train --config-name tiny ../", "../ is a path"),
+    ("train tiny", "write --config-name tiny"),
+    ("eval results/mine --config-name tiny", "brings its own config"),
+    ("train --config-name tiny -m trainer.seed=range(1000000000)", "a sweep may have 10,000"),
+    ("train --config-name tiny --objective train/success", "-m hydra/sweeper=optuna"),
+    ("trian", "Did you mean 'train'?"),
+]
+
+
+@pytest.fixture(scope="module")
+def endings(tmp_path_factory):
+    lines = dict(MISTAKES)
+    return json.loads(
+        succeeds(Path(__file__).with_name("mistakes.py"), *lines, cwd=tmp_path_factory.mktemp("cwd")).stdout
+    )
+
+
+@pytest.mark.parametrize(("arguments", "message"), MISTAKES)
+def test_a_mistake_ends_with_a_short_message_before_any_heavy_import(endings, arguments, message):
+    ending = endings[arguments]
+    assert message in ending["said"] and ending["said"].startswith("error: ") and ending["said"].count("\n") < 6
+    assert (ending["status"], ending["heavy"], ending["files"]) == (1, [], [])
+
+
 @pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("train trainer.totl_training_steps=3", "Did you mean trainer.total_training_steps?"),
-        ("train --config-name tny", "Did you mean 'tiny'?"),
-        ("train --config-name tiny custom_envs.FrozenLake.env_config.size=one", "env_config.size is 'one'"),
-        ("train --config-name tiny trainer.seed=1,2", "--multirun"),
-        ("train --config-name tiny --parallel 2", "Add -m"),
-        ("train --config-name tiny -m hydra/launcher=ray", "--parallel N"),
-        ("sweep nothing.yaml", "Cannot read nothing.yaml"),
-        ("compare nothing", "nothing is not a folder"),
-        ("eval nothing --all-checkpoints", "not a run folder"),
-        ("train system.CUDA_VISIBLE_DEVICES=-1", "No GPU was found, and training Qwen/Qwen2.5-3B-Instruct"),
-        ("train system.CUDA_VISIBLE_DEVICES=-1", "--config-name quickstart"),
-        ("eval results/nothing/global_step_1/actor", "not a run folder"),
-        ("play Sokoban", "Did you mean"),
-        ("check-env Courier", "pass that as --config-name"),
-        ("train mine.yaml", "write --config-name mine.yaml"),
-        ("train --config-name results/nothing", "neither a run folder"),
-        ("train --config-name tiny ../", "../ is a path"),
-        ("train tiny", "write --config-name tiny"),
-        ("eval results/mine --config-name tiny", "brings its own config"),
-        ("train --config-name tiny -m trainer.seed=range(1000000000)", "a sweep may have 10,000"),
-        ("train --config-name tiny --objective train/success", "-m hydra/sweeper=optuna"),
-        ("trian", "Did you mean 'train'?"),
-    ],
+    ("command", "status", "said"),
+    [([TRAIN, "--help"], 0, "usage: ragen train"), ([RAGEN, "train", "max_turn=3"], 1, "error: Unknown key max_turn")],
 )
-def test_a_mistake_ends_with_a_short_message_before_any_heavy_import(tmp_path, arguments, message):
-    result = run_python("-X", "importtime", RAGEN, *arguments.split(), cwd=tmp_path)
-    imports, said = [], []
-    for line in result.stderr.splitlines():
-        (imports if line.startswith("import time:") else said).append(line)
-    assert result.returncode == 1 and message in "\n".join(said) and said[0].startswith("error: ") and len(said) < 6
-    assert not {line.split()[-1] for line in imports} & {"transformers", "ray"}
-    assert not list(tmp_path.iterdir())
+def test_help_and_a_mistyped_key_import_no_heavy_library(command, status, said):
+    result = run_python("-X", "importtime", *command)
+    assert result.returncode == status and said in result.stdout + result.stderr
+    assert not re.search(r"\| +(torch|transformers|ray)$", result.stderr, re.MULTILINE)
 
 
 def test_the_version_and_the_keys_are_printed_when_asked_for():
@@ -86,12 +101,13 @@ def test_play_takes_a_users_tag():
     assert "from 1 to 20" in run_python(RAGEN, *arguments, input="quit\n").stdout
 
 
-def test_training_prints_an_evaluation_command_that_works(tmp_path):
+def test_training_prints_an_evaluation_command_that_works(tmp_path, monkeypatch):
     trained = succeeds(TRAIN, "--config-name", "tiny", *SMALL_RUN, cwd=tmp_path)
     assert trained.stderr == ""
     assert re.search(r"^step 2/2  reward .* entropy .* left$", trained.stdout, re.MULTILINE)
     _, *arguments = shlex.split(trained.stdout.strip().splitlines()[-1])
-    table = succeeds(RAGEN, *arguments, cwd=tmp_path).stdout
+    monkeypatch.chdir(tmp_path)
+    table = ragen(*arguments)
     assert re.search(r"^FrozenLake +8 x 1 +[\d.]+ +[\d.]+ to [\d.]+( +[\d.]+){3}$", table, re.MULTILINE)
 
     overrides = [f"actor_rollout_ref.model.path={arguments[-1]}", "agent_proxy.max_context_window=5", *SMALL_RUN]

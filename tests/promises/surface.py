@@ -1,7 +1,9 @@
-"""Lists what programs may rely on. `python -m tests.promises.surface` adds what is new to `surface.txt`."""
+"""Lists the functions of `ragen`, and the keys, tags, presets, flags and routes that programs may rely on.
+
+`python -m tests.promises.surface` adds what is new to `surface.txt`. `test_documented.py` has the other Python names.
+"""
 
 import dataclasses
-import importlib
 import inspect
 import re
 import tempfile
@@ -9,7 +11,7 @@ from pathlib import Path
 
 import ragen
 from ragen.cli import build_parser
-from ragen.env import REGISTERED_ENV_CONFIGS, REGISTERED_ENVS
+from ragen.env import REGISTERED_ENV_CONFIGS
 from ragen.env.registry import shipped_tags
 from ragen.settings import original_keys
 from ragen.settings.presets import CONFIG_DIR
@@ -19,26 +21,6 @@ from ragen.web.app import create_app
 from ragen.web.library import Library
 
 PINNED = Path(__file__).with_name("surface.txt")
-NAMES = {
-    "ragen": " ".join(ragen.__all__),
-    "ragen.algo.batch": "Batch",
-    "ragen.algo.losses": "Targets",
-    "ragen.engine.api.engine": "ApiEngine",
-    "ragen.engine.interface": "Message Request Sampling",
-    "ragen.env": "make",
-    "ragen.env.base": "BaseEnv BaseDiscreteActionEnv BaseLanguageBasedEnv",
-    "ragen.env.data": "Column DatasetConfig TaskPool once_per_process",
-    "ragen.env.multi_agent": "BaseMultiAgentEnv SeatStep",
-    "ragen.env.sandbox": "Limits Sandbox run_python",
-    "ragen.errors": "RagenError ConfigError DataError",
-    "ragen.llm_agent.agent_proxy": "LLMAgentProxy",
-    "ragen.llm_agent.ctx_manager": "ContextManager",
-    "ragen.llm_agent.custom_reward": "RewardItem",
-    "ragen.llm_agent.es_manager": "EnvStateManager",
-    "ragen.llm_agent.parsers": "Reading",
-    "ragen.rollout": "Context Reply Turn Episode Group as_ids",
-    "ragen.trainer.agent_trainer": "RayAgentTrainer TrainResult",
-}
 
 
 def surface():
@@ -69,21 +51,7 @@ def _by_kind(parameters):
 
 
 def _python():
-    for module, names in NAMES.items():
-        for name in names.split():
-            yield from _members(f"{module}.{name}", getattr(importlib.import_module(module), name))
-    for kind in REGISTERED_ENVS:
-        for found in (REGISTERED_ENVS[kind], REGISTERED_ENV_CONFIGS[kind]):
-            package = found.__module__.rpartition(".")[0]
-            yield f"python {package}.{getattr(importlib.import_module(package), found.__name__).__name__}"
-
-
-def _members(name, value):
-    is_error = inspect.isclass(value) and issubclass(value, Exception)
-    yield f"python {name}{'' if is_error else _parameters(value)}"
-    for member, found in vars(value).items() if inspect.isclass(value) else ():
-        if not member.startswith("_") and (inspect.isfunction(found) or isinstance(found, property)):
-            yield f"python {name}.{member}{_parameters(found) if callable(found) else ''}"
+    return [f"python ragen.{name}{_parameters(getattr(ragen, name))}" for name in ragen.__all__]
 
 
 def _parameters(function):
@@ -92,7 +60,7 @@ def _parameters(function):
         if parameter.kind is parameter.KEYWORD_ONLY and "*" not in words:
             words.append("*")
         words.append(str(parameter.replace(annotation=parameter.empty)))
-    return f"({'; '.join(word for word in words if word != 'self')})"
+    return f"({'; '.join(words)})"
 
 
 def _settings():

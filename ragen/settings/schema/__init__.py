@@ -22,6 +22,11 @@ from ragen.settings.schema.run import OutputConfig, SeedConfig, SystemConfig, Tr
 
 
 class Config(Section):
+    """Every setting of a run, checked and read-only. `load_config` makes one from a preset and overrides.
+
+    Its sections mirror the YAML, so `trainer.seed=1` is `config.trainer.seed`.
+    """
+
     system: SystemConfig
     seed: SeedConfig
     model_path: Text

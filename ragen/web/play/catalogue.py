@@ -26,6 +26,8 @@ _hydra = threading.Lock()  # its state is global
 
 
 class Catalogue:
+    """Turns the names that a page sends into configs and checkpoint folders, so that it never sends a path."""
+
     def __init__(self, library: Library, config_name: str | None) -> None:
         """A fault in `config_name` shows now, as the server starts."""
         self._library = library
@@ -120,7 +122,7 @@ _preset = functools.cache(compose)
 
 @functools.lru_cache(16)
 def _stored(file: Path, modified: int) -> Config:
-    """Unlike that of a checkpoint, this config outlasts the run's weights."""
+    """The run's own config. Unlike a checkpoint's, it still loads after the weights have been deleted."""
     with _hydra, explained():
         ConfigStore.instance().store("played_run", usable_config(file.parent))
         return load_config("played_run")

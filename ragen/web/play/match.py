@@ -23,22 +23,25 @@ from ragen.web.play.saves import ALONE, GameSetup, GameSummary, SavedGame, Saved
 Result = TypeVar("Result")
 
 OPPONENT = "opponent"
-"""What the table calls the player of any other seat, so that one can stand in for another."""
+"""The lineup's name for every other seat's player. It is the same for all, so a bot can replace any of them."""
 PHASES_IN_A_YEAR = 5
 
 
 class MoveRefused(RagenError):
-    """A request that has changed nothing."""
+    """The request was turned down before it changed anything, so the game can stay open."""
 
 
 class Match:
-    """Use it from one thread. After any error but `MoveRefused`, close it and open the saved game again."""
+    """A saved game brought to life: its environment, rebuilt by replaying the moves, and an agent for each seat.
+
+    Use it from one thread. After any error but `MoveRefused`, close it and open the saved game again.
+    """
 
     def __init__(self, record: SavedGame, config: Config) -> None:
         self.record, self.setup = record, record.setup
         self.config = _for_one_game(config, self.setup)
         self.contexts = ContextManager(self.config, None, "val")
-        """For all that is text: a person's replies, a server's, and the export."""
+        """It has no tokenizer, and serves all that is plain text: a person's replies, a server's, and the export."""
         # With memory on, the manager would load an encoder that only a full notebook needs.
         without_encoder = self.config.with_changes({"agent_proxy": {"memory": {"enable": False}}})
         self._envs = EnvStateManager(without_encoder, self.setup.split)
@@ -58,7 +61,7 @@ class Match:
         return self.instance.episode.outcome is not None
 
     def due(self) -> list[str]:
-        """The seats whose reply is awaited."""
+        """The seats that are to move."""
         return [_seat_of(agent) for agent in self.instance.waiting()]
 
     def expect_own_turn(self, revision: int) -> None:

@@ -33,6 +33,8 @@ Version = tuple[Path, int]
 
 
 class LoadedModels:
+    """Generates replies from checkpoints, and keeps the last `MAX_MODELS` of them in memory."""
+
     def __init__(self) -> None:
         self.loaded: dict[Version, Decoder] = {}
         """The least recently used is first."""

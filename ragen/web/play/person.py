@@ -22,7 +22,7 @@ class TypedMessage(StrictModel):
 
 
 class PersonMove(StrictModel):
-    """It has `reply`, or `actions`, or in Diplomacy `orders` or `messages`."""
+    """What the page sends for a turn: a whole `reply`, or `actions`, or in Diplomacy `orders` or `messages`."""
 
     revision: int
     thought: BoundedText = ""

@@ -32,6 +32,8 @@ MAX_NAME = 4_000
 
 
 class _PendingTurn(NamedTuple):
+    """A request that is out with a model, and what is needed to play its reply."""
+
     seat: str
     turns_before: int
     contexts: ContextManager
@@ -39,6 +41,8 @@ class _PendingTurn(NamedTuple):
 
 
 class Players:
+    """Asks checkpoints and servers for their replies, and plays those in the game."""
+
     def __init__(self, catalogue: Catalogue) -> None:
         self.models = LoadedModels()
         self._catalogue = catalogue
@@ -67,7 +71,7 @@ class Players:
 
         Replies are saved as they come, so the failure of one player costs no other's.
         """
-        async with session.asking:
+        async with session.generating:
             seats = await session.do(functools.partial(_seats_to_ask, revision=revision))
             asked = (self._ask(session, player, theirs) for player, theirs in seats.items())
             _raise_first(await asyncio.gather(*asked, return_exceptions=True))
@@ -90,7 +94,7 @@ class Players:
 
 
 def stand_in(match: Match, version: int | None) -> None:
-    """For opponents that can no longer answer: the tag's bot takes each seat that is awaited, for good."""
+    """Replace the opponents that are to move by the tag's bot, for the rest of the game, as when a server is down."""
     if version not in (None, match.record.version):
         raise MoveRefused("The game has moved on since this page showed it, so no bot took over.")
     setup = match.setup
@@ -99,7 +103,7 @@ def stand_in(match: Match, version: int | None) -> None:
 
 
 def _seats_to_ask(match: Match, revision: int | None) -> dict[str, list[str]]:
-    """By player. A watched bot needs no asking, and moves here."""
+    """The seats that need a model's reply, by player. A bot in the page's own seat just moves."""
     setup, seats = match.setup, dict[str, list[str]]()
     if revision is not None:
         match.expect_own_turn(revision)
@@ -146,16 +150,16 @@ SERVER = "server:"
 _TYPED = f"{API}typed"
 _KEY_ADVICE = "A server that needs a key goes under agent_proxy.api_players, in the file of `ragen ui --config-name`."
 _QUICK_RETRIES = {"max_retries": 1, "outage_timeout_s": 10.0}
-"""Someone is waiting, and can ask again."""
+"""Fail soon: a person is waiting, and can ask again."""
 
 
 def _check_server(config: Config, player: str) -> None:
-    """Nothing is sent."""
+    """Check the player's settings, without sending a request."""
     endpoints_of(*_settings(config, player))
 
 
 async def _server_replies(config: Config, player: str, requests: Sequence[Request]) -> list[Reply | BaseException]:
-    """The engine is a new one each time, as one that has met a wrong setting never tries again."""
+    """It makes a new engine each time, because one that has failed on a wrong setting refuses all later requests."""
     engine = await asyncio.to_thread(ApiEngine, *_settings(config, player))  # the first imports an SDK
     try:
         replies = await asyncio.gather(*map(engine.generate, requests), return_exceptions=True)

@@ -135,7 +135,7 @@ def _json(value: Any) -> Response:
 
 
 def _chats_of(match: Match, name: str) -> list[dict[str, Any]]:
-    """One for a history that only grows. Under a window, or without history, each turn has its own."""
+    """The page's own seat's turns, as chats for SFT: one in all if the history only grows, or else one a turn."""
     setup, summary = match.setup, match.summary()
     about = {"game": name, "tag": setup.tag, "seed": match.own.episode.seed, "split": setup.split}
     about |= {"seat": setup.seat or None, "player": setup.player, "outcome": summary.outcome, "reward": summary.reward}

@@ -34,7 +34,7 @@ class StrictModel(BaseModel):
 
 
 class GameSetup(StrictModel):
-    """It only names things that the server offers, so neither a browser nor a file can bring code or a path."""
+    """What is chosen before a game. It holds only names that `Catalogue` offers, never code or a path."""
 
     config: str = ""
     """Empty for the tag's preset, `file` for that of --config-name, or `run:NAME`."""
@@ -94,6 +94,8 @@ class GameSummary(StrictModel):
 
 
 class SavedGame(StrictModel):
+    """A game as it is stored: its setup and every move so far. Replaying the moves gives the position."""
+
     format_version: int = FORMAT_VERSION
     setup: GameSetup
     moves: list[SavedMove] = []
@@ -123,6 +125,8 @@ def new_name() -> str:
 
 
 class GameStore:
+    """Reads and writes the saved games of a library, by name."""
+
     def __init__(self, library: Library) -> None:
         self._library = library
 

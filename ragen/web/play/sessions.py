@@ -14,12 +14,15 @@ MAX_OPEN = 8
 
 
 class GameSession:
-    """The file is the game. What is in memory only saves replaying it, and is dropped whenever the two may differ."""
+    """Runs the requests for one game, one at a time, on the game's own thread.
+
+    The saved file is the source of truth. The `Match` in memory is a cache, dropped whenever the two may differ.
+    """
 
     def __init__(self, name: str, saves: GameStore, catalogue: Catalogue) -> None:
         self.name = name
         self.open_requests = 0
-        self.asking = asyncio.Lock()
+        self.generating = asyncio.Lock()
         """Held while models write, so that two tabs do not ask for the same reply."""
         self._saves, self._catalogue = saves, catalogue
         self._thread = ThreadPoolExecutor(1, f"game {name}")
@@ -86,7 +89,7 @@ class GameSession:
 
 
 class GameSessions:
-    """Use it from the server's event loop alone."""
+    """The open sessions. Beyond `MAX_OPEN` idle ones, the oldest is closed. Use it only from the event loop."""
 
     def __init__(self, saves: GameStore, catalogue: Catalogue) -> None:
         self._saves, self._catalogue = saves, catalogue

@@ -4,6 +4,8 @@ import { fill, h } from "./dom.js";
 import { extent, number, swatch } from "./parts.js";
 
 const FEW_POINTS = 30;
+const FONT = "11px Inter, system-ui, sans-serif";
+const TICK_GAPS = Array.from({ length: 120 }, (_, at) => Number(`${[1, 2, 5][at % 3]}e${Math.floor(at / 3) - 20}`));
 const root = document.documentElement;
 
 /**
@@ -42,7 +44,7 @@ export function lineChart({ title, note, lines, levels = [], shades = [], height
 }
 
 /**
- * `data`, `series` and `bands` are uPlot's, and `marks` are elements to lay under the curves.
+ * `data`, `series` and `bands` are uPlot's, and `marks` are elements to lay over the curves.
  * `describe(index)` fills the tooltip, and `onStep(step)` answers a click or Enter.
  */
 export function plot({ label, data, series, bands, xRange, yRange, height = 190, marks, describe, onStep }) {
@@ -60,7 +62,7 @@ export function plot({ label, data, series, bands, xRange, yRange, height = 190,
     frame.style.setProperty("--at", `${left}px`);
     fill(tip, describe(at)).classList.toggle("flipped", left > frame.uplot.over.clientWidth / 2);
   };
-  const axis = { stroke: paint("var(--muted)"), font: "11px Inter, system-ui, sans-serif", ticks: { show: false } };
+  const axis = { stroke: paint("var(--muted)"), font: FONT, ticks: { show: false }, incrs: TICK_GAPS };
   const options = {
     series: [{}, ...series],
     bands,
@@ -90,8 +92,7 @@ export function plot({ label, data, series, bands, xRange, yRange, height = 190,
     const width = frame.clientWidth;
     frame.uplot?.destroy();
     frame.uplot = width ? new uPlot({ ...options, width, height }, data, frame) : null;
-    frame.uplot?.over.append(h("div", { class: "cursor" }), tip);
-    if (frame.uplot) fill(frame.uplot.under, marks);
+    frame.uplot?.over.append(h("div", { class: "marks" }, marks, h("div", { class: "cursor" }), tip));
   }).observe(frame);
   return frame;
 }

@@ -19,7 +19,7 @@ const NAMES = {
   model_rewards: "Model rewards",
   publish: "Sending weights",
   probe: "Log-prob probe",
-  collapse: "Collapse watch",
+  collapse: "Collapse monitor",
   matches: "Matches",
   league: "League",
 };
