@@ -1,4 +1,8 @@
-"""The vocabulary of training: a `Turn` is one model call, an `Episode` one agent's turns, a `Group` one start."""
+"""The data that rollouts produce and training consumes.
+
+An engine samples a `Reply`. With its context and its reward, that makes a `Turn`. One agent's turns on one task are an
+`Episode`, and the episodes that start from the same task are a `Group`.
+"""
 
 from __future__ import annotations
 
@@ -78,7 +82,7 @@ class Allowed:
     inverted: bool = False
 
     def __eq__(self, other: object) -> bool:
-        """By value, so that equal sets share a row of logits even after travelling from a worker apart."""
+        """By value, so that equal sets share a row of logits even if they were unpickled separately."""
         return isinstance(other, Allowed) and self.inverted == other.inverted and np.array_equal(self.ids, other.ids)
 
     def __hash__(self) -> int:
@@ -134,7 +138,11 @@ class TextCompletion:
 
 @dataclass(slots=True)
 class Reply:
-    """What an engine produced. The four lists have one entry for each token."""
+    """What an engine sampled for one request: the tokens, and all that is needed to train on them.
+
+    The four lists have one entry for each token. `temperature` and `allowed` describe the distribution that a token
+    came from, so that the trainer can compute its log-prob under the same one.
+    """
 
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
@@ -145,8 +153,9 @@ class Reply:
     temperature: float = 1.0
     finish_reason: FinishReason = "length"
     policy_version: int = 0
+    """How many updates the weights that sampled it had had."""
     written: TextCompletion | None = None
-    """Set by an API model, whose lists are empty: it can be scored, but not trained."""
+    """An API model gives this text and leaves the lists empty, so its reply can be scored but not trained on."""
 
     def append(self, token: int, logprob: float = 0.0, allowed: Allowed | None = None, sampled: bool = True) -> None:
         self.tokens.append(token)
@@ -157,6 +166,8 @@ class Reply:
 
 @dataclass(slots=True)
 class ToolCall:
+    """One call of a tool that a reply makes, and its result."""
+
     name: str
     arguments: str = "{}"
     """A JSON object."""
@@ -170,7 +181,13 @@ class ToolCall:
 
 @dataclass(slots=True)
 class Turn:
-    """One model call and what came of it. Its tokens are never rewritten; its text is derived from them."""
+    """One model call, and what came of it. It is the unit that training works on.
+
+    `context` holds the token ids that the model saw, and `reply` those that it sampled. Training uses exactly these,
+    and only the sampled tokens have a loss. `text` and `actions` are derived from them and are never tokenised again.
+    Since each turn has its own context, the history can be cut or rewritten between turns without training having to
+    know.
+    """
 
     context: Context
     reply: Reply
@@ -180,9 +197,9 @@ class Turn:
     """The actions read from the reply, whether or not the environment knew them."""
     reward: float = 0.0
     penalty: float = 0.0
-    """What the form of the reply cost or earned: the format penalty, and the parsers' rewards."""
+    """The format penalty plus the parsers' rewards. `reward` is the environment's."""
     feedback: str = ""
-    """What the parsers had to say about the reply."""
+    """The parsers' message about the reply, which the next prompt shows."""
     notes: list[str] = field(default_factory=list)
     """What the reply wrote to its agent's memory."""
     tool_calls: list[ToolCall] = field(default_factory=list)
@@ -213,7 +230,7 @@ class Turn:
 
 @dataclass(slots=True)
 class Seating:
-    """An episode's place in a game."""
+    """An episode's place in a game: the game's number in the batch, the seat, and who played it."""
 
     game: int
     seat: str
@@ -237,7 +254,11 @@ class Candidate:
 
 @dataclass(slots=True)
 class Episode:
-    """One agent's turns on one task. `outcome` is None until it ends."""
+    """One agent's turns on one task, from `reset` to the end. Other frameworks call it a trajectory or a rollout.
+
+    `tag` names the environment's entry in `custom_envs`, and `seed` is the task. `id` and `group` number it within its
+    batch. `outcome` is None until it ends. A game has one episode for each seat.
+    """
 
     id: int
     tag: str
@@ -250,11 +271,11 @@ class Episode:
     custom_score: float | None = None
     """In place of the turns' rewards: what `custom_reward_function` gave, or an extension has set."""
     policy: str = LEARNER
-    """Who wrote the replies."""
+    """The player, or the API model, that wrote the replies."""
     seating: Seating | None = None
     """Set in a game, which has one episode for each seat."""
     last_observation: str = ""
-    """What came of the last action. No turn was made on it."""
+    """The observation after the last action, which no turn holds."""
 
     @property
     def is_opponent(self) -> bool:
@@ -281,7 +302,11 @@ class Episode:
 
 @dataclass(slots=True)
 class Group:
-    """The episodes that share a start and a seat, and so a baseline."""
+    """The episodes that started from the same task and, in a game, the same seat.
+
+    They differ only by what was sampled, so their scores can be compared: GRPO takes their mean as its baseline, and
+    the rollout filter keeps or drops a group whole. A batch has `env_groups` tasks, and plays each `group_size` times.
+    """
 
     id: int
     tag: str

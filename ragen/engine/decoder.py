@@ -17,6 +17,8 @@ from ragen.rollout import Reply
 
 
 class Decoder:
+    """Samples from one policy. Each step admits waiting requests to the cache, and adds a token to every reply."""
+
     def __init__(
         self,
         policy: Policy,

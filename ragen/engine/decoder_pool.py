@@ -24,10 +24,10 @@ class DecoderLimits(NamedTuple):
 
 
 class DecoderPool:
-    """Different weights cannot share a pass, so they take turns, in the order in which they were asked for.
+    """Different weights cannot share a pass, so the decoders run one at a time, in the order of their requests.
 
-    A turn lasts until its requests are answered. New ones join it only while nobody else waits, so none starves. And
-    as only one decoder is ever in mid-reply, any other can give up its cache or its weights.
+    A decoder runs until its requests are answered. It takes new ones only while no other decoder waits, so none
+    starves. Only the running one has unfinished replies, so any other can give up its cache or its weights.
     """
 
     def __init__(

@@ -11,7 +11,7 @@ from ragen.rollout import Reply
 
 
 class Gate:
-    """An engine that another thread can close."""
+    """Wraps an engine, so that the trainer's thread can pause it with `closed()`."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

@@ -1,4 +1,4 @@
-"""What the agent proxy asks of an engine."""
+"""What the agent loop asks of an engine: `Engine.generate` takes a `Request`, and gives a `Reply`."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
@@ -17,6 +17,8 @@ class ToolExchange(NamedTuple):
 
 
 class Message(NamedTuple):
+    """One message of a chat, before the template is applied."""
+
     role: str
     content: str
     ids: tuple[int, ...] | None = None
@@ -41,6 +43,8 @@ class Sampling:
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """Asks for one reply to `context`. The same request to the same weights gives the same tokens, but for rounding."""
+
     context: Ids
     sampling: Sampling
     seed: int
@@ -63,7 +67,7 @@ class Request:
 
 
 class RequestFailed(Exception):
-    """One request has failed for good. It costs its episode, which ends with `outcome`, and the rollout goes on."""
+    """One request has failed for good. Its episode ends with `outcome`, and the others go on."""
 
     def __init__(self, message: str, outcome: Literal["error", "overflow"] = "error") -> None:
         super().__init__(message)
@@ -71,10 +75,20 @@ class RequestFailed(Exception):
 
 
 class Engine(Protocol):
-    async def generate(self, request: Request) -> Reply: ...
+    """Whatever samples replies: the built-in decoder, vLLM, or a model behind an API.
+
+    Each running episode awaits `generate` in a coroutine of its own, and the engine is free to batch those calls. One
+    that forms a batch only when everybody is waiting, so that runs repeat exactly, learns how many callers there are
+    from `join` and `leave`. Other engines subclass this, and write only `generate`.
+    """
+
+    async def generate(self, request: Request) -> Reply:
+        """Sample one reply. `RequestFailed` ends this request's episode, and any other error stops the rollout."""
 
     def join(self, episodes: int) -> None:
-        """This many more episodes are about to make requests, one at a time each."""
+        """This many more episodes are about to make requests, each one at a time."""
+        return
 
     def leave(self) -> None:
         """One of those episodes has ended."""
+        return

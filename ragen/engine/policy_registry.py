@@ -11,7 +11,7 @@ from ragen.rollout import Reply
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class OpponentRequest(Request):
-    """A request for other weights than the learner's. It keeps its player, whatever becomes of the name."""
+    """A request for other weights than the learner's. It holds the player itself, in case its name is removed."""
 
     player: Player
 
@@ -22,7 +22,7 @@ def player_of(request: Request) -> Player | None:
 
 
 class PolicyRegistry:
-    """An engine that looks up `Request.adapter`, and hands the request on."""
+    """Wraps an engine, and turns a request whose `adapter` names a player into an `OpponentRequest`."""
 
     def __init__(self, engine: Engine) -> None:
         self.players: dict[str, Player] = {}
@@ -48,20 +48,17 @@ class PolicyRegistry:
         return player
 
 
-class WithFallback:
-    """An engine that leaves to `fallback` the players that it does not hold. Neither may wait for all episodes."""
+class WithFallback(Engine):
+    """Sends a request to `fallback` if it is for an opponent that `engine` does not hold.
+
+    Neither can know how many episodes will call it, so neither may be deterministic.
+    """
 
     def __init__(self, engine: Engine, holds: Callable[[Player], bool], fallback: Engine) -> None:
         self._engine = engine
         self._holds = holds
         self._fallback = fallback
         self.has_fallen_back = False
-
-    def join(self, episodes: int) -> None:
-        """An episode may ask either engine, so neither can count on it."""
-
-    def leave(self) -> None:
-        pass
 
     async def generate(self, request: Request) -> Reply:
         if (player := player_of(request)) is None or self._holds(player):

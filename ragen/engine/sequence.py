@@ -27,6 +27,8 @@ class StopStrings:
 
 
 class Sequence:
+    """Builds a reply token by token, following its constraint and stop rules. The decoder and vLLM both use it."""
+
     def __init__(self, request: Request, stop_strings: StopStrings, policy_version: int) -> None:
         self.request = request
         self.reply = Reply(temperature=request.sampling.temperature or 1.0, policy_version=policy_version)

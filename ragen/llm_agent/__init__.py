@@ -1,1 +1,1 @@
-"""Rollouts: the agent proxy, and the managers of contexts and environments that it drives."""
+"""Rollouts. `agent_proxy` is the way in, and `agent_loop.py` shows how an episode is played."""

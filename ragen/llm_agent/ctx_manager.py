@@ -27,6 +27,14 @@ if TYPE_CHECKING:
 
 
 class ContextManager:
+    """Converts between an environment's text and a model's tokens.
+
+    `get_lm_inputs` builds the `Request` for an agent's next turn: it fills in the prompts, cuts the history to its
+    window, and applies the chat template. `get_env_inputs` makes a `Turn` of the engine's `Reply`, with the actions or
+    tool calls parsed out. `formulate_rollouts` sorts finished episodes into groups. It keeps nothing about an episode:
+    that is all in the `EnvState` that it is given.
+    """
+
     def __init__(self, config: Config, tokenizer: "PreTrainedTokenizerBase | None", mode: Mode = "train") -> None:
         """With no tokenizer, requests hold messages and replies hold text, as an API model's do."""
         self.config = config
@@ -51,7 +59,7 @@ class ContextManager:
         sampling = self._sampling_for(state)
         if isinstance(self.chat, TextChat):  # only the server can tell whether there is room
             return self._text_request(state, sampling, seed)
-        if (context := self._grown(state)) is None:
+        if (context := self._extended_context(state)) is None:
             schemas = tools.for_template if tools else None
             context = self.chat_of(episode.tag).prompt(self.messages(state), form.prefill, schemas)
         if len(context) + sampling.max_tokens > self.config.actor_rollout_ref.rollout.max_model_len:
@@ -60,7 +68,7 @@ class ContextManager:
         return Request(context, sampling, seed, self._constraints.of(form, view), episode.id, episode.group, adapter)
 
     def chat_of(self, tag: str | None, thinks: bool = False) -> Chat:
-        """The template is told to think where replies begin with a think block, or are free to."""
+        """The chat template for a tag. Its thinking mode is on where replies must or may begin with a think block."""
         proxy = self.config.agent_proxy
         answers_at_once = proxy.constrain_actions or self.config.sft.source == "solver"
         return self._chats(thinks or self.format_of(tag).thinks or (proxy.enable_think and not answers_at_once))
@@ -166,8 +174,8 @@ class ContextManager:
         parts = [self._prompts.system(tag, view), tools.for_system if tools else ""]
         return [Message("system", "\n\n".join(filter(None, parts)))] if any(parts) else []
 
-    def _grown(self, state: EnvState) -> Ids | None:
-        """The last context plus the last exchange, where that is what the template would give.
+    def _extended_context(self, state: EnvState) -> Ids | None:
+        """The last context plus the last exchange, or None if rendering the history could give anything else.
 
         Rendering the whole history at each turn would make an episode's cost grow with the square of its length.
         """
@@ -203,7 +211,7 @@ class ContextManager:
         return Message("assistant", turn.text, (*prefill, *self.body(turn.reply)))
 
     def _exchange(self, place: int, turn: Turn, note: str) -> ToolExchange | None:
-        """None for calls made in text, and for those that their API would not take back: unreadable, or with no id."""
+        """The turn's tool calls in its API's own form. None if they were made in text, or the API would refuse them."""
         completion = turn.reply.written
         if completion is None or completion.tool_use is None:
             return None

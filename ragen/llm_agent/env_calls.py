@@ -20,6 +20,8 @@ from ragen.rollout import Turn
 
 
 class Observation(NamedTuple):
+    """What an environment shows an agent: its state as text, and how to read and answer that."""
+
     observation: str
     legend: str
     legal_actions: tuple[str, ...]
@@ -28,7 +30,7 @@ class Observation(NamedTuple):
 
 @dataclass
 class ActionResult:
-    """What came of a turn's actions."""
+    """What a turn's actions led to, summed over their calls of `step`."""
 
     known: int
     """How many of them the environment knew."""
@@ -65,7 +67,7 @@ def seed_episode(env: Any, chance_seed: int) -> None:
 
 
 def name_task(env: Any, seed: int, mode: Mode | None) -> tuple[str, bool] | None:
-    """The key of the seed's task, and whether the environment splits its tasks itself. None if it has no keys."""
+    """The `task_key()` of the seed's task, and whether `reset` takes a mode. None if the environment has no keys."""
     if not hasattr(env, "task_key"):
         return None
     reset_env(env, seed, mode)
@@ -73,7 +75,7 @@ def name_task(env: Any, seed: int, mode: Mode | None) -> tuple[str, bool] | None
 
 
 def task_name(env: Any, seed: int, mode: Mode | None) -> str:
-    """What tells the seed's task from others, where there is no `task_key()`."""
+    """Text that identifies the seed's task, for an environment with no `task_key()`."""
     reset_env(env, seed, mode)
     return str(env.task_name()) if hasattr(env, "task_name") else "" if is_game(env) else render(env)
 

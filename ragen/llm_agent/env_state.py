@@ -39,7 +39,7 @@ class View(NamedTuple):
 
 @dataclass
 class EnvInstance(ABC):
-    """One environment of a batch, and the agents that play in it."""
+    """One running environment of a batch. It is an `EnvState` if it has one agent, and a `GameState` if several."""
 
     env: Any
     episode: Episode
@@ -55,11 +55,11 @@ class EnvInstance(ABC):
 
     @property
     def instance(self) -> "EnvInstance":
-        """The owner of the environment."""
+        """The instance that owns the environment: this one, or for a seat, its game."""
         return self
 
     def ask(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Run one of `env_calls` or `game_calls` on the environment, wherever that lives."""
+        """Return `function(env, *arguments)`, run in the environment's Ray actor if it has one."""
         env = self.env
         return env.apply(function, *arguments) if isinstance(env, RemoteEnv) else function(env, *arguments)
 
@@ -90,7 +90,10 @@ class EnvInstance(ABC):
 
 @dataclass
 class EnvState(EnvInstance):
-    """An agent that has an environment to itself."""
+    """One agent's side of a running episode: what it has been shown, and the turns that it has made.
+
+    A reply either calls tools or is an answer, whose actions go to the environment. Each answer leads to a new `View`.
+    """
 
     views: list[View] = field(default_factory=list)
     """One for each answer so far, and one for the next."""
@@ -113,7 +116,7 @@ class EnvState(EnvInstance):
         return [self] if self.episode.outcome is None else []
 
     def tool_calls_left(self, turns: list[Turn]) -> int:
-        """After `turns`, which were made on one view."""
+        """How many more calls are allowed before the answer, given the `turns` made since the last view."""
         return max(0, self.config.agent_proxy.max_tool_calls - sum(len(turn.tool_calls) for turn in turns))
 
     def begin(self, chance_seed: int) -> None:
@@ -121,6 +124,7 @@ class EnvState(EnvInstance):
         self.observe()
 
     def observe(self) -> None:
+        """Add the `View` for the next answer."""
         observed, last = self._look(), self._last_answer()
         left, notes = self.tag.max_actions_per_traj - self.actions_taken, self._notebook.recall(observed.observation)
         self.views.append(
@@ -129,6 +133,7 @@ class EnvState(EnvInstance):
         self.replies.append([])
 
     def play(self, turn: Turn) -> None:
+        """Add a turn to the episode and, unless it calls tools, step the environment with its actions."""
         self.episode.turns.append(turn)
         self.replies[-1].append(turn)
         for note in turn.notes:
@@ -139,13 +144,13 @@ class EnvState(EnvInstance):
             self._answer(turn)
 
     def try_out(self, turn: Turn, others: Sequence[tuple["EnvState", Turn]] = ()) -> Candidate:
-        """What `turn` would give, beside the answers of any `others` that move at once. Nothing is played."""
+        """Play `turn` on a copy of the environment, with the answers of any `others` that move at the same time."""
         result, tried = self._try(turn, others), replace(turn, info={}, reward_parts={}, candidates=[])
         self._score(tried, result)
         return Candidate(tried, tuple(result.moves), result.done)
 
-    def settle(self, turn: Turn, result: ActionResult) -> None:
-        """Record what came of an answer."""
+    def record_result(self, turn: Turn, result: ActionResult) -> None:
+        """Put the rewards of an answer on its turn, and choose the warning for the next prompt."""
         self._score(turn, result)
         prompts = self.config.ctx_manager.prompts
         was_cut_off = not turn.actions and turn.reply.finish_reason == "length"
@@ -154,7 +159,7 @@ class EnvState(EnvInstance):
     def end(self, outcome: Outcome, error: str | None = None) -> None:
         """Close the episode. Each numeric `info` key becomes a metric: its mean over the answers."""
         episode = self.episode
-        if episode.outcome == "error":  # a call that was given up on has returned after all
+        if episode.outcome == "error":  # a call that had timed out has returned after all
             return
         episode.outcome, episode.error = outcome, error and redact(error)
         answers = [turn for turn in episode.turns if not turn.tool_calls]
@@ -182,7 +187,7 @@ class EnvState(EnvInstance):
         """Run the turn's known actions in order, until the budget is spent or the environment is done."""
         result = self.ask(env_calls.act, turn.actions, self.tag.max_actions_per_traj - self.actions_taken)
         self.actions_taken += len(result.rewards)
-        self.settle(turn, result)
+        self.record_result(turn, result)
         self.episode.last_observation = result.observation if result.rewards else self.views[-1].observation
         proxy, is_spent = self.config.agent_proxy, self.actions_taken == self.tag.max_actions_per_traj
         if result.done or is_spent or (proxy.end_on_no_action and not result.known):

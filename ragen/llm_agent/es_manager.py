@@ -1,11 +1,10 @@
 """The environment state manager: which tasks a batch holds, and the environments that run them."""
 
-import asyncio
 import contextlib
 import copy
 import functools
 import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, Self
 
@@ -24,11 +23,10 @@ from ragen.llm_agent.env_state import EnvInstance, EnvState
 from ragen.llm_agent.fault_isolation import discard_env, isolated_call, with_env
 from ragen.llm_agent.games import game_calls
 from ragen.llm_agent.games.players import Lineup, Matchmaker, MatchSpec, game_tags, tags_lineup
-from ragen.llm_agent.games.state import GameState, Seat
+from ragen.llm_agent.games.state import GameState
 from ragen.llm_agent.tasks import HeldOut, Rows, Task, TaskBatch, TaskLists, choose_validation, numbers_within_tags
-from ragen.llm_agent.time_limit import Result
 from ragen.llm_agent.tools.toolbox import Toolbox
-from ragen.rollout import Episode, Outcome, Turn
+from ragen.rollout import Episode, Turn
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
 
@@ -39,7 +37,18 @@ MAX_AT_ONCE = 4096
 
 
 class EnvStateManager:
-    """Runs the groups of `es_manager.train` or `es_manager.val`. The episodes of a group share a task seed."""
+    """Chooses the tasks of a batch, and runs an environment for each of its episodes.
+
+    A batch has `env_groups` tasks, each played `group_size` times, as `es_manager.train` or `es_manager.val` says.
+
+        states = manager.reset()                 # an EnvState for each agent, holding its first observation
+        manager.step(state, turn)                # for each state, until its episode has an outcome
+        episodes = manager.get_rollout_states()
+        manager.close()
+
+    Environments are reused from batch to batch. One that raises or hangs ends only its own episode, as an `error`.
+    Every method blocks; `AgentLoop` gets concurrency by calling them in the threads that `executor_of` names.
+    """
 
     def __init__(self, config: Config, mode: Mode = "train", actors: ActorPool | None = None) -> None:
         """`actors` may be shared with other managers, and is then the caller's to close."""
@@ -48,22 +57,22 @@ class EnvStateManager:
         self.group_size = (config.es_manager.train if mode == "train" else config.es_manager.val).group_size
         self.curriculum = Curriculum(config.es_manager)
         self.tasks_drawn = 0
-        """Training's place in its stream of tasks."""
+        """How many tasks training has used so far, which decides the next seeds."""
         self.stage = 0
         """The curriculum's stage when the current batch was drawn."""
         self.task_keys: dict[int, str] = {}
-        """By group, the content of the current batch's tasks, where their environment names it."""
+        """The `task_key()` of each group in the current batch, where its environment has one."""
         self.avoid: set[str] = set()
-        """Tasks that are never drawn."""
+        """The keys of tasks that must not be used. Training avoids validation's."""
         self.attempt = 0
-        """A task that is played again under another number meets other luck."""
+        """Goes into the seed for `seed_episode`, so that a task can be played again with other randomness."""
         self.matchmaker: Matchmaker = functools.partial(tags_lineup, config)
         self.instances: list[EnvInstance] = []
         self._lists = TaskLists(config)
         self.trained: Callable[[], Hashes | None] = self._lists.trained_hashes
         """The rows that the model is trained on, which validation leaves out. An evaluation has those of a run."""
         self.coverage: dict[str, str] = {}
-        """By tag, which tasks validation has, where it is not plain from their number."""
+        """By tag, a sentence that tells the user which tasks validation covers."""
         self._validation: TaskBatch = []
         self._tasks: TaskBatch = []
         self._lineups: dict[int, Lineup] = {}  # by group
@@ -71,14 +80,14 @@ class EnvStateManager:
         names = config.es_manager.train_tags() if mode == "train" else self.group_tags
         tags = {tag: config.custom_envs[tag] for tag in names}
         self._reward_function = load_reward_function(config)
-        self._extensions = extensions_of(config) if mode == "train" else []
+        self.extensions = extensions_of(config) if mode == "train" else []
         self._factories = {tag: build_factory(tag, config) for tag in tags}
         self._games = game_tags(config, names)
         self._toolboxes = {tag: Toolbox(config, tag) for tag in tags}
         self._threads = {tag: ThreadPoolExecutor(c.max_workers, tag) for tag, c in tags.items() if c.parallel_friendly}
         self._actors, self._owns_actors = actors or ActorPool(config), actors is None
         if config.agent_proxy.memory.enable:
-            load_encoder(config.agent_proxy.memory.encoder)  # now, or it would count against an episode's time limit
+            load_encoder(config.agent_proxy.memory.encoder)  # loading it later would count against a time limit
 
     @property
     def states(self) -> list[EnvState]:
@@ -99,13 +108,15 @@ class EnvStateManager:
         return other
 
     def next_tasks(self, seed: int | None = None, step: int = 0) -> TaskBatch:
-        """The next batch's tasks. One that is drawn ahead of its time names its `step`, for the curriculum."""
+        """The next batch's tasks. A batch that is played ahead gives its `step`, for the curriculum."""
         self._actors.start(self._factories)
         self.stage = self.curriculum.stage_at(step)
         if self.mode == "val" and seed is None:
             if not self._validation:
                 held_out = {tag: self._lists.held_out(tag, self.trained) for tag in dict.fromkeys(self.group_tags)}
-                self._validation, self.coverage = choose_validation(self.config, self.group_tags, held_out, self._named)
+                self._validation, self.coverage = choose_validation(
+                    self.config, self.group_tags, held_out, self._name_tasks
+                )
             return self._validation
         tags = self.curriculum.group_tags(self.stage) if self.mode == "train" else self.group_tags
         drawn, seeds = self.tasks_drawn, self._next_seeds(seed)
@@ -120,7 +131,7 @@ class EnvStateManager:
         return [task if own is None else task._replace(seed=own) for task, own in zip(tasks, shuffled, strict=True)]
 
     def parts(self, tasks: TaskBatch) -> list[range]:
-        """The groups that are played at the same time."""
+        """A batch's groups, in ranges that are played one after another. Only a large validation has several."""
         size = len(tasks) if self.mode == "train" else max(1, MAX_AT_ONCE // self.group_size)
         return [range(first, min(first + size, len(tasks))) for first in range(0, len(tasks), size)]
 
@@ -129,13 +140,35 @@ class EnvStateManager:
         return self.reset_to(self.next_tasks(seed))
 
     def reset_to(self, tasks: TaskBatch, part: range | None = None) -> list[EnvState]:
-        _finish(self._resetting(tasks, part or range(len(tasks))))
+        """`reset`, for tasks that have already been chosen. `part` limits it to some of their groups."""
+        _finish(self.resetting(tasks, part))
         return self.states
 
-    async def reset_async(self, tasks: TaskBatch, part: range | None = None) -> None:
-        """`reset_to`, while other batches go on."""
-        for work in self._resetting(tasks, part or range(len(tasks))):
-            await (asyncio.wrap_future(work) if work else asyncio.sleep(0))
+    def resetting(self, tasks: TaskBatch, part: range | None = None) -> Iterator[Future[None] | None]:
+        """The work of `reset_to`, as a generator, so that an event loop can do other things in between.
+
+        It yields None after each environment that it resets itself, and futures that the caller must wait for.
+        """
+        part = part or range(len(tasks))
+        numbers = range(part.start * self.group_size, part.stop * self.group_size)
+        tags = [tasks[number // self.group_size].tag for number in numbers]
+        if any(instance.episode.tag != tag for instance, tag in zip(self.instances, tags, strict=False)):
+            self.close_envs()
+        for instance in self.instances[len(numbers) :]:
+            discard_env(instance)
+        idle = itertools.chain([instance.env for instance in self.instances], itertools.repeat(None))
+        self.instances, self._lineups, self._at_start, self._tasks = [], {}, set(), tasks
+        self.task_keys = self.task_keys if part.start else {}
+        for number, tag in zip(numbers, tags, strict=True):
+            group, kind = number // self.group_size, GameState if tag in self._games else EnvState
+            episode = Episode(number, tag, tasks[group].seed, group)
+            self.instances.append(
+                kind(next(idle), episode, self.config, is_trained=self.mode == "train", extensions=self.extensions)
+            )
+        leaders = self.instances[:: self.group_size]
+        yield from self._for_each(leaders, self._choose_task)
+        yield from self._for_each([instance for instance in leaders if self._forks(instance)], self._fork_start)
+        yield from self._for_each(self.instances, self._start)
 
     def step(self, state: EnvState, turn: Turn) -> None:
         """Add `turn` to the episode, and run its tool calls or play its actions. A game waits for its other seats."""
@@ -143,29 +176,9 @@ class EnvStateManager:
         if turn.tool_calls:  # each has a time limit of its own
             isolated_call(state, lambda state: self._toolboxes[state.episode.tag].run(turn.tool_calls), timed=False)
 
-    async def step_async(self, state: EnvState, turn: Turn) -> None:
-        """`step`, in a thread if the tag is `parallel_friendly` or has actors. Tools never run in an actor."""
-        executor = self._threads.get(state.episode.tag) if turn.tool_calls else self._executor(state)
-        await _call_in(executor, self.step, state, turn)
-
-    async def end_async(self, state: EnvState, outcome: Outcome, error: str | None = None) -> None:
-        """End an episode that cannot have another turn, and with it its game."""
-        await self._ask_async(state, lambda: state.instance.end(outcome, error))
-
-    async def bot_turn_async(self, seat: Seat, name: str) -> Turn | None:
-        return await self._ask_async(seat, lambda: seat.bot_turn(name))
-
-    async def choose_async(self, agents: Sequence[EnvState], sampled: Sequence[Sequence[Turn]]) -> list[Turn] | None:
-        """The reply to play for each agent. None if trying them out failed, which has then ended the episode."""
-
-        def choose() -> list[Turn]:
-            left = sampled
-            for extension in self._extensions:
-                left = extension.choose(agents, left)
-            return [turns[0] for turns in left]
-
-        has_choice = any(len(turns) > 1 for turns in sampled)
-        return await self._ask_async(agents[0], choose) if has_choice else [turns[0] for turns in sampled]
+    def executor_of(self, state: EnvInstance, for_tools: bool = False) -> Executor | None:
+        """The threads to call this environment from, or None for the caller's own. Tools never run in an actor."""
+        return state.env.actor.queue if state.tag.actors and not for_tools else self._threads.get(state.episode.tag)
 
     def get_rollout_states(self) -> list[Episode]:
         """The episodes of the current batch. Those that have ended get their custom score here."""
@@ -184,16 +197,10 @@ class EnvStateManager:
             self._actors.close()
 
     def close_envs(self) -> None:
-        """The next batch builds new ones."""
+        """Close the environments. The next batch builds new ones."""
         for instance in self.instances:
             discard_env(instance)
         self.instances = []
-
-    async def _ask_async(self, state: EnvState, action: Callable[[], Result]) -> Result | None:
-        """None if it fails, which has then ended the episode."""
-        if state.instance.episode.outcome is not None:
-            return None
-        return await _call_in(self._executor(state), with_env, state, lambda _: action())
 
     def _score(self, state: EnvState) -> None:
         assert self._reward_function is not None
@@ -211,24 +218,20 @@ class EnvStateManager:
             return list(range(seed, seed + count))
         places = range(self.tasks_drawn, self.tasks_drawn + count)
         self.tasks_drawn += count
-        # A stream that outgrows its stride goes on far above every other, so replicates never meet.
+        # After REPLICATE_STRIDE tasks the seeds jump far ahead, so that they never reach another replicate's.
         return [start + place + max(0, place // REPLICATE_STRIDE) * 2**53 for place in places]
 
-    def _executor(self, state: EnvInstance) -> Executor | None:
-        """Where the environment is called from, unless that is the caller's thread."""
-        return state.env.actor.queue if state.tag.actors else self._threads.get(state.episode.tag)
-
-    def _named(
+    def _name_tasks(
         self, tag: str, held_out: HeldOut, rows: Rows, most: int
     ) -> Generator[tuple[Task, int | None], None, None]:
-        """The task of each seed with its name."""
+        """Reset an environment to each seed of `rows`, and yield its task with a name that repeats will share."""
         entry, rows = self.config.custom_envs[tag], iter(rows)
         settings = repr((entry.env_type, entry.env_config, entry.seats, entry.opponents))
         has_names = any(hasattr(class_of(entry.env_type), method) for method in ("task_key", "task_name"))
         width = min(most, entry.actors or (entry.max_workers if entry.parallel_friendly else 1))
-        scouts: list[EnvInstance] = []
+        probes: list[EnvInstance] = []
 
-        def scout(instance: EnvInstance) -> None:
+        def name_task(instance: EnvInstance) -> None:
             number = instance.episode.id
             if found := self._find_task(instance, held_out.mode):
                 tasks[number] = Task(tag, found[0], held_out.mode, key=found[1], name=_hashed(found[1]))
@@ -244,40 +247,20 @@ class EnvStateManager:
                     for seed, row in batch
                 ]
                 if has_names or held_out.tasks is not None:
-                    envs = itertools.chain([instance.env for instance in scouts], itertools.repeat(None))
+                    envs = itertools.chain([instance.env for instance in probes], itertools.repeat(None))
                     episodes = (Episode(number, tag, seed, number) for number, (seed, _) in enumerate(batch))
-                    scouts[: len(batch)] = [EnvState(next(envs), episode, self.config) for episode in episodes]
-                    _finish(self._for_each(scouts[: len(batch)], scout))
+                    probes[: len(batch)] = [EnvState(next(envs), episode, self.config) for episode in episodes]
+                    _finish(self._for_each(probes[: len(batch)], name_task))
                 yield from zip(list(tasks), (row for _, row in batch), strict=True)
         finally:
-            for instance in scouts:
+            for instance in probes:
                 discard_env(instance)
-
-    def _resetting(self, tasks: TaskBatch, part: range) -> Iterator[Future[None] | None]:
-        """Yields after each piece of work that it has done itself, and the work of threads to be waited for."""
-        numbers = range(part.start * self.group_size, part.stop * self.group_size)
-        tags = [tasks[number // self.group_size].tag for number in numbers]
-        if any(instance.episode.tag != tag for instance, tag in zip(self.instances, tags, strict=False)):
-            self.close_envs()
-        for instance in self.instances[len(numbers) :]:
-            discard_env(instance)
-        idle = itertools.chain([instance.env for instance in self.instances], itertools.repeat(None))
-        self.instances, self._lineups, self._at_start, self._tasks = [], {}, set(), tasks
-        self.task_keys = self.task_keys if part.start else {}
-        for number, tag in zip(numbers, tags, strict=True):
-            group, kind = number // self.group_size, GameState if tag in self._games else EnvState
-            episode = Episode(number, tag, tasks[group].seed, group)
-            self.instances.append(
-                kind(next(idle), episode, self.config, is_trained=self.mode == "train", extensions=self._extensions)
-            )
-        leaders = self.instances[:: self.group_size]
-        yield from self._for_each(leaders, self._choose_task)
-        yield from self._for_each([instance for instance in leaders if self._forks(instance)], self._fork_start)
-        yield from self._for_each(self.instances, self._start)
 
     def _for_each(
         self, states: list[EnvInstance], action: Callable[[EnvInstance], None]
     ) -> Iterator[Future[None] | None]:
+        """Run `action` on each environment, in its own thread if it has one. Missing ones are built first."""
+
         def build_and_act(state: EnvInstance) -> None:
             state.env = state.env if state.env is not None else self._factories[state.episode.tag]()
             action(state)
@@ -286,7 +269,7 @@ class EnvStateManager:
         for state in (state for state in states if state.episode.outcome is None):
             if state.tag.actors and state.env is None:
                 state.env = self._actors.new_env(state.episode.tag)
-            if executor := self._executor(state):
+            if executor := self.executor_of(state):
                 threaded.append(executor.submit(with_env, state, build_and_act))
             else:
                 here.append(state)
@@ -296,15 +279,16 @@ class EnvStateManager:
         yield from threaded
 
     def _choose_task(self, leader: EnvInstance) -> None:
+        """Settle the seed of a whole group, by asking its first environment."""
         task = self._tasks[leader.episode.group]
         if chosen := self._find_task(leader, task.mode) if task.key is None else (task.seed, task.key):
             for instance in self._group_of(leader):
                 instance.episode.seed, self.task_keys[leader.episode.group] = chosen
 
     def _find_task(self, instance: EnvInstance, mode: Mode | None) -> tuple[int, str] | None:
-        """The slot's seed or its first stand-in whose task is on `mode`'s side, with its key. None without keys.
+        """The seed and `task_key()` of a task that `mode` may use, or None if the environment has no keys.
 
-        A retired task is taken only when every candidate is retired.
+        It tries the episode's seed and then seeds derived from it. A retired task is taken only if all are retired.
         """
         episode, chosen = instance.episode, None
         for seed in candidate_seeds(episode.seed):
@@ -327,7 +311,7 @@ class EnvStateManager:
         return self.instances[first : first + self.group_size]
 
     def _forks(self, leader: EnvInstance) -> bool:
-        """Elsewhere each environment makes its own way to the group's start, which comes to the same."""
+        """Whether a group copies its start from one environment. Otherwise each reaches that state by itself."""
         return hasattr(leader.env, "fork") and (isinstance(leader, GameState) or any(leader.tag.warm_up))
 
     def _fork_start(self, leader: EnvInstance) -> None:
@@ -347,7 +331,7 @@ class EnvStateManager:
         instance.begin(derive_seed("chance", episode.seed, place) % 2**32)
 
     def _lineup(self, game: GameState) -> Lineup:
-        """The same for a whole group, even if the league changes while its games start."""
+        """Who plays in each seat. It is the same for a whole group, even if the league changes meanwhile."""
         episode, seats = game.episode, game.ask(game_calls.seats)
         if episode.group not in self._lineups:
             number = self._tasks[episode.group].number
@@ -379,7 +363,3 @@ def _hashed(*parts: int | str) -> str:
 def _finish(pieces: Iterator[Future[None] | None]) -> None:
     for work in filter(None, pieces):
         work.result()
-
-
-async def _call_in(executor: Executor | None, function: Callable[..., Result], *arguments: Any) -> Result:
-    return await asyncio.wrap_future(executor.submit(function, *arguments)) if executor else function(*arguments)

@@ -15,9 +15,10 @@ UNWIND_S = 5.0
 
 
 class EventLoop:
-    """It runs in the caller's thread, where a debugger and alarms work, until something has to go on in the background.
+    """An asyncio loop that blocking code can use.
 
-    From then on it has a thread of its own.
+    It runs in the caller's thread, where a debugger and alarm signals work. After the first `submit`, it has a
+    background thread of its own.
     """
 
     def __init__(self) -> None:

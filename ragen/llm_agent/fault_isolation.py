@@ -1,4 +1,4 @@
-"""A fault or a hang in a user's code costs its episode, or its game. A bad setting or file still stops the run."""
+"""An exception or a hang in a user's code ends only its episode, or its game. A `RagenError` still stops the run."""
 
 import contextlib
 import functools
@@ -16,6 +16,7 @@ State = TypeVar("State", bound=EnvInstance)
 
 
 def isolated_call(state: State, action: Callable[[State], Result], timed: bool = True) -> Result | None:
+    """Return `action(state)`. If it raises or passes the tag's `timeout_s`, end the episode and return None."""
     episode, limit = state.episode, state.tag.timeout_s
     try:
         return call_within(limit if timed else None, functools.partial(action, state))
@@ -36,7 +37,7 @@ def isolated_call(state: State, action: Callable[[State], Result], timed: bool =
 
 
 def with_env(state: State, action: Callable[[State], Result]) -> Result | None:
-    """`isolated_call` for an action that calls the environment. An actor times its own calls, without the queueing."""
+    """`isolated_call` for an action that calls the environment. A Ray actor has a time limit of its own."""
     return isolated_call(state, action, timed=not state.tag.actors)
 
 

@@ -44,6 +44,8 @@ _NO_HASHES: Hashes = np.empty(0, np.int64)
 
 
 class TaskList(NamedTuple):
+    """The seeds that stand for a dataset's rows, one for each."""
+
     seeds: npt.NDArray[np.int64]
     hashes: Hashes
     """Of each task's key."""
@@ -265,7 +267,7 @@ MAX_UNLISTED = 500
 
 
 class Task(NamedTuple):
-    """What a group plays."""
+    """What a group plays: the environment of `tag`, reset with `seed` and `mode`."""
 
     tag: str
     seed: int
@@ -286,7 +288,7 @@ NameTasks = Callable[[str, HeldOut, Rows, int], Generator[tuple[Task, int | None
 
 
 def numbers_within_tags(tags: Sequence[str], first: int) -> Iterator[int]:
-    """Each group's place among its own tag's, in a stream of such batches that has had `first` groups of any tag."""
+    """Number each group among those of its own tag, given that earlier batches had `first` groups in all."""
     counts, before = Counter(tags), Counter[str]()
     for tag in tags:
         yield first * counts[tag] // len(tags) + before[tag]
@@ -351,7 +353,7 @@ def _different_tasks(
     is_all = len(found) + repeats == len(held_out.tasks.seeds) if held_out.tasks else len(found) < most
     needs_telling = is_all or is_listed or (held_out.source and any(task.key for _, task in found.values()))
     coverage = describe(held_out, len(found), repeats, seen_in_training, is_all) if needs_telling else ""
-    # A task takes the place of a repeat, so that the others keep their groups, and with them their luck.
+    # A later task fills each repeat's place, so that the other tasks keep their group numbers and sampling seeds.
     by_turn = dict(found.values())
     later = deque(task for turn, task in by_turn.items() if turn >= len(found))
     return [by_turn.get(turn) or later.popleft() for turn in range(len(found))], coverage

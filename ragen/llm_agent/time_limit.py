@@ -46,9 +46,9 @@ def _ring(number: int, frame: FrameType | None) -> None:
 
 
 def in_thread(seconds: float | None, function: Callable[[], Result]) -> Result:
-    """A thread that is stuck in a system call is left behind. As a daemon, it cannot keep the process alive.
+    """Run `function` in a helper thread. One that is stuck in a system call is abandoned, and a new one started.
 
-    Until then a caller's calls all go to one thread: a database connection or a graphics context works in no other.
+    Until then, a caller always gets the same helper: a database connection or a graphics context works in no other.
     """
     helper = vars(_callers).pop("helper", None)
     if helper is None or not helper.thread.is_alive():  # a fork keeps no threads
@@ -70,7 +70,7 @@ _callers = threading.local()
 
 
 class _Helper:
-    """Its thread ends once nothing refers to it."""
+    """A daemon thread that runs jobs, and ends once nothing refers to this object."""
 
     def __init__(self) -> None:
         self.jobs: _Jobs = queue.SimpleQueue()

@@ -30,7 +30,7 @@ _UNUSUAL_SETTINGS = ("layer_replication", "alora_invocation_tokens")
 
 @dataclass(frozen=True)
 class Player:
-    """A whole model, perhaps with an adapter. All that a worker needs to load it."""
+    """An opponent's weights: a whole model, perhaps with an adapter. It is all that a worker needs to load them."""
 
     number: int
     """Never used again for other weights, though a name or a folder may be."""
@@ -41,7 +41,7 @@ class Player:
 
 
 class PlayerFinder:
-    """Makes players of sources, for the run that began with `start`."""
+    """Checks that a path or a name can play in the run whose actor began as `start`, and makes a `Player` of it."""
 
     def __init__(self, start: ModelSource, max_length: int = 0) -> None:
         self._start = start

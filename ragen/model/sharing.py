@@ -1,4 +1,4 @@
-"""Several networks over one set of weights: a LoRA base under the actor, the critic, the sampler and other players."""
+"""Several networks over one set of weights: a LoRA base under the actor, the critic, the decoder and opponents."""
 
 import copy
 from collections.abc import Callable

@@ -209,6 +209,8 @@ Identity = dict[str, Any]
 
 @dataclass(frozen=True)
 class ModelSource:
+    """A model's settings and seed, which together say exactly which weights to load."""
+
     model: ModelConfig
     seed: int = 0
     """Draws the weights of a `random:` model."""

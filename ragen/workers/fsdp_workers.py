@@ -1,4 +1,4 @@
-"""A worker, which is one rank's process: it holds shards of the actor, critic and reference, and trains them."""
+"""What runs in each worker process: the `Worker`, and a `Learner` for each model that it trains."""
 
 import contextlib
 import functools
@@ -36,7 +36,12 @@ from ragen.workers.snapshots import MOMENTS, load_learner, save_learner, write_a
 
 
 class Worker:
-    """Every method but `generate` is collective: all ranks call it together, with equally many packs."""
+    """One rank of the run, with one GPU or a share of the CPU's cores.
+
+    It holds this rank's FSDP shard of the actor, the critic and the reference, as far as the run needs them, and the
+    built-in engine's decoders. `WorkerGroup` calls its methods by name, and gives it tokens and targets, never
+    episodes. Every method but `generate` is collective: all ranks call it together, with equally many packs.
+    """
 
     def __init__(self, config: Config, hardware: Hardware, training: bool, index: int, rendezvous: str) -> None:
         self.config = config
@@ -60,7 +65,7 @@ class Worker:
 
     @property
     def decoder(self) -> Decoder:
-        assert self._decoders.learner is not None, "only the built-in engine decodes for the learner"
+        assert self._decoders.learner is not None, "the rollout backend's module does not set DECODES_IN_WORKERS"
         return self._decoders.learner
 
     def flat_reasons(self) -> dict[Role, str]:
@@ -73,6 +78,7 @@ class Worker:
     def generate(
         self, requests: dict[int, Request], drain: bool, is_cancelled: Callable[[], bool] | None = None
     ) -> dict[int, Reply]:
+        """Sample replies with the built-in engine. Returns all, or without `drain` the first that finish."""
         self.rank.use_device()  # with lag, this is a thread of its own
         return self._decoders.generate(requests, drain, is_cancelled)
 
@@ -90,6 +96,7 @@ class Worker:
             return [tuple(part.cpu() for part in network(pack)) for pack in packs]
 
     def update(self, role: Role, loss: Loss, passes: list[tuple[Pack, Targets]]) -> StepReport:
+        """One optimiser step of the actor or the critic."""
         return self.learners[role].step(passes, loss)
 
     @torch.no_grad()
@@ -105,7 +112,7 @@ class Worker:
         self.publisher.check_decoder(self.decoder, policy_version)
 
     def export_player(self, folder: Path) -> None:
-        """An adapter has the tokenizer of its base."""
+        """Write the actor for use as an opponent. A whole model gets its tokenizer too."""
         self.publisher.export_actor(folder)
         if self.rank.index == 0 and not self.config.actor_rollout_ref.model.lora_rank:
             self.tokenizer.save_pretrained(folder)
@@ -161,7 +168,7 @@ class Worker:
                 self._write_own_base(folder / OWN_BASE)
 
     def _write_own_base(self, folder: Path) -> None:
-        """As it was drawn. If the adapter was trained on it in NF4, it is rounded again when the two are loaded."""
+        """Save a `random:` base unquantised. If the adapter was trained on NF4, loading the two rounds it again."""
         load_model(self._start.at(self._start.model.path).model, self._start.seed).save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
 
@@ -188,7 +195,7 @@ class Learner:
         self.trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self._parameters = list(self.trained.values())
         self.moments_device = CPU if fsdp.optimizer_offload else self._parameters[0].device
-        """Where Adam's state rests between steps."""
+        """Where Adam's state is kept between steps."""
         optim = config.optim
         self.optimizer = torch.optim.AdamW(
             self._parameters, optim.lr, (optim.betas[0], optim.betas[1]), weight_decay=optim.weight_decay, fused=True
@@ -219,7 +226,7 @@ class Learner:
         outputs = []
         for pack, targets in passes:
             targets = targets.to(self._rank.device)
-            output = self.network(pack)
+            output = self.network(pack)  # for each sampled token, (log-prob, entropy) or the critic's (value,)
             losses, stats = loss_function(output, targets)
             # FSDP averages over ranks, but the weights already make this a share of the whole mini-batch's mean.
             ((losses * targets.weights).sum() * self._rank.count).backward()

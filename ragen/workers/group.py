@@ -1,4 +1,9 @@
-"""The driver's view of its workers: it hands over turns, and gets back one number for each sampled token."""
+"""The driver's handle on its workers: it hands over turns, and gets back one number for each sampled token.
+
+An update starts in `WorkerGroup.update`, and goes on in `Worker.update` in `fsdp_workers.py`. In between is only a
+launcher: `launcher.submit(rank, "update", *arguments)` calls that method of the rank's `Worker`, in a Ray actor or in
+this process, and returns a future.
+"""
 
 import contextlib
 import logging
@@ -27,13 +32,12 @@ from ragen.workers.launcher import TO_SAVE_MEMORY, InlineLauncher, Launcher
 from ragen.workers.plan.settle import fitting_plan
 from ragen.workers.rollout_backends import BackendContext, build_backend
 from ragen.workers.rollout_backends.choice import with_engine
-from ragen.workers.rollout_backends.torch_rollout import BuiltInBackend
 
 log = logging.getLogger(__name__)
 
 
 class StepReport(NamedTuple):
-    """One rank's part in an optimiser step."""
+    """What one rank reports of an optimiser step."""
 
     stats: dict[str, float]
     """Sums over this rank's tokens, each times its weight."""
@@ -45,7 +49,7 @@ class StepReport(NamedTuple):
 
 @contextlib.contextmanager
 def start_workers(config: Config, hardware: Hardware, training: bool = True) -> Iterator["WorkerGroup"]:
-    """Workers that go on loading in the background, and are gone when the block ends."""
+    """Plan the memory and start the workers. They go on loading in the background, and stop when the block ends."""
     with contextlib.ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         # The driver's tensors are small, and its idle threads would spin on the workers' cores.
@@ -108,8 +112,7 @@ class WorkerGroup:
 
     @property
     def can_load_another(self) -> bool:
-        """vLLM loads its model once, as it starts."""
-        return not self._training and isinstance(self.backend, BuiltInBackend)
+        return not self._training and self.backend.can_reload
 
     def load_another(self, path: str) -> None:
         """In the same processes, build the workers anew on another model with the same tokenizer."""
@@ -127,7 +130,11 @@ class WorkerGroup:
     def update(
         self, role: Role, loss: Loss, turns: Sequence[Turn], targets: Targets
     ) -> tuple[dict[str, float], Tensor]:
-        """One optimiser step. Returns the loss's statistics, and the log-probs or values from before the step."""
+        """One optimiser step. Returns the loss's statistics, and the log-probs or values from before the step.
+
+        `targets` has an entry for each sampled token of `turns`. A `Pack` is a prefix tree of some turns, small enough
+        for one forward pass, and its `places` say which of those entries are its own.
+        """
         self.backend.make_room()
 
         def arguments(packs: list[Pack]) -> tuple[Any, ...]:
@@ -193,7 +200,10 @@ class WorkerGroup:
     def _in_passes(
         self, role: Role, turns: Sequence[Turn], method: str, arguments: Callable[[list[Pack]], tuple[Any, ...]]
     ) -> tuple[list[list[Pack]], list[Any]]:
-        """Each rank's packs, and its answer to them. If a pass runs out of memory, all are cut smaller and repeated."""
+        """Pack `turns`, and call `method` of each rank's `Worker` on its share. Returns the shares and the results.
+
+        If a pass runs out of memory, the packs are cut smaller and the call is repeated.
+        """
         longest = max(len(turn.context) + len(turn.reply.tokens) for turn in turns)
         sequences = self.config.micro_batch_of(role, learning=method == "update")
         budget = self.config.micro_token_budget or (sequences or 1) * longest
@@ -217,7 +227,7 @@ class WorkerGroup:
 
 
 def _gather(calls: list[Future[Any]]) -> list[Any]:
-    """All results, or the first failure: the other ranks may wait for the failed one for ever."""
+    """Wait for all results, but raise the first failure at once: the other ranks may wait for that one for ever."""
     for call in wait(calls, return_when=FIRST_EXCEPTION).done:
         call.result()
     return [call.result() for call in calls]

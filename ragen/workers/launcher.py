@@ -33,7 +33,7 @@ class Launcher(Protocol):
 
 
 class WorkerHost:
-    """Holds a worker. It imports nothing heavy itself, so the driver can go on while the models load."""
+    """Builds a rank's `Worker`, and calls its methods by name. Only `start` imports the model libraries."""
 
     _worker: Any = None
     _busy_seconds = 0.0

@@ -1,4 +1,4 @@
-"""A worker's end of giving weights to a sampler. Every rank calls these methods together."""
+"""A worker's end of giving weights to a rollout backend. Every rank calls these methods together."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path

@@ -17,6 +17,7 @@ from ragen.settings.schema import Config
 from ragen.settings.schema.models import FsdpConfig, ModelConfig
 from ragen.workers import Role
 from ragen.workers.plan.layout import critic_shares_base, keeps_base_whole, samples_from_actor
+from ragen.workers.rollout_backends import decodes_in_workers
 from ragen.workers.sharding import Placer, Rank
 
 
@@ -24,11 +25,11 @@ from ragen.workers.sharding import Placer, Rank
 class Roles:
     networks: dict[Role, Network] = field(default_factory=dict)
     decoder_policy: Policy | None = None
-    """None where vLLM samples for the learner."""
+    """What the built-in decoder samples from. None where the rollout backend has weights of its own."""
 
 
 def build_roles(config: Config, rank: Rank, training: bool) -> Roles:
-    if not training and config.actor_rollout_ref.rollout.name != "torch":
+    if not training and not decodes_in_workers(config):
         return Roles()
     if training and rank.count > 1:
         rank.mesh()  # now, because a rank that waited for the others during its turn to load would wait for ever
@@ -48,7 +49,7 @@ def _build(config: Config, rank: Rank, training: bool) -> Roles:
 
     base = open_base(start, roles.rollout.max_model_len, rank.device)
     actor = policy_on(base, roles.model, start.seed)
-    if roles.rollout.name == "torch":
+    if decodes_in_workers(config):
         is_actor = training and samples_from_actor(config, rank.hardware)
         built.decoder_policy = actor if is_actor else placer.for_sampling(sharing_weights(actor))
     if not training:

@@ -31,6 +31,8 @@ def local_part(tensor: Tensor) -> Tensor:
 
 
 class Rank:
+    """This process among the run's workers: its number, its device, and the collectives that it takes part in."""
+
     def __init__(self, index: int, hardware: Hardware, rendezvous: str) -> None:
         self.index = index
         self.hardware = hardware
@@ -116,9 +118,9 @@ class Rank:
 
 
 class Placer:
-    """Copies what a rank needs of a model's weights to where they will rest, each frozen weight only once.
+    """Shards networks with FSDP, and copies this rank's part of their weights to its device or, if offloaded, the CPU.
 
-    Trained weights are kept in fp32. Frozen ones are kept in the dtype that passes run in.
+    Trained weights are kept in fp32. Frozen ones are kept in the dtype of the passes, once for all networks.
     """
 
     def __init__(self, rank: Rank) -> None:
@@ -148,7 +150,7 @@ class Placer:
         replace_weights(network, whole_or_placeholder)
         if not uses_fsdp:
             return network
-        # Inputs are left as they are, as in the sampler: some families pass their rotary tables in fp32.
+        # Inputs are left as they are, as in the decoder: some families pass their rotary tables in fp32.
         precision = MixedPrecisionPolicy(rank.dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
         # Pinned memory is rounded up to powers of two, which can nearly double what the host must hold.
         offloading = OffloadPolicy() if resting == rank.device else CPUOffloadPolicy(pin_memory=False)

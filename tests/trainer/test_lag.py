@@ -41,7 +41,7 @@ def slow_learner(monkeypatch):
         play_ahead(proxy, through)
 
     def waiting(*arguments):
-        while proxies and not all(flight.played.done() for flight in proxies[-1]._pipeline._flights):
+        while proxies and not all(flight.played.done() for flight in proxies[-1]._pipeline._pending):
             time.sleep(0.01)
         return learn(*arguments)
 

@@ -4,6 +4,7 @@ import http.server
 import socket
 import threading
 from concurrent.futures import Future
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,7 @@ from ragen.runtime.preflight import check_training_settings
 from ragen.settings.checks import JOB_VARIABLE, split_address
 from ragen.tracking.manifest import write_manifest
 from ragen.workers import hardware
+from ragen.workers.cluster import node_checks
 from ragen.workers.cluster.joining import find_head
 from ragen.workers.cluster.placement import Node, describe
 from ragen.workers.cluster.watchdog import Watchdog
@@ -89,6 +91,12 @@ def test_a_large_cluster_is_described_in_a_few_lines():
         "  5 nodes: 8 of 8 GPUs free, 64 of 64 CPUs free",
         "  dead: 10.0.0.20",
     ]
+
+
+def test_nodes_are_compared_by_the_code_that_workers_run(monkeypatch):
+    monkeypatch.setattr(node_checks, "_digest", list)
+    compared = node_checks._contents(load_config("tiny"), training=False, on_gpus=False)["RAGEN"]
+    assert Path(hardware.__file__) in compared
 
 
 def test_a_lost_node_fails_the_calls_that_wait_and_those_that_follow():

@@ -149,7 +149,7 @@ def test_ranks_that_only_sample_join_no_group_so_they_can_load_one_model_after_a
     assert sampling.decoder.policy and not dist.is_initialized()
 
 
-def test_the_trainer_keeps_fp32_rotary_tables_as_the_sampler_does(worker):
+def test_the_trainer_keeps_fp32_rotary_tables_as_the_decoder_does(worker):
     with worker("model_path=random:olmo2", BF16) as built:
         [[pack]] = pack_turns(TURNS, 8192)
         with torch.no_grad():

@@ -34,6 +34,8 @@ class _Connection(NamedTuple):
 
 
 class ApiClient:
+    """Sends one request to one server, with no retries. A subclass fills in the methods that differ by protocol."""
+
     package: ClassVar[str]
 
     def __init__(self, endpoint: Endpoint, api: ApiConfig) -> None:

@@ -101,6 +101,7 @@ _NAME = "actor_rollout_ref.rollout.name"
 
 
 def check_api(config: Config, training: bool) -> None:
+    """Refuse the settings that do not suit an API model, before any request is made."""
     rollout = config.actor_rollout_ref.rollout
     if rollout.name != "api":
         if rollout.api.model or rollout.api.base_url or rollout.api.servers:

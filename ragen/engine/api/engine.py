@@ -11,7 +11,7 @@ from ragen.engine.api.endpoints import KEY, Endpoint, endpoints_of
 from ragen.engine.api.faults import Fault, FaultKind, refuses_thinking_text
 from ragen.engine.api.openai_chat import OpenAIClient
 from ragen.engine.api.pool import PooledServer, ServerPool
-from ragen.engine.interface import Request, RequestFailed
+from ragen.engine.interface import Engine, Request, RequestFailed
 from ragen.errors import RagenError
 from ragen.rollout import END_THINK, Reply, TextCompletion, Usage
 from ragen.settings.schema.api import ApiConfig
@@ -20,7 +20,7 @@ REJECTIONS_AT_START = 3
 """One rejected request may be its prompt's fault. This many before any answer are the settings'."""
 
 
-class ApiEngine:
+class ApiEngine(Engine):
     """Takes `Request.messages`, and gives `Reply.written`. Engines share nothing, so several can run at once."""
 
     def __init__(self, api: ApiConfig, setting: str = KEY) -> None:
@@ -30,7 +30,7 @@ class ApiEngine:
         self._pool = ServerPool(list(self._clients), api.outage_timeout_s)
         self._usage = UsageCounter(api.logprobs)
         self._rejections = Counter[PooledServer]()
-        self._mistake: str | None = None
+        self._config_error: str | None = None
 
     def __str__(self) -> str:
         return ", ".join(f"{endpoint.model} at {endpoint.url}" for endpoint in self.endpoints)
@@ -40,18 +40,12 @@ class ApiEngine:
         if not request.messages or request.constraint is not None or request.adapter is not None:
             raise ValueError("An API model takes messages, with no constraint and no adapter.")
         try:
-            reply = _as_if_stopped_here(await self._persist(request), request)
+            reply = _as_if_stopped_here(await self._send_with_retries(request), request)
         except RequestFailed:
             self._usage.counts["failed_requests"] += 1
             raise
         self._usage.add(reply)
         return reply
-
-    def join(self, episodes: int) -> None:
-        """The server forms the batches, so it does not matter who is playing."""
-
-    def leave(self) -> None:
-        pass
 
     def metrics(self) -> dict[str, float]:
         """Counts since the engine was built."""
@@ -61,19 +55,19 @@ class ApiEngine:
         for client in self._clients.values():
             await client.close()
 
-    async def _persist(self, request: Request) -> Reply:
+    async def _send_with_retries(self, request: Request) -> Reply:
         failed_on: list[PooledServer] = []
         while True:
-            self._stop_if_mistaken()
+            self._raise_config_error()
             server = await self._pool.acquire(failed_on)
             sent_at = time.monotonic()
             try:
-                self._stop_if_mistaken()
+                self._raise_config_error()
                 reply = await self._send(self._clients[server], request)
                 self._pool.answered(server)
                 return reply
             except Fault as fault:
-                self._judge(fault, server, sent_at)
+                self._handle_fault(fault, server, sent_at)
                 failed_on.append(server)
                 if len(failed_on) > self._api.max_retries:
                     raise RequestFailed(f"The request failed {len(failed_on)} time(s). {fault}") from None
@@ -106,7 +100,7 @@ class ApiEngine:
                 reply.written = dataclasses.replace(reply.written, reasoning="")
             return reply
 
-    def _judge(self, fault: Fault, server: PooledServer, sent_at: float) -> None:
+    def _handle_fault(self, fault: Fault, server: PooledServer, sent_at: float) -> None:
         """Raise, unless the request is worth another try."""
         endpoint, kind = self._clients[server].endpoint, fault.kind
         if kind is FaultKind.OVERFLOW:
@@ -118,17 +112,17 @@ class ApiEngine:
                 raise RequestFailed(str(fault)) from None
         # Once a server has answered, its settings are right, and stopping would lose the episodes that are paid for.
         if not server.has_answered and kind not in (FaultKind.BUSY, FaultKind.UNREACHABLE):
-            self._mistake = f"{fault} {_advice(kind, endpoint)}"
+            self._config_error = f"{fault} {_advice(kind, endpoint)}"
         elif kind is FaultKind.UNREACHABLE and all(s.failures and not s.has_answered for s in self._clients):
             key = "servers" if self._api.servers and endpoint.setting == KEY else "base_url"
-            self._mistake = f"{fault} Start the server, or correct {endpoint.setting}.{key}."
-        self._stop_if_mistaken()
+            self._config_error = f"{fault} Start the server, or correct {endpoint.setting}.{key}."
+        self._raise_config_error()
         self._pool.cool_down(server, sent_at, str(fault), fault.retry_after)
-        self._usage.warn_once(f"{endpoint.url} {kind}", f"{fault} It is rested, and its requests are tried again.")
+        self._usage.warn_once(f"{endpoint.url} {kind}", f"{fault} Its requests are tried again after a cooldown.")
 
-    def _stop_if_mistaken(self) -> None:
-        if self._mistake is not None:
-            raise RagenError(self._mistake) from None
+    def _raise_config_error(self) -> None:
+        if self._config_error is not None:
+            raise RagenError(self._config_error) from None
 
 
 def _client(endpoint: Endpoint, api: ApiConfig) -> ApiClient:
@@ -169,6 +163,8 @@ _COUNTS = ("replies", "retries", "failed_requests", "cut_off", "empty_replies", 
 
 
 class UsageCounter:
+    """Counts an API's replies, tokens and failures, and warns once of what its replies lack."""
+
     def __init__(self, wants_logprobs: bool) -> None:
         self.counts = Counter[str]()
         self._wants_logprobs = wants_logprobs

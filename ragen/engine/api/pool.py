@@ -1,6 +1,6 @@
-"""Shares requests between servers, and rests those that fail.
+"""Shares requests between servers, and gives one that fails a cooldown.
 
-Nothing polls. A server that has yet to answer, or whose rest is over, gets one real request, and the rest of its share
+There are no health checks. A server that is new, or whose cooldown is over, gets one real request, and its full share
 once that succeeds. So a wrong key costs one request, and a dead server delays one at a time.
 """
 
@@ -23,7 +23,7 @@ class PooledServer:
     active: int = 0
     has_answered: bool = False
     failures: int = 0
-    """Rests since its last answer."""
+    """Cooldowns since its last answer."""
     failing_since: float = 0.0
     failed_at: float = 0.0
     cooldown_until: float = 0.0
@@ -64,11 +64,11 @@ class ServerPool:
         self._dispatch()
 
     def answered(self, server: PooledServer) -> None:
-        """A rest that has begun is still kept: the answer may be to a request from before a rate limit."""
+        """A cooldown that has begun stays, because this may answer a request from before a rate limit."""
         server.has_answered, server.failures = True, 0
 
     def cool_down(self, server: PooledServer, sent_at: float, last_error: str, asked: float | None) -> None:
-        """Rest it for as long as it `asked`, or else for twice as long as the last time."""
+        """Send it nothing for as long as it `asked`, or else for twice as long as the last time."""
         now = time.monotonic()
         if sent_at >= server.failed_at or not server.failures:  # requests that were out together fail together
             server.failing_since = server.failing_since if server.failures else now
@@ -102,7 +102,7 @@ class ServerPool:
         self._wake_after_next_cooldown(now)
 
     def _is_out(self, now: float) -> bool:
-        """Whether every server rests, and the first to come back would end too long a wait."""
+        """Whether every server is cooling down, and the first will come back only after the outage timeout."""
         back = min(server.cooldown_until for server in self.servers)
         since = max(server.failing_since for server in self.servers)
         return back > now and back - since > self._outage_timeout_s

@@ -40,6 +40,8 @@ class Receipt(NamedTuple):
 
 
 class Checked(Protocol):
+    """What the checks need of a replica or a server."""
+
     @property
     def name(self) -> str: ...
     def ask(self, span: Span) -> list[SampledToken]: ...
@@ -47,7 +49,7 @@ class Checked(Protocol):
 
 
 def fingerprint(instance: Checked, adapter: Adapter | None = None) -> list[float]:
-    """The same weights give the same numbers, unless other requests share the batch."""
+    """The log-probs of a few tokens after a fixed prompt. They repeat exactly, unless requests share the batch."""
     parameters = span_parameters(Sampling(1), Allowed(as_ids(range(PROBE_TOKENS))), (), 1, 0)
     span = Span(_PROMPT, parameters | {"logprobs": PROBE_TOKENS}, Weights.new().cache_salt, adapter)
     likeliest = instance.ask(span)[0].likeliest
@@ -55,7 +57,7 @@ def fingerprint(instance: Checked, adapter: Adapter | None = None) -> list[float
 
 
 def fingerprint_turns() -> list[Turn]:
-    """Their log-probs are the trainer's fingerprint."""
+    """Turns from which the trainer computes the same log-probs as `fingerprint`."""
     context, allowed = Context.of(_PROMPT), Allowed(as_ids(range(PROBE_TOKENS)))
     return [Turn(context, Reply([token], [0.0], [True], [allowed])) for token in range(PROBE_TOKENS)]
 
@@ -73,7 +75,7 @@ def language_weights(names: Collection[str]) -> list[str]:
 class _State(NamedTuple):
     sent: Sums
     held: list[list[Sums]]
-    """[member][worker]"""
+    """[vLLM instance][its worker]"""
 
 
 class WholeWeightsCheck:
@@ -155,7 +157,7 @@ class WholeWeightsCheck:
         return _State(sent, [[_of_language(worker.held) for worker in workers] for workers in receipts])
 
     def _unchanged(self, before: _State, after: _State, excused: Collection[str] = ()) -> dict[int, list[str]]:
-        """For each member that has any, the parameters that have stayed although their sources have changed."""
+        """For each vLLM that has any, the parameters that have stayed although their sources have changed."""
         changed = {name for name, value in after.sent.items() if before.sent.get(name) != value}
         found: dict[int, list[str]] = {}
         for number, (old, new) in enumerate(zip(before.held, after.held, strict=True)):

@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ragen.engine import sequence
-from ragen.engine.interface import Request, Sampling
+from ragen.engine.interface import Engine, Request, Sampling
 from ragen.engine.policy_registry import player_of
 from ragen.engine.vllm.spans import Adapter, SampledToken, Span, lists_support, span_parameters
 from ragen.model.players import Player
@@ -35,10 +35,11 @@ class Weights(NamedTuple):
 
 
 class LiveWeights:
-    """An adapter stays loaded while it is the learner's, one of the latest `max_opponents` players', or in mid-reply.
+    """Which weights vLLM samples from for the learner and for each opponent, and when an adapter can be unloaded.
 
-    The learner's first adapter, which changes nothing yet, stays for good and stands for the base model. A request
-    with no adapter would not do: in a batch with others, vLLM's CPU build gives it the one in its last slot.
+    An adapter stays while it is the learner's, belongs to one of the latest `max_opponents` opponents, or is in use by
+    a reply. The learner's first adapter changes nothing, so it stays for good and stands for the base model. A request
+    with no adapter would not do: in a mixed batch, vLLM's CPU build gives it the one in its last slot.
     """
 
     def __init__(self, load: Callable[[str], Adapter], unload: Callable[[Adapter], None], max_opponents: int) -> None:
@@ -108,17 +109,11 @@ if TYPE_CHECKING:
 Sample = Callable[[Span], Awaitable[list[SampledToken]]]
 
 
-class VllmEngine:
+class VllmEngine(Engine):
     def __init__(self, replicas: Sequence[Sample], weights: LiveWeights, tokenizer: "PreTrainedTokenizerBase") -> None:
         self._replicas = replicas
         self._weights = weights
         self._stop_strings = sequence.StopStrings(tokenizer)
-
-    def join(self, episodes: int) -> None:
-        """vLLM batches whatever has arrived."""
-
-    def leave(self) -> None:
-        pass
 
     async def generate(self, request: Request) -> Reply:
         sample = self._replicas[request.group % len(self._replicas)]

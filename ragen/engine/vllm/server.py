@@ -6,16 +6,15 @@ The server is a stock `vllm serve`, or the one that Atropos's trainer comes with
 import asyncio
 import contextlib
 import hashlib
-import itertools
 import logging
 import os
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import httpx2
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from ragen.engine.interface import Sampling
 from ragen.engine.vllm.arrival import Receipt
@@ -44,7 +43,7 @@ _TO_MEND = {
 
 
 class VllmServer:
-    """The client is a blocking one in threads, so that any event loop can use it, and code outside one."""
+    """One server. The HTTP client blocks, and `sample` runs it in threads, so it works with any event loop or none."""
 
     def __init__(self, url: str, concurrency: int, timeout_s: float | None) -> None:
         self.url = url.rstrip("/").removesuffix("/v1")
@@ -68,17 +67,16 @@ class VllmServer:
 
     def connect(self, wait_s: float) -> None:
         """A server that is still starting, or starting again, gets `wait_s` seconds."""
-        deadline = time.monotonic() + wait_s
-        for attempt in itertools.count():
-            try:
-                self.read_models()
-                return
-            except WorkerDied as death:
-                if time.monotonic() > deadline:
-                    raise ConfigError(f"{death} Start it, or correct actor_rollout_ref.rollout.server_urls.") from None
-                if attempt == 0:
-                    log.warning("%s Waiting up to %g s for it.", death, wait_s)
-                time.sleep(1)
+
+        def warn(attempt: RetryCallState) -> None:
+            if attempt.attempt_number == 1 and attempt.outcome:
+                log.warning("%s Waiting up to %g s for it.", attempt.outcome.exception(), wait_s)
+
+        is_down, stop = retry_if_exception_type(WorkerDied), stop_after_delay(wait_s)
+        try:
+            Retrying(retry=is_down, stop=stop, wait=wait_fixed(1), before_sleep=warn, reraise=True)(self.read_models)
+        except WorkerDied as death:
+            raise ConfigError(f"{death} Start it, or correct actor_rollout_ref.rollout.server_urls.") from None
 
     def read_models(self) -> None:
         """Learn which kind of server it is, and what it holds now."""
@@ -227,10 +225,10 @@ class VllmServer:
 
 
 def generate_body(span: Span) -> dict[str, Any]:
-    """The route gives these to vLLM unchecked.
+    """The request for Atropos's /generate, which passes it to vLLM unchecked.
 
-    It fails to write a log-prob of minus infinity, so only the drawn token's is asked for. Only RAGEN's own training
-    would need the others.
+    That route fails on a log-prob of minus infinity, so only the sampled token's is asked for. Only RAGEN's own
+    training would need the others.
     """
     body: dict[str, Any] = span.parameters | {"logprobs": 0}
     # JSON makes text of a bias's token ids, and the route leaves them so. Below `min_tokens`, vLLM bans stop tokens.
@@ -247,6 +245,7 @@ def sampled_in(answer: Any) -> list[SampledToken]:
 
 
 def check_server(server: VllmServer, config: Config, training: bool) -> None:
+    """Refuse a server that was not started as this run needs. One message gives every missing flag."""
     if training and server.is_atropos:
         raise ConfigError(f"{server.url} is Atropos's server, which takes no weights from RAGEN. Use `vllm serve`.")
     if missing := list(_missing_flags(server, config, training)):

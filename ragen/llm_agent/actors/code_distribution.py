@@ -1,4 +1,7 @@
-"""Gets an environment's class to an actor, whose node may have neither the driver's working folder nor its files."""
+"""Gets an environment's class to an actor, whose node may have neither the driver's working folder nor its files.
+
+Ray's `runtime_env` uploads local files only when Ray starts, and whole folders. This sends just the imported modules.
+"""
 
 import contextlib
 import os
@@ -19,6 +22,8 @@ from ragen.settings.schema.agent import TagConfig
 
 @dataclass
 class CodeBundle:
+    """All that an actor needs to build a tag's environments. `pack` makes it in the driver."""
+
     tag: str
     entry: TagConfig
     working_folder: Path

@@ -35,6 +35,8 @@ class ActorDied(EnvFault):
 
 
 class Actor:
+    """One Ray actor that hosts environments. It times each call, and replaces a process that hangs or dies."""
+
     def __init__(self, bundle: CodeBundle, trainer: TrainerConfig) -> None:
         self.generation = 0
         """How many processes have been lost, and their environments with them."""
@@ -151,7 +153,7 @@ _numbers = itertools.count()
 
 
 class RemoteEnv:
-    """It records its episode's calls. When another episode takes the process down, it repeats them in the next one."""
+    """Stands in for an environment in an actor. It records its episode's calls, to replay them in a new process."""
 
     def __init__(self, actor: Actor) -> None:
         self.actor = actor
@@ -167,7 +169,7 @@ class RemoteEnv:
                 self._record = []
             try:
                 result: Result = self._apply(function, arguments)
-            except ActorDied:  # a lost node or the kernel may have ended it, so it takes a second death to lay blame
+            except ActorDied:  # this call may not be the cause: a node can be lost. So it gets a second try
                 result = self._apply(function, arguments)
             if function in _REPLAYED:
                 self._record.append((function, arguments, result))
@@ -215,6 +217,8 @@ CLOSING_S = 5.0
 
 
 class ActorPool:
+    """A run's actors, by tag. Training and validation share them."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
         self._actors: list[Actor] = []

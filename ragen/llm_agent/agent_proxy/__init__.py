@@ -1,4 +1,4 @@
-"""The agent proxy: plays batches of episodes, passing turns between engines and environments."""
+"""The agent proxy, which the trainer and the evaluator ask for episodes."""
 
 import contextlib
 import functools
@@ -26,12 +26,19 @@ if TYPE_CHECKING:
 
 
 class LLMAgentProxy:
+    """Plays batches of episodes with an engine. `rollout()` returns the next batch as finished `Group`s.
+
+    For training and for validation it has an `EnvStateManager`, which runs the environments, and a `ContextManager`,
+    which converts between their text and the model's tokens. An `AgentLoop` passes turns between those two and the
+    engine. The loop is asynchronous, but the proxy's methods block. Call `close()` at the end.
+    """
+
     def __init__(self, config: Config, engine: Engine, tokenizer: "PreTrainedTokenizerBase | None") -> None:
         self.config = config
         self.engine = engine
         self.tokenizer = tokenizer
         self.step = 0
-        """Training rollouts so far."""
+        """How many training batches have been played. It goes into the seeds of the next."""
         self.actors = ActorPool(config)
         self.train_es_manager = EnvStateManager(config, "train", self.actors)
         self.val_es_manager = EnvStateManager(config, "val", self.actors)
@@ -69,17 +76,17 @@ class LLMAgentProxy:
         """Start the training batches up to that step in the background. `rollout` then returns them in order."""
         self.train_es_manager.avoid.update(self.val_es_manager.task_keys.values())
         if self._pipeline is None:
-            self.val_es_manager.close_envs()  # they were built in this thread, and some work in no other
+            self.val_es_manager.close_envs()  # some environments only work in the thread that built them
             self._pipeline = Pipeline(self.train_es_manager, self._loop, self._reset_and_play)
         self._pipeline.fill(self.step, through)
 
     def cancel(self) -> None:
-        """Give up on the batches that are being played ahead."""
+        """Cancel the batches that are being played ahead."""
         if self._pipeline:
             self._pipeline.cancel()
 
     def run(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
-        """Run `coroutine` on the loop that the engine is used from, which is the same for the proxy's whole life."""
+        """Run `coroutine` on the proxy's event loop. Any call of the engine must go through this."""
         return self._loop.run(coroutine)
 
     def close(self) -> None:
@@ -98,11 +105,11 @@ class LLMAgentProxy:
             contextlib.nullcontext() if in_background else seeded_globals(derive_seed(self.config.trainer.seed, stream))
         ):
             for part in envs.parts(tasks := envs.next_tasks()):
-                if in_background:  # only the loop may call environments now, or two calls could meet
+                if in_background:  # all calls of environments must then come from the loop's thread
                     self.run(self._reset_and_play(envs, tasks, stream, part))
                 else:
                     envs.reset_to(tasks, part)
-                    self.run(self._play_all(envs, stream))
+                    self.run(self._agent_loop(envs, stream).run())
                 episodes += envs.get_rollout_states()
         return self._gather(envs, episodes)
 
@@ -116,13 +123,13 @@ class LLMAgentProxy:
     async def _reset_and_play(
         self, envs: EnvStateManager, tasks: TaskBatch, stream: int | str, part: range | None = None
     ) -> None:
-        await envs.reset_async(tasks, part)
-        await self._play_all(envs, stream)
+        loop = self._agent_loop(envs, stream)
+        await loop.reset(tasks, part)
+        await loop.run()
 
-    async def _play_all(self, envs: EnvStateManager, stream: int | str) -> None:
-        await AgentLoop(
-            envs, PolicyClient(self.engine, self._contexts_of(envs)), self._api_client, stream, self.sample_requests
-        )()
+    def _agent_loop(self, envs: EnvStateManager, stream: int | str) -> AgentLoop:
+        client = PolicyClient(self.engine, self._contexts_of(envs))
+        return AgentLoop(envs, client, self._api_client, stream, self.sample_requests)
 
     def _api_client(self, player: str, mode: Mode) -> PolicyClient:
         if player not in self._apis:
@@ -131,6 +138,7 @@ class LLMAgentProxy:
 
 
 def check_usable(episodes: list[Episode], config: Config) -> None:
+    """Stop the run if most episodes failed, or if none got as far as a first reply."""
     failed = [episode for episode in episodes if episode.outcome == "error"]
     if len(failed) > len(episodes) / 2:
         raise RagenError(

@@ -62,6 +62,8 @@ class _CallForm(NamedTuple):
 
 
 class Chat:
+    """A tokenizer's chat template. `prompt` turns messages into the ids of a context."""
+
     def __init__(
         self, tokenizer: "PreTrainedTokenizerBase", enable_thinking: bool = True, today: str | None = None
     ) -> None:

@@ -30,7 +30,7 @@ class Parsed(NamedTuple):
     actions: list[str]
     """None are read from a malformed reply."""
     reward: float = 0.0
-    """What the parsers paid or charged."""
+    """The sum of the parsers' rewards."""
     feedback: str = ""
 
 
@@ -40,6 +40,8 @@ class _Link(NamedTuple):
 
 
 class ReplyFormat:
+    """A tag's chain of parsers, and what follows from it: the prefill, the stop strings, the prompt's example."""
+
     def __init__(self, config: Config, tag: str | None = None) -> None:
         """With no tag, the form that `agent_proxy` alone sets."""
         proxy, chain = config.agent_proxy, config.parsers_of(tag)
@@ -131,6 +133,8 @@ def _as_reading(result: Any, name: str) -> Reading:
 
 
 class Constraints:
+    """Builds what a constrained reply may be: any thinking, any note, then legal actions or the game's own form."""
+
     def __init__(self, config: Config, chat: Chat) -> None:
         self._config = config
         self._chat = chat

@@ -20,7 +20,7 @@ Lineup = Mapping[str, str]
 
 
 class MatchSpec(NamedTuple):
-    """A group's games, which all have one lineup."""
+    """What a matchmaker is told about a group of games, all of which get the lineup that it returns."""
 
     tag: str
     seats: tuple[str, ...]

@@ -15,16 +15,19 @@ from ragen.seeds import derive_seed
 
 @dataclass
 class GameState(EnvInstance):
-    """Its own `episode` has no turns. It stands for the game as a whole: its number, its task, and how it ended."""
+    """A running game, with a `Seat` for each agent.
+
+    Its own `episode` has no turns. That only records the game's number, its task, and how it ended.
+    """
 
     seats: dict[str, "Seat"] = field(default_factory=dict)
     chance_seed: int = 0
     _answers: dict[str, Turn | None] = field(default_factory=dict)
     """For each active seat, its answer once it has given one."""
-    _tells_success: bool = False
+    _reports_success: bool = False
 
     def seat_players(self, lineup: Lineup, games: int, groups: int) -> None:
-        """The first seat's episode and group take the table's numbers. The others' follow those of the whole batch."""
+        """Make the seats. A batch has `games` games in `groups` groups, so those offsets keep every id distinct."""
         game = self.episode
         for place, (seat, player) in enumerate(lineup.items()):
             episode = Episode(game.id + place * games, game.tag, game.seed, game.group + place * groups)
@@ -48,16 +51,16 @@ class GameState(EnvInstance):
     def begin(self, chance_seed: int) -> None:
         self.chance_seed = chance_seed
         self.ask(env_calls.seed_episode, chance_seed)
-        self._call_on_active_seats()
+        self._start_round()
 
     def answer(self, seat: str, turn: Turn) -> None:
         self._answers[seat] = turn
         answers = {seat: turn for seat, turn in self._answers.items() if turn is not None}
         if len(answers) == len(self._answers):
             for name, result in self.ask(game_calls.act, actions_of(answers)).items():
-                self._tells_success |= "success" in result.info
+                self._reports_success |= "success" in result.info
                 self.seats[name].receive(result, answers.get(name))
-            self._call_on_active_seats()
+            self._start_round()
 
     def end(self, outcome: Outcome, error: str | None = None) -> None:
         """Cut the game short. An error spoils every seat's episode, even one that had ended."""
@@ -72,8 +75,8 @@ class GameState(EnvInstance):
             for seat in self.seats.values():
                 seat.seating.saved_game = saved_game
 
-    def _call_on_active_seats(self) -> None:
-        if self.episode.outcome is not None:  # a call that was given up on has returned after all
+    def _start_round(self) -> None:
+        if self.episode.outcome is not None:  # a call that had timed out has returned after all
             return
         active = [self.seats[name] for name in self.ask(game_calls.active_seats)]
         if finished := [seat.name for seat in active if seat.episode.outcome is not None]:
@@ -90,23 +93,23 @@ class GameState(EnvInstance):
 
     def _finish(self) -> None:
         standings = self.ask(game_calls.standings)
-        self.end("failure")  # of those whom no step has told that they are done
+        self.end("failure")  # ends the seats that `step` has not reported as done
         for name, seat in self.seats.items():
             seat.seating.standing = standings[name]
             result = result_of(name, standings)
             seat.episode.metrics |= {kind: float(kind == result) for kind in RESULTS}
-            if result == "win" and not self._tells_success:
+            if result == "win" and not self._reports_success:
                 seat.episode.outcome, seat.episode.metrics["success"] = "success", 1.0
 
 
 @dataclass(kw_only=True)
 class Seat(EnvState):
-    """One agent at a table. Its views, its notes and its episode hold only what the game showed to this seat."""
+    """One agent in a game. Its views, its notes and its episode hold only what the game showed to this seat."""
 
     game: GameState = field(repr=False)
     name: str
-    _early: Turn = field(default_factory=lambda: Turn(Context.of([]), Reply()))
-    """Holds what the seat is paid before its first answer."""
+    _before_first_answer: Turn = field(default_factory=lambda: Turn(Context.of([]), Reply()))
+    """Collects the rewards that arrive before the seat has a turn to put them on."""
 
     @property
     def instance(self) -> EnvInstance:
@@ -122,16 +125,16 @@ class Seat(EnvState):
         return self.seating.player
 
     def bot_turn(self, name: str) -> Turn:
-        """What that bot would answer. Its luck depends on the game, the seat and the turn alone."""
+        """The answer of the bot `name`. Its seed depends only on the game, the seat and the turn."""
         seed = derive_seed("bot", self.game.chance_seed, self.name, self.actions_taken)
         action = self.ask(game_calls.bot_action, self.name, name, seed)
         return Turn(Context.of([]), Reply(finish_reason="stop"), text=action, actions=[action])
 
     def receive(self, result: ActionResult, answer: Turn | None) -> None:
-        """Take in a step. What comes while others move belongs to this seat's last answer."""
+        """Record a step of the game. If this seat did not move in it, the reward goes to its last answer."""
         if self.episode.outcome == "error":
             return
-        turn = answer or self._last_answer() or self._early
+        turn = answer or self._last_answer() or self._before_first_answer
         if answer is None:
             turn.info = (
                 result.info | turn.info | {"success": result.info.get("success", turn.info.get("success", False))}
@@ -140,9 +143,12 @@ class Seat(EnvState):
             result.assign_rewards(turn)
         else:
             if self.actions_taken == 0:
-                turn.reward, turn.reward_parts = self._early.reward, self._early.reward_parts
+                turn.reward, turn.reward_parts = (
+                    self._before_first_answer.reward,
+                    self._before_first_answer.reward_parts,
+                )
             self.actions_taken += 1
-            self.settle(turn, result)
+            self.record_result(turn, result)
         if result.done and self.episode.outcome is None:
             self.end("success" if turn.info.get("success") else "failure")
 

@@ -22,6 +22,8 @@ from ragen.settings.schema.agent import ToolConfig
 
 
 class Python:
+    """A tool that runs the model's Python in the sandbox."""
+
     def __init__(self, sandbox: SandboxKind = "bubblewrap", seconds: float = 5, memory_mb: int = 256) -> None:
         self._kind, self._limits = sandbox, Limits(seconds=seconds, memory_mb=memory_mb)
         Sandbox(sandbox, self._limits)  # refuses now, not at the first call, where there is none

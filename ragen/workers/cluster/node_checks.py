@@ -104,7 +104,7 @@ def _contents(config: Config, training: bool, on_gpus: bool) -> dict[str, str]:
     """For each thing that a worker loads by itself, what tells one version of it from another."""
     if on_gpus and has_cpu_torch():
         raise ConfigError("PyTorch is a CPU build. Install one for CUDA, or set trainer.device=cpu.")
-    package = Path(__file__).parent.parent
+    package = Path(__file__).parents[2]
     found = {"RAGEN": _digest(file for part in _WORKERS_CODE for file in (package / part).rglob("*.py"))}
     found |= {name: importlib.metadata.version(name).partition("+")[0] for name in ("torch", "transformers")}
     found |= {str(name): _digest([_must_exist(file)]) for name, file in _own_files(config, training)}

@@ -50,19 +50,19 @@ def head_is_gone() -> ClusterError:
 
 
 class NodeMonitor:
-    """Gives `loss` the error for the first death. An actor that was yet to start on a dead node waits for ever."""
+    """Sets `loss` when a node or the head dies. Ray would let an actor that has yet to start there wait for ever."""
 
     def __init__(self, node_ids: Collection[str], loss: Future[RagenError]) -> None:
         self._ids, self._loss = node_ids, loss
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._patrol, daemon=True)
+        self._thread = threading.Thread(target=self._poll, daemon=True)
         self._thread.start()
 
     def close(self) -> None:
         self._closed.set()
         self._thread.join()
 
-    def _patrol(self) -> None:
+    def _poll(self) -> None:
         missed = 0
         while not self._loss.done() and not self._closed.wait(POLL_S):
             nodes = list_nodes()

@@ -12,21 +12,21 @@ TICK_S = 0.5
 
 
 class Watchdog:
-    """It counts its own ticks and not the clock, so time that the whole run spends suspended is not held against it."""
+    """Times calls by counting its own ticks, so that time in which the whole run is suspended does not count."""
 
     def __init__(self, timeout_s: float | None) -> None:
         self._ticks = 0
         self._waiting: dict[Future[Any], tuple[str, int]] = {}
-        self._verdict: BaseException | None = None
+        self._error: BaseException | None = None
         self._closed = threading.Event()
         if timeout_s is not None:
-            threading.Thread(target=self._patrol, args=(timeout_s,), daemon=True).start()
+            threading.Thread(target=self._poll, args=(timeout_s,), daemon=True).start()
 
     def watch(self, call: Future[Any], who: str) -> None:
         self._waiting[call] = who, self._ticks
         call.add_done_callback(self._waiting.pop)
-        if self._verdict is not None:
-            self.give_up(self._verdict)
+        if self._error is not None:
+            self.give_up(self._error)
 
     def follow(
         self,
@@ -35,7 +35,7 @@ class Watchdog:
         explain: Callable[[BaseException], BaseException],
         read: Callable[[Any], Any] = lambda value: value,
     ) -> Future[Any]:
-        """A watched future for a call of Ray's, with its failure put in our words."""
+        """A future for a Ray call, under the time limit. `read` converts its result, and `explain` its error."""
         result: Future[Any] = Future()
         result.set_running_or_notify_cancel()
 
@@ -52,7 +52,7 @@ class Watchdog:
 
     def give_up(self, error: BaseException) -> None:
         """Fail every call with `error`: those that wait now, and all that come later."""
-        self._verdict = error
+        self._error = error
         for call in self._waiting.copy():
             with contextlib.suppress(InvalidStateError):
                 call.set_exception(error)
@@ -60,7 +60,7 @@ class Watchdog:
     def close(self) -> None:
         self._closed.set()
 
-    def _patrol(self, timeout_s: float) -> None:
+    def _poll(self, timeout_s: float) -> None:
         while not self._closed.wait(TICK_S):
             self._ticks += 1
             for call, (who, since) in self._waiting.copy().items():

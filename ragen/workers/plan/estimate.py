@@ -19,6 +19,7 @@ from ragen.workers import Role
 from ragen.workers.hardware import Hardware
 from ragen.workers.plan.layout import critic_shares_base, keeps_base_whole, samples_from_actor
 from ragen.workers.plan.lengths import Lengths
+from ragen.workers.rollout_backends import decodes_in_workers
 from ragen.workers.snapshots import BYTES_PER_FILE
 
 GB = 1e9
@@ -101,6 +102,7 @@ class MemoryEstimate:
         self._config, self._hardware, self._training = config, hardware, training
         self._rollout, self._lengths = roles.rollout, lengths
         self._on_gpu = hardware.device == "cuda"
+        self._decodes = decodes_in_workers(config)
         self._width = 2 if hardware.dtype == "bfloat16" else FP32
         self._actor = _Network("actor", shapes["actor"], roles.model, roles.actor.fsdp_config)
         self._networks = [self._actor] * training
@@ -127,7 +129,7 @@ class MemoryEstimate:
     @property
     def bytes_per_cached_token(self) -> int:
         shape = self._actor.shape
-        return self._width * (shape.keys_and_values + shape.hidden * (self._rollout.name == "torch"))
+        return self._width * (shape.keys_and_values + shape.hidden * self._decodes)
 
     def tokens_in_rollout(self) -> float:
         """The most distinct tokens that a batch can leave in one rank's cache."""
@@ -139,7 +141,7 @@ class MemoryEstimate:
     def engine_without_cache(self) -> float:
         """What counts towards `gpu_memory_utilization`, apart from keys and values."""
         shape, rollout, work = self._actor.shape, self._rollout, self._engine_work()
-        if rollout.name == "torch":
+        if self._decodes:
             return self._whole(self._actor) + work
         adapters = 0.0
         if self._training and (rank := self._actor.model.lora_rank):  # each takes a slot, which may be wider
@@ -175,7 +177,7 @@ class MemoryEstimate:
     def _engine(self, cache: float) -> tuple[MemoryUsage, MemoryUsage]:
         """The engine's memory on a rank's device: during rollouts, and between them."""
         rollout, (adapters, models) = self._rollout, self._players()
-        if rollout.name == "torch":
+        if self._decodes:
             between = self._whole(self._actor) - self._shared_with_engine() + adapters + models
             sampling = between + self._engine_work() + cache * CACHE_GAPS[self._hardware.device]
         else:  # whole models play in the workers, with a cache of their own

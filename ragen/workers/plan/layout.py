@@ -4,6 +4,7 @@ from ragen.model.source import is_random
 from ragen.settings.schema import Config
 from ragen.workers import Role
 from ragen.workers.hardware import Hardware
+from ragen.workers.rollout_backends import decodes_in_workers
 
 
 def samples_from_actor(config: Config, hardware: Hardware) -> bool:
@@ -22,4 +23,4 @@ def keeps_base_whole(config: Config, ranks: int, role: Role) -> bool:
     """Whether a role's frozen weights stay out of FSDP: there is one rank, or its engine needs them whole."""
     roles = config.actor_rollout_ref
     on_actors_base = role == "actor" or (role == "critic" and critic_shares_base(config))
-    return ranks == 1 or (on_actors_base and roles.rollout.name == "torch" and roles.model.lora_rank > 0)
+    return ranks == 1 or (on_actors_base and roles.model.lora_rank > 0 and decodes_in_workers(config))

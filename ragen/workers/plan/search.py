@@ -18,6 +18,7 @@ from ragen.workers.hardware import Hardware, Memory, jobs_at_once
 from ragen.workers.plan.estimate import GB, MemoryEstimate, Phase
 from ragen.workers.plan.lengths import lengths_of
 from ragen.workers.plan.result import Plan
+from ragen.workers.rollout_backends import decodes_in_workers
 
 USABLE = 0.95
 """The share of any memory that a plan may fill."""
@@ -133,9 +134,9 @@ class _PlanSearch:
             sized[_SHARE] = min(1, _rounded_up((engine + cache) / card)) if shares_gpu else WHOLE_GPU
             needed = engine + estimate.bytes_per_cached_token * rollout.max_model_len
             vllm_shortfall = max(0, needed - (rollout.gpu_memory_utilization or sized[_SHARE]) * card) * self._on_gpu
-        if rollout.name == "torch" or (rollout.name == "vllm" and not self._on_gpu):
+        if decodes_in_workers(config) or (rollout.name == "vllm" and not self._on_gpu):
             sized[_CACHE] = _rounded_up(cache / GB)
-        if rollout.name == "torch":  # its cache grows only as far as a batch needs; on a GPU it doubles as it does
+        if decodes_in_workers(config):  # its cache grows only as far as a batch needs; on a GPU it doubles as it does
             needed = estimate.bytes_per_cached_token * estimate.tokens_in_rollout()
             cache = min(cache, needed * (2 if self._on_gpu else 1))
         settings |= {key: value for key, value in sized.items() if self._given[key] is None}

@@ -1,4 +1,4 @@
-"""The built-in engine, whose decoders live in the workers."""
+"""The `torch` backend: the built-in engine, whose decoders live in the workers."""
 
 import asyncio
 import functools
@@ -7,22 +7,22 @@ from ragen.engine.batching import BatchingEngine
 from ragen.engine.gate import Gate
 from ragen.engine.interface import Request
 from ragen.rollout import Reply
-from ragen.settings.schema import Config
-from ragen.workers.hardware import Hardware
-from ragen.workers.launcher import Launcher
-from ragen.workers.rollout_backends import BackendContext, CallAll, RolloutBackend
+from ragen.workers.rollout_backends import BackendContext, RolloutBackend
+
+DECODES_IN_WORKERS = True
 
 
 class BuiltInBackend(RolloutBackend):
     engine: Gate
+    can_reload = True
 
-    def __init__(self, config: Config, hardware: Hardware, launcher: Launcher, call_all: CallAll) -> None:
-        self._call_all = call_all
-        self._overlaps = config.trainer.max_lag > 0
-        deterministic = config.trainer.deterministic
+    def __init__(self, context: BackendContext) -> None:
+        self._call_all = context.call_all
+        self._overlaps = context.config.trainer.max_lag > 0
+        deterministic = context.config.trainer.deterministic
         if deterministic is None:
-            deterministic = hardware.device == "cpu" and not self._overlaps
-        self.engine = Gate(engine_in_workers(launcher, hardware.ranks, deterministic))
+            deterministic = context.hardware.device == "cpu" and not self._overlaps
+        self.engine = Gate(engine_in_workers(context, deterministic))
 
     def publish(self, version: int) -> None:
         with self.engine.closed():
@@ -30,15 +30,18 @@ class BuiltInBackend(RolloutBackend):
             self._call_all("check_published", version)
 
     def free_cache(self) -> None:
-        if not self._overlaps:  # or else other batches are still using it
+        if not self._overlaps:  # with lag, later batches are still using it
             self._call_all("free_cache")
 
 
 def build(context: BackendContext) -> BuiltInBackend:
-    return BuiltInBackend(context.config, context.hardware, context.launcher, context.call_all)
+    return BuiltInBackend(context)
 
 
-def engine_in_workers(launcher: Launcher, ranks: int, deterministic: bool) -> BatchingEngine:
+def engine_in_workers(context: BackendContext, deterministic: bool = False) -> BatchingEngine:
+    """An engine that calls `Worker.generate`. Other backends use it for the opponents that they cannot hold."""
+    launcher, ranks = context.launcher, context.hardware.ranks
+
     async def decode(rank: int, requests: dict[int, Request], drain: bool) -> dict[int, Reply]:
         call = launcher.submit(rank, "generate", requests, drain)
         try:

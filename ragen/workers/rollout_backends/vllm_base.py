@@ -26,7 +26,7 @@ from ragen.workers.weight_transfer import Transfer
 
 
 class VllmInstance(Checked, Protocol):
-    """One vLLM, wherever it runs."""
+    """One vLLM: a replica in Ray, or a server."""
 
     @property
     def sample(self) -> Sample: ...
@@ -129,6 +129,7 @@ class VllmBackend(RolloutBackend, Generic[M]):
         return f"{of_server if rollout.name == 'vllm_server' else 'Set'} actor_rollout_ref.rollout.{other_way}."
 
     def _holds(self, player: Player) -> bool:
+        """Whether vLLM can sample for this opponent, which must be the start model or a small enough adapter on it."""
         if self.largest_rank is None or player.source != start_of(self.config):
             return False
         return player.adapter is None or (player.lora_rank is not None and player.lora_rank <= self.largest_rank)

@@ -1,4 +1,4 @@
-"""vLLM engines in Ray actors as the run's sampler: on the workers' GPUs, or on GPUs of their own."""
+"""The `vllm` backend: vLLM replicas in Ray actors, on the workers' GPUs or on GPUs of their own."""
 
 import asyncio
 import contextlib
@@ -8,9 +8,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
-
-import ray
-from ray.exceptions import RayTaskError
 
 from ragen.engine.interface import Engine
 from ragen.engine.vllm.adapters import ignored_adapter, kind_of
@@ -36,7 +33,7 @@ _WEIGHTS, _CACHE = "weights", "kv_cache"
 
 def build(context: BackendContext) -> "VllmReplicaBackend":
     assert context.cluster is not None
-    in_workers = engine_in_workers(context.launcher, context.hardware.ranks, deterministic=False)
+    in_workers = engine_in_workers(context)
     return VllmReplicaBackend(context.config, context.cluster, context.call_all, in_workers, context.training)
 
 
@@ -58,11 +55,8 @@ class VllmReplicaBackend(VllmBackend["ReplicaHandle"]):
         replicas = [ReplicaHandle(number, place, self._watchdog, self._wake) for number, place in enumerate(places)]
         super().__init__(config, replicas, call_all, in_workers, training)
 
-    def check(self) -> None:
-        """Only vLLM knows its arguments, and it must not be imported before its GPUs are known."""
-
     def start(self) -> None:
-        """Only now, because vLLM sizes its cache by what is free, and takes any change meanwhile for its own use."""
+        """vLLM sizes its cache by the memory that is free, so it starts only once the workers have loaded."""
         rollout = self.config.actor_rollout_ref.rollout
         trains_adapter = self.training and self.config.actor_rollout_ref.model.lora_rank > 0
         rank = self.call_all("publisher.adapter_rank")[0] if trains_adapter else 0
@@ -129,6 +123,8 @@ class ReplicaHandle:
     """The driver's end of one replica."""
 
     def __init__(self, number: int, place: dict[str, Any], watchdog: Watchdog, wake: Callable[[], None]) -> None:
+        import ray  # not earlier: the memory plan imports this module before Ray's environment variables are set
+
         self.number = number
         self.name = f"vLLM replica {number}"
         self._watchdog = watchdog
@@ -170,6 +166,8 @@ class ReplicaHandle:
         return self._watchdog.follow(sent, self.name, self._explain)
 
     def _explain(self, error: BaseException) -> BaseException:
+        from ray.exceptions import RayTaskError
+
         if not isinstance(error, RayTaskError):
             return WorkerDied(f"{self.name} died. The usual causes are too little memory and a lost node.")
         if isinstance(error.cause, RagenError):
@@ -181,4 +179,6 @@ class ReplicaHandle:
 
 class _Actor(Replica):
     async def own_gpus(self) -> list[str]:
+        import ray
+
         return [str(gpu) for gpu in ray.get_gpu_ids()]

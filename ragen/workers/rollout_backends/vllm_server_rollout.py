@@ -1,4 +1,4 @@
-"""Running vLLM servers as the run's sampler."""
+"""The `vllm_server` backend: vLLM servers that the user has started."""
 
 import ipaddress
 import os
@@ -17,8 +17,7 @@ from ragen.workers.weight_transfer import Receiver, Transfer
 
 
 def build(context: BackendContext) -> "VllmServerBackend":
-    in_workers = engine_in_workers(context.launcher, context.hardware.ranks, deterministic=False)
-    return VllmServerBackend(context.config, context.call_all, in_workers, context.training)
+    return VllmServerBackend(context.config, context.call_all, engine_in_workers(context), context.training)
 
 
 class VllmServerBackend(VllmBackend[VllmServer]):
@@ -57,9 +56,6 @@ class VllmServerBackend(VllmBackend[VllmServer]):
         if not self.training:  # someone else may change the weights, so no batch reuses an earlier one's prefixes
             self._weights.publish(0)
 
-    def make_room(self) -> None:
-        """The servers have GPUs of their own."""
-
     def close(self) -> None:
         try:
             self._weights.close()
@@ -69,7 +65,7 @@ class VllmServerBackend(VllmBackend[VllmServer]):
             super().close()
 
     def _send_weights(self, probe: bool) -> Sums:
-        """A request of another client's would meet a model with no weights. After a failure the servers stay paused."""
+        """Servers pause meanwhile, or another client could sample from half a model. A failure leaves them paused."""
         self.on_all(VllmServer.pause)
         self._is_sending = True
         sent = super()._send_weights(probe)

@@ -15,7 +15,7 @@ def no_real_keys(monkeypatch):
 
 @pytest.fixture
 def serve(monkeypatch):
-    """Starts mock servers. They recover at once, so rests are short."""
+    """Starts mock servers. They recover at once, so cooldowns are short."""
     monkeypatch.setattr(pool, "FIRST_COOLDOWN_S", 0.01)
     servers = []
     yield lambda *script: servers.append(MockApi(*script)) or servers[-1]

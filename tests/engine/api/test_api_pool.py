@@ -57,7 +57,7 @@ def test_a_cancelled_request_leaves_no_slot_taken(granted_first):
     asyncio.run(scenario())
 
 
-def test_rests_double_up_to_a_limit_and_a_burst_of_failures_counts_once(monkeypatch):
+def test_cooldowns_double_up_to_a_limit_and_a_burst_of_failures_counts_once(monkeypatch):
     now = 100.0
     monkeypatch.setattr(time, "monotonic", lambda: now)
     pool = working(8)
