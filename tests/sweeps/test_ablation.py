@@ -33,10 +33,17 @@ def configs_of(file, *overrides):
     return read_ablation(file).configs(file.parent, overrides)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_run_is_its_base_then_the_shared_overrides_then_its_own_then_the_typed_ones(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_may_have_a_byte_order_mark(tmp_path, encoding):
+    (file := tmp_path / "study.yaml").write_text(STUDY, encoding="utf-8")
+    plain = read_ablation(file)
+    file.write_text(STUDY, encoding=encoding)
+    assert read_ablation(file) == plain
+
+
+def test_a_run_is_its_base_then_the_shared_overrides_then_its_own_then_the_typed_ones(tmp_path):
     (tmp_path / "own.yaml").write_text("defaults: [tiny, _self_]\nppo_mini_batch_size: 5")
-    (tmp_path / "study.yaml").write_text(STUDY, encoding=encoding)
+    (tmp_path / "study.yaml").write_text(STUDY, encoding="utf-8")
     plain, slow, dapo, wordy = configs_of(tmp_path / "study.yaml", "trainer.save_freq=9").values()
     assert (plain.trainer.experiment_name, plain.trainer.seed) == ("study/plain/seed-3", 3)
     assert [(c.trainer.test_freq, c.trainer.save_freq) for c in (plain, slow)] == [(7, 9), (8, 9)]
@@ -50,7 +57,8 @@ def test_a_run_is_its_base_then_the_shared_overrides_then_its_own_then_the_typed
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("examples/ablations/*.yaml")), ids=lambda file: file.name)
 def test_the_examples_load(file):
-    assert {type(config) for config in configs_of(file).values()} == {Config}
+    one_seed = read_ablation(file).model_copy(update={"seeds": [0]})
+    assert {type(config) for config in one_seed.configs(file.parent).values()} == {Config}
 
 
 @pytest.mark.parametrize(

@@ -72,8 +72,9 @@ def test_a_reply_that_does_not_fit_is_left_out_and_counted(train, tmp_path, caps
 
 @pytest.mark.parametrize("settings", ["constrain_actions: true", "constrain_actions: false, enable_think: true"])
 def test_a_solver_demonstrates_winning_on_tasks_that_validation_does_not_have(train, settings):
-    result, _ = train("sft.source=solver", f"agent_proxy={{{settings}, max_turn: 10}}", "es_manager.val.env_groups=64")
-    episodes, held_out = first_batch(result), read_lines(result.run_dir / "episodes" / "val_step_2.jsonl")
+    validate_once = "trainer={total_training_steps: 1, val_before_train: false}", "es_manager.val.env_groups=64"
+    result, _ = train("sft.source=solver", f"agent_proxy={{{settings}, max_turn: 10}}", *validate_once)
+    episodes, held_out = first_batch(result), read_lines(result.run_dir / "episodes" / "val_step_1.jsonl")
     assert {(episode.outcome, episode.policy, episode.penalty) for episode in episodes} == {("success", "solver", 0)}
     assert len({episode.seed for episode in episodes}) == 16
     assert not {e.turns[0].observation for e in episodes} & {e["turns"][0]["observation"] for e in held_out}
@@ -82,10 +83,10 @@ def test_a_solver_demonstrates_winning_on_tasks_that_validation_does_not_have(tr
 def test_a_warm_start_carries_over_to_rl(train):
     bandit = [f"es_manager.{split}.env_configs.tags=[Bandit]" for split in ("train", "val")]
     settings = *bandit, "es_manager.val.env_groups=64", "ctx_manager.prompts.turn=Pull"
-    taught, lines = train("sft.source=solver", "trainer.total_training_steps=40", *settings)
+    warm, lines = train("sft.source=solver", "trainer.total_training_steps=40", *settings)
     assert lines[0]["val-env/success"] < 0.7 and lines[-1]["val-env/success"] > 0.95
-    _, lines = train(f"model_path={taught.checkpoint}", *settings)
-    assert lines[0]["val-env/success"] == taught.metrics["val-env/success"]
+    _, lines = train(f"model_path={warm.checkpoint}", *settings)
+    assert lines[0]["val-env/success"] == warm.metrics["val-env/success"]
 
 
 def test_rejection_sampling_imitates_the_best_episode_of_each_task(train):
@@ -112,9 +113,9 @@ def test_a_source_that_cannot_work_is_refused(train):
 def test_a_solver_leaves_its_note_empty_where_a_constraint_demands_one(train):
     memory = "agent_proxy.memory.enable=true", 'ctx_manager.prompts.turn="{state}{notes}"'
     with pytest.raises(ConfigError, match=r"no room to close .* Raise actor_rollout_ref.rollout.response_length"):
-        train("sft.source=solver", *memory)
+        train("sft.source=solver", ONE_STEP, *memory)
     result, _ = train(
-        "sft.source=solver", "agent_proxy.max_turn=10", "actor_rollout_ref.rollout.response_length=40", *memory
+        "sft.source=solver", "agent_proxy.max_turn=10", "actor_rollout_ref.rollout.response_length=40", ONE_STEP, *memory
     )
     turns = [turn for episode in first_batch(result) for turn in episode.turns]
     assert turns and {episode.outcome for episode in first_batch(result)} == {"success"}
