@@ -115,7 +115,11 @@ def test_a_solver_leaves_its_note_empty_where_a_constraint_demands_one(train):
     with pytest.raises(ConfigError, match=r"no room to close .* Raise actor_rollout_ref.rollout.response_length"):
         train("sft.source=solver", ONE_STEP, *memory)
     result, _ = train(
-        "sft.source=solver", "agent_proxy.max_turn=10", "actor_rollout_ref.rollout.response_length=40", ONE_STEP, *memory
+        "sft.source=solver",
+        "agent_proxy.max_turn=10",
+        "actor_rollout_ref.rollout.response_length=40",
+        ONE_STEP,
+        *memory,
     )
     turns = [turn for episode in first_batch(result) for turn in episode.turns]
     assert turns and {episode.outcome for episode in first_batch(result)} == {"success"}
