@@ -123,14 +123,14 @@ def test_a_game_is_deleted_only_as_the_page_saw_it(api, start, hold):
 
 
 def test_a_slow_move_does_not_overwrite_what_another_viewer_played_meanwhile(api, start, monkeypatch):
-    view, other, play_answer = api.begin(), start(), routes.play_answer
+    view, other, play_move = api.begin(), start(), routes.play_move
 
     def overtaken(match, answer):
-        monkeypatch.setattr(routes, "play_answer", play_answer)
+        monkeypatch.setattr(routes, "play_move", play_move)
         other.move(view, actions=["Up"])
-        play_answer(match, answer)
+        play_move(match, answer)
 
-    monkeypatch.setattr(routes, "play_answer", overtaken)
+    monkeypatch.setattr(routes, "play_move", overtaken)
     assert "Another viewer" in api.refusal(f"games/{view['id']}/moves", {"revision": 0, "actions": ["Down"]})
     assert [turn["actions"] for turn in api(f"games/{view['id']}")["turns"]] == [["Up"]]
 
