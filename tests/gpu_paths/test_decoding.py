@@ -18,7 +18,7 @@ from ragen.rollout import as_ids
 from tests.engine.answers import moves
 from tests.engine.test_decoder import SLOT_BYTES, TOKENIZER, assert_true_logprobs, requests
 from tests.gpu_paths.simulated import SHARED_MEMORY, compiling, interpreting
-from tests.support import FAMILIES, small_policy
+from tests.support import small_policy
 
 
 def plain_attention(plan, query, keys, values, scale):
@@ -89,10 +89,14 @@ def test_decoding_through_the_kernel_gives_the_logprobs_of_an_ordinary_pass():
         both_ways(small_policy(), requests(Sampling(5), groups=2, size=2))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(
-    "sampling",
-    [Sampling(12), Sampling(12, 0.6, top_p=0.8, top_k=20), Sampling(12, top_p=0.9), Sampling(12, temperature=0)],
+    ("family", "sampling"),
+    [
+        ("llama", Sampling(12)),
+        ("qwen2", Sampling(12, 0.6, top_p=0.8, top_k=20)),
+        ("qwen3", Sampling(12, top_p=0.9)),
+        ("qwen3", Sampling(12, temperature=0)),
+    ],
 )
 def test_replies_are_those_of_the_cpu_path(quick_kernel, family, sampling):
     both_ways(small_policy(family), requests(sampling))

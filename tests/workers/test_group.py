@@ -107,6 +107,7 @@ def test_a_gradient_that_is_not_finite_leaves_the_weights_alone():
     assert torch.equal(before, after) and stats["grad_norm"] > 0
 
 
+@pytest.mark.large
 def test_on_ray_a_setting_error_keeps_its_message_and_a_dead_worker_is_named():
     config = small_config("trainer.launcher=ray", "lora={rank: 2, target_modules: [nothing]}")
     with start_workers(config, choose_hardware(config, True)) as workers:

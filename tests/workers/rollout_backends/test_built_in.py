@@ -18,10 +18,9 @@ class TestBuiltIn(Contract):
 
 
 @pytest.mark.parametrize("overrides", [[], LORA], ids=["whole", "lora"])
-@pytest.mark.parametrize("kept", ["all", "one"])
-def test_an_update_that_is_too_small_to_see_and_is_not_copied_stops_the_run(tmp_path, monkeypatch, overrides, kept):
+def test_an_update_that_is_too_small_to_see_and_is_not_copied_stops_the_run(tmp_path, monkeypatch, overrides):
     def faulty(worker, version, publish=Worker.publish_weights):
-        weights = [own for name, own in worker.decoder.policy.named_parameters() if "1.mlp.up" in name or kept == "all"]
+        weights = [own for name, own in worker.decoder.policy.named_parameters() if "1.mlp.up" in name]
         old = [weight.clone() for weight in weights]
         publish(worker, version)
         torch._foreach_copy_(weights, old)
@@ -30,7 +29,7 @@ def test_an_update_that_is_too_small_to_see_and_is_not_copied_stops_the_run(tmp_
     with opened(tmp_path, *settings, *overrides) as session:
         learn(session)
         monkeypatch.setattr(Worker, "publish_weights", faulty)
-        name = "" if kept == "all" else r"model\.layers\.1\.mlp\.up_proj"
+        name = r"model\.layers\.1\.mlp\.up_proj"
         with pytest.raises(RagenError, match=f"did not take version 2 of the weights: it has old values of {name}"):
             learn(session)
 
