@@ -33,7 +33,7 @@ class Bids(BaseMultiAgentEnv):
 
     def step(self, actions):
         if "raise" in actions.values():
-            raise OSError("the table broke")
+            raise OSError("the game broke")
         bids = {seat: int(bid) if bid.isdigit() else 1 for seat, bid in actions.items()}
         self.round, self.left = self.round + 1, [seat for seat in self.left if bids[seat]]
         steps = {}

@@ -96,8 +96,8 @@ def test_a_fault_costs_every_seat_of_its_game_and_no_other_game():
 
     groups, _ = play(script, game_config(SELF_PLAY, size=3))
     assert all([episode.outcome == "error" for episode in group.episodes] == [False, True, False] for group in groups)
-    assert "the table broke" in groups[0].episodes[1].error
-    with pytest.raises(RagenError, match=r"3 of 3 episodes failed.*the table broke"):
+    assert "the game broke" in groups[0].episodes[1].error
+    with pytest.raises(RagenError, match=r"3 of 3 episodes failed.*the game broke"):
         play("raise</answer>", game_config(SELF_PLAY))
 
 
