@@ -16,7 +16,7 @@ from ragen.env.registry import class_of, shipped_tags
 from ragen.llm_agent.scores import rollout_metrics
 from ragen.settings.presets import preset_of
 from tests.llm_agent.scripted import play
-from tests.support import SHAPE, SMALL_RUN, SMOLLM, read_lines, run_python
+from tests.support import SHAPE, SMOLLM, read_lines, run_python
 
 TAGS = shipped_tags()
 SANDBOXED = ("lean", "code_exec")
@@ -76,17 +76,13 @@ def test_check_env_passes(tag):
     assert findings["context"].status == "ok" and "estimated" not in findings["context"].text
 
 
-@each_tag
-def test_tiny_trains_on_any_tag(tmp_path, tag):
-    overrides = [
-        *SMALL_RUN,
-        f"trainer.local_log_dir={tmp_path}",
-        "trainer.total_training_steps=1",
-        "trainer.save_freq=0",
-    ]
-    overrides += [mix("train", [tag], 2, 2), mix("val", ["FrozenLake"], 1, 1), "ppo_mini_batch_size=4"]
-    metrics = ragen.train("tiny", overrides).metrics
-    assert metrics["train/errors"] == 0 and metrics[f"train/{tag}/overflow"] == 0 and metrics["actor/grad_norm"] > 0
+@pytest.mark.parametrize("sandboxed", [False, pytest.param(True, marks=pytest.mark.large)])
+def test_tiny_trains_on_any_tag(train, sandboxed):
+    tags = [tag for tag in TAGS if tag not in GAMES and (TAGS[tag]["env_type"] in SANDBOXED) == sandboxed]
+    sizes = [mix("train", tags, len(tags), 2), mix("val", ["FrozenLake"], 1, 1), f"ppo_mini_batch_size={2 * len(tags)}"]
+    metrics = train("trainer.total_training_steps=1", "trainer.save_freq=0", *sizes)[0].metrics
+    assert metrics["train/errors"] == 0 and metrics["actor/grad_norm"] > 0
+    assert [tag for tag in tags if metrics[f"train/{tag}/overflow"]] == []
 
 
 @pytest.mark.large

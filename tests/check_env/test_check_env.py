@@ -1,9 +1,16 @@
 import pytest
 
-from ragen.check_env import check_env
+from ragen.check_env import behaviour, check_env
 from ragen.errors import ConfigError
 from tests.llm_agent.games import game_config
 from tests.support import ROOT, run_python, small_config
+
+
+@pytest.fixture(autouse=True)
+def replay_in_this_process(request, monkeypatch):
+    """A new process takes most of a check's time, so only `Hashes` and one sound environment and game get one."""
+    if not any(word in request.node.name for word in ("Hashes", "a_sound_environment", "a_game_that")):
+        monkeypatch.setattr(behaviour, "_in_another_process", lambda subject: subject.traces)
 
 
 def findings_of(env, *overrides):

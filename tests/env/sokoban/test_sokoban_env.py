@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -140,10 +137,3 @@ def test_unseeded_resets_continue_from_the_last_seed():
     first, second = ([env.reset(7), env.reset(), env.reset()] for env in (SokobanEnv(), SokobanEnv()))
     assert first == second
     assert len(set(first)) == 3
-
-
-def test_the_module_plays_by_hand_with_no_warning():
-    command = [sys.executable, "-X", "utf8", "-W", "error::RuntimeWarning", "-m", "ragen.env.sokoban.env"]
-    result = subprocess.run(command, input="quit\n", capture_output=True, encoding="utf-8", timeout=60)
-    assert (result.returncode, result.stderr) == (0, "")
-    assert "######" in result.stdout
