@@ -8,8 +8,8 @@ from tests.support import ROOT, run_python, small_config
 
 @pytest.fixture(autouse=True)
 def replay_in_this_process(request, monkeypatch):
-    """A new process takes most of a check's time, so only `Hashes` and one sound environment and game get one."""
-    if not any(word in request.node.name for word in ("Hashes", "a_sound_environment", "a_game_that")):
+    """A new process takes most of a check's time, so only `Hashes` and the sound environment get one."""
+    if not any(word in request.node.name for word in ("Hashes", "a_sound_environment")):
         monkeypatch.setattr(behaviour, "_in_another_process", lambda subject: subject.traces)
 
 

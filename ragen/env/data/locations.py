@@ -107,7 +107,8 @@ def _named_files(names: Iterable[str], path: str, wanted: FileFilter, source: st
 def choose_files(names: list[str], wanted: FileFilter, source: str) -> list[str]:
     """Of a folder's files, those that are named for the split, or all of them where none is named for any split.
 
-    >>> choose_files(["README.md", "data/test-00.parquet", "data/train-00.parquet"], Wanted((".parquet",), "train"), "")
+    >>> names = ["README.md", "data/test-00.parquet", "data/train-00.parquet"]
+    >>> choose_files(names, FileFilter((".parquet",), "train"), "")
     ['data/train-00.parquet']
     """
     suffixes, split, key = wanted
