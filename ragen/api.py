@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ragen.sweeps.comparison import RunComparison
     from ragen.sweeps.sweep import SweepResult
     from ragen.trainer.agent_trainer import TrainResult
-    from ragen.workers.plan.result import Plan
+    from ragen.workers.plan.search import Plan
 
 
 def train(config_name: str = "base", overrides: Sequence[str] = ()) -> "TrainResult":

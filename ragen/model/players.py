@@ -3,11 +3,10 @@
 import functools
 import hashlib
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-from safetensors import SafetensorError, safe_open
 
 from ragen.errors import ConfigError
 from ragen.model.source import (
@@ -20,6 +19,7 @@ from ragen.model.source import (
     is_random,
     read_object,
     stored_identity,
+    tensor_shapes,
 )
 from ragen.settings.schema.models import at_revision
 
@@ -78,7 +78,7 @@ class PlayerFinder:
             )
 
     def _adapter(self, folder: Path) -> Player:
-        settings, names = read_object(folder / ADAPTER_FILE), _tensor_names(folder / ADAPTER_WEIGHTS)
+        settings, names = read_object(folder / ADAPTER_FILE), tensor_shapes(folder / ADAPTER_WEIGHTS)
         if settings.get("peft_type") != "LORA" or not isinstance(settings.get("r"), int):
             raise ConfigError(f"{folder} is not a LoRA adapter. Merge it into its model, and give that model's folder.")
         base = self._base_of(folder, str(settings.get("base_model_name_or_path")))
@@ -136,7 +136,7 @@ def _is_on_hub_as(name: str, path: str) -> bool:
     return path.partition("@")[0] == name or f"models--{name.replace('/', '--')}" in Path(path).parts
 
 
-def _is_plain(settings: dict[str, Any], tensor_names: list[str]) -> bool:
+def _is_plain(settings: dict[str, Any], tensor_names: Iterable[str]) -> bool:
     """Whether an adapter only adds one low-rank product to some linear layers."""
     keeps_base = settings.get("init_lora_weights", True) in (True, False, "gaussian")  # PiSSA and its like do not
     is_usual = not any(map(settings.get, _UNUSUAL_SETTINGS))
@@ -148,15 +148,4 @@ def _check_model_files(folder: Path) -> None:
     index = folder / "model.safetensors.index.json"
     shards = read_object(index).get("weight_map", {}).values() if index.is_file() else ["model.safetensors"]
     for shard in sorted(set(shards)):
-        _tensor_names(folder / shard)
-
-
-def _tensor_names(file: Path) -> list[str]:
-    """Reading the header also shows a file that was cut short."""
-    if not file.is_file():
-        raise ConfigError(f"{file} is missing. Restore it, or write the weights again with save_pretrained.")
-    try:
-        with safe_open(file, framework="numpy") as tensors:
-            return list(tensors.keys())
-    except (SafetensorError, OSError) as error:
-        raise ConfigError(f"{file} is damaged ({error}). Copy or download it again.") from None
+        tensor_shapes(folder / shard)

@@ -172,7 +172,7 @@ def billions_of_parameters(path: str) -> float | None:
     if folder.is_dir() and (base := base_of_adapter(path)):
         return billions_of_parameters(base)
     if folder.is_dir():
-        return sum(_count_parameters(file) for file in folder.glob("*.safetensors")) / 1e9
+        return sum(math.prod(s) for file in folder.glob("*.safetensors") for s in tensor_shapes(file).values()) / 1e9
     match = re.search(r"(?<![\w.])(\d+(?:\.\d+)?)B(?![a-z])", path, re.IGNORECASE)
     return float(match[1]) if match else None
 
@@ -182,13 +182,16 @@ def check_weights(folder: Path) -> None:
     billions_of_parameters(str(folder))
 
 
-def _count_parameters(file: Path) -> int:
+def tensor_shapes(file: Path) -> dict[str, list[int]]:
+    """By name, from the header of a safetensors file. Reading that also shows a file that was cut short."""
     from safetensors import SafetensorError, safe_open
 
+    if not file.is_file():
+        raise ConfigError(f"{file} is missing. Restore it, or write the weights again with save_pretrained.")
     try:
         with safe_open(file, framework="numpy") as tensors:
-            return sum(math.prod(tensors.get_slice(name).get_shape()) for name in tensors.keys())  # noqa: SIM118
-    except SafetensorError as error:
+            return {name: tensors.get_slice(name).get_shape() for name in tensors.keys()}  # noqa: SIM118
+    except (SafetensorError, OSError) as error:
         raise ConfigError(f"{file} is damaged ({error}). Copy or download it again.") from None
 
 

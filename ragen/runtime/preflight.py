@@ -50,7 +50,7 @@ from ragen.workers.plan.settle import fitting_plan, plan_run
 from ragen.workers.rollout_backends.choice import check_engine, with_engine
 
 if TYPE_CHECKING:
-    from ragen.workers.plan.result import Plan
+    from ragen.workers.plan.search import Plan
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,8 @@ import pytest
 import torch
 
 from ragen.engine.constraint import compile_form
-from ragen.engine.decoder import Decoder
+from ragen.engine.decoder import Decoder, sample_next
 from ragen.engine.interface import Request, Sampling
-from ragen.engine.sampler import sample_next
 from ragen.engine.sequence import Sequence, StopStrings
 from ragen.env.forms import OneOf
 from ragen.errors import ConfigError, RagenError

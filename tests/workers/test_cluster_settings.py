@@ -15,9 +15,9 @@ from ragen.settings.checks import JOB_VARIABLE, split_address
 from ragen.tracking.manifest import write_manifest
 from ragen.workers import hardware
 from ragen.workers.cluster import node_checks
-from ragen.workers.cluster.joining import find_head
+from ragen.workers.cluster.cluster import find_head
+from ragen.workers.cluster.launcher import Watchdog
 from ragen.workers.cluster.placement import Node, describe
-from ragen.workers.cluster.watchdog import Watchdog
 from ragen.workers.hardware import choose_hardware
 
 AUTO = "trainer.ray_address=auto"

@@ -12,14 +12,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from ragen.engine.vllm.arrival import Checked, distance, fingerprint
 from ragen.engine.vllm.spans import Adapter
 from ragen.errors import RagenError
-from ragen.model.source import ADAPTER_FILE, ADAPTER_WEIGHTS, read_object
+from ragen.model.source import ADAPTER_FILE, ADAPTER_WEIGHTS, read_object, tensor_shapes
 
 _TENSOR = re.compile(r"(?:base_model\.model\.)?(?P<module>.+)\.(?P<factor>lora_[AB]\.weight|lora_embedding_[AB])")
 _PROBE_RANK = 8
@@ -129,9 +128,8 @@ def _by_pattern(settings: dict[str, Any], patterns: str, name: str, default: str
 
 
 def _shapes(adapter: Path) -> dict[tuple[str, str], list[int]]:
-    with safe_open(adapter / ADAPTER_WEIGHTS, framework="pt") as tensors:
-        matches = filter(None, map(_TENSOR.fullmatch, tensors.keys()))
-        return {(match["module"], match["factor"]): tensors.get_slice(match[0]).get_shape() for match in matches}
+    matches = ((_TENSOR.fullmatch(name), shape) for name, shape in tensor_shapes(adapter / ADAPTER_WEIGHTS).items())
+    return {(match["module"], match["factor"]): shape for match, shape in matches if match}
 
 
 def _read(adapter: Path) -> dict[str, _Factors]:

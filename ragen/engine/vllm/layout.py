@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
 from torch import Tensor
 from transformers import AutoModelForCausalLM, PreTrainedConfig
 from transformers.core_model_loading import revert_weight_conversion
 
 from ragen.engine.vllm.adapters import AdapterLayout, ExpertPart, StackedExperts
 from ragen.engine.vllm.arrival import language_weights
+from ragen.model.source import tensor_shapes
 
 _PREFIXES: tuple[Callable[[str], str], ...] = (
     lambda name: name,
@@ -34,7 +34,8 @@ class CheckpointLayout:
             self._model = AutoModelForCausalLM.from_config(copy.deepcopy(config), trust_remote_code=trust_remote_code)
         self._weights: dict[str, Tensor] = self._model.state_dict(keep_vars=True)
         self._is_converted = self._reverted(self._weights).keys() != self._weights.keys()
-        self._stored = _tensor_names(checkpoint) if checkpoint else set()
+        files = checkpoint.glob("*.safetensors") if checkpoint else ()
+        self._stored = {name for file in files for name in tensor_shapes(file)}
         embedding = self._model.get_input_embeddings().weight
         name = next(name for name, weight in self._weights.items() if weight is embedding)
         names = {name, *self._reverted({name: embedding})}
@@ -94,11 +95,3 @@ class CheckpointLayout:
             ExpertPart(stored.rpartition(".")[0], *divmod(int(part[0, 0]), rows), len(part))
             for stored, part in self._as_stored({name: numbers}).items()
         ]
-
-
-def _tensor_names(checkpoint: Path) -> set[str]:
-    names: set[str] = set()
-    for file in checkpoint.glob("*.safetensors"):
-        with safe_open(file, framework="pt") as tensors:
-            names.update(tensors.keys())
-    return names

@@ -36,6 +36,11 @@ class Replica:
         for stream in (1, 2):  # vLLM's other processes inherit these, and say only there why they failed
             os.dup2(descriptor, stream)
 
+    async def own_gpus(self) -> list[str]:
+        import ray
+
+        return [str(gpu) for gpu in ray.get_gpu_ids()]
+
     async def start(self, model: str, arguments: dict[str, Any], environment: dict[str, str]) -> None:
         folder = fetch(model)
         os.environ.update(ENVIRONMENT | environment, VLLM_RPC_BASE_PATH=self._sockets.name)

@@ -16,8 +16,7 @@ from typing import Any, TypeVar
 
 from ragen.errors import ConfigError, RagenError
 from ragen.llm_agent import env_calls
-from ragen.llm_agent.actors.code_distribution import CodeBundle, pack
-from ragen.llm_agent.actors.host import EnvFault, EnvHost
+from ragen.llm_agent.actors.host import CodeBundle, EnvFault, EnvHost, pack
 from ragen.llm_agent.games import game_calls
 from ragen.llm_agent.time_limit import TimedOut
 from ragen.llm_agent.warm_up import reach_start

@@ -1,1 +1,1 @@
-"""What the context manager is made of: chat templates, prompts, memory, and the form that replies must take."""
+"""What the context manager is made of: chat templates, memory, and the form that replies must take."""

@@ -9,7 +9,7 @@ from ragen.workers.hardware import Hardware, Memory, choose_hardware, hardware_o
 from ragen.workers.rollout_backends.choice import engines_for, has_vllm, with_engine
 
 if TYPE_CHECKING:
-    from ragen.workers.plan.result import Plan
+    from ragen.workers.plan.search import Plan
 
 
 def plan_run(config: Config, training: bool, gpu_gb: float | None = None) -> "Plan":

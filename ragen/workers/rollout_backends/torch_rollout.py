@@ -34,10 +34,6 @@ class BuiltInBackend(RolloutBackend):
             self._call_all("free_cache")
 
 
-def build(context: BackendContext) -> BuiltInBackend:
-    return BuiltInBackend(context)
-
-
 def engine_in_workers(context: BackendContext, deterministic: bool = False) -> BatchingEngine:
     """An engine that calls `Worker.generate`. Other backends use it for the opponents that they cannot hold."""
     launcher, ranks = context.launcher, context.hardware.ranks
@@ -51,3 +47,6 @@ def engine_in_workers(context: BackendContext, deterministic: bool = False) -> B
             raise
 
     return BatchingEngine([functools.partial(decode, rank) for rank in range(ranks)], deterministic)
+
+
+build = BuiltInBackend

@@ -9,18 +9,15 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from ragen.engine.interface import Engine
 from ragen.engine.vllm.adapters import ignored_adapter, kind_of
 from ragen.engine.vllm.arguments import engine_arguments, largest_rank, sleeps
 from ragen.engine.vllm.arrival import Receipt
 from ragen.engine.vllm.replica import Replica
 from ragen.engine.vllm.spans import Adapter, SampledToken, Span
 from ragen.errors import RagenError, WorkerDied
-from ragen.settings.schema import Config
-from ragen.workers.cluster.cluster import Cluster
-from ragen.workers.cluster.watchdog import Watchdog
+from ragen.workers.cluster.launcher import Watchdog
 from ragen.workers.hardware import counted
-from ragen.workers.rollout_backends import BackendContext, CallAll
+from ragen.workers.rollout_backends import BackendContext
 from ragen.workers.rollout_backends.torch_rollout import engine_in_workers
 from ragen.workers.rollout_backends.vllm_base import VllmBackend
 from ragen.workers.weight_transfer import Receiver, Transfer
@@ -31,14 +28,10 @@ CLOSING_S = 20
 _WEIGHTS, _CACHE = "weights", "kv_cache"
 
 
-def build(context: BackendContext) -> "VllmReplicaBackend":
-    assert context.cluster is not None
-    in_workers = engine_in_workers(context)
-    return VllmReplicaBackend(context.config, context.cluster, context.call_all, in_workers, context.training)
-
-
 class VllmReplicaBackend(VllmBackend["ReplicaHandle"]):
-    def __init__(self, config: Config, cluster: Cluster, call_all: CallAll, in_workers: Engine, training: bool) -> None:
+    def __init__(self, context: BackendContext) -> None:
+        config, cluster, training = context.config, context.cluster, context.training
+        assert cluster is not None
         rollout, self._hardware = config.actor_rollout_ref.rollout, cluster.hardware
         self._on_gpu = self._hardware.device == "cuda"
         self._size = rollout.tensor_model_parallel_size
@@ -53,7 +46,7 @@ class VllmReplicaBackend(VllmBackend["ReplicaHandle"]):
         self._watchdog = Watchdog(config.trainer.worker_timeout_s)
         cluster.loss.add_done_callback(lambda loss: self._watchdog.give_up(loss.result()))
         replicas = [ReplicaHandle(number, place, self._watchdog, self._wake) for number, place in enumerate(places)]
-        super().__init__(config, replicas, call_all, in_workers, training)
+        super().__init__(config, replicas, context.call_all, engine_in_workers(context), training)
 
     def start(self) -> None:
         """vLLM sizes its cache by the memory that is free, so it starts only once the workers have loaded."""
@@ -130,7 +123,7 @@ class ReplicaHandle:
         self._watchdog = watchdog
         self._wake = wake
         # vLLM queues requests itself. Ray's own limit would keep a call to load weights waiting behind them.
-        self.actor = ray.remote(enable_task_events=False)(_Actor).options(**place, max_concurrency=2**16).remote()
+        self.actor = ray.remote(enable_task_events=False)(Replica).options(**place, max_concurrency=2**16).remote()
 
     async def sample(self, span: Span) -> list[SampledToken]:
         self._wake()
@@ -177,8 +170,4 @@ class ReplicaHandle:
         return kind(f"{self.name} failed with {cause}: {str(error.cause)[:600]}")
 
 
-class _Actor(Replica):
-    async def own_gpus(self) -> list[str]:
-        import ray
-
-        return [str(gpu) for gpu in ray.get_gpu_ids()]
+build = VllmReplicaBackend

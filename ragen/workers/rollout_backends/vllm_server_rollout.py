@@ -5,28 +5,20 @@ import os
 import socket
 from urllib.parse import urlsplit
 
-from ragen.engine.interface import Engine
 from ragen.engine.vllm.arrival import Sums
 from ragen.engine.vllm.server import VllmServer, check_server
 from ragen.errors import ConfigError
-from ragen.settings.schema import Config
-from ragen.workers.rollout_backends import BackendContext, CallAll
+from ragen.workers.rollout_backends import BackendContext
 from ragen.workers.rollout_backends.torch_rollout import engine_in_workers
 from ragen.workers.rollout_backends.vllm_base import VllmBackend
 from ragen.workers.weight_transfer import Receiver, Transfer
 
 
-def build(context: BackendContext) -> "VllmServerBackend":
-    return VllmServerBackend(context.config, context.call_all, engine_in_workers(context), context.training)
-
-
 class VllmServerBackend(VllmBackend[VllmServer]):
-    def __init__(self, config: Config, call_all: CallAll, in_workers: Engine, training: bool) -> None:
-        rollout = config.actor_rollout_ref.rollout
-        servers = [
-            VllmServer(url, rollout.max_num_seqs, config.trainer.worker_timeout_s) for url in rollout.server_urls
-        ]
-        super().__init__(config, servers, call_all, in_workers, training)
+    def __init__(self, context: BackendContext) -> None:
+        rollout, timeout_s = context.config.actor_rollout_ref.rollout, context.config.trainer.worker_timeout_s
+        servers = [VllmServer(url, rollout.max_num_seqs, timeout_s) for url in rollout.server_urls]
+        super().__init__(context.config, servers, context.call_all, engine_in_workers(context), context.training)
         self._is_sending = False
 
     def check(self) -> None:
@@ -82,3 +74,6 @@ class VllmServerBackend(VllmBackend[VllmServer]):
                 "To send weights to another machine by NCCL, set NCCL_SOCKET_IFNAME to the interface that reaches it. "
                 "Or set actor_rollout_ref.rollout.weight_transfer=files."
             )
+
+
+build = VllmServerBackend
