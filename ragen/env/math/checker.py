@@ -39,7 +39,7 @@ def grade(answer: str, label: str, question: str = "") -> bool | None:
         return None
     if len(label) > MAX_LABEL_LENGTH or all(_only_repeats(result, label, question) for result in results):
         return False
-    asked = Asked.of(question)
+    asked = Asked.of(" ".join(question.split()))  # a no-break space or a line break may part a phrase
     if all(is_right(result, label, asked) for result in results):
         return True
     return len(results) > 1 and not read_number(label) and is_right(", ".join(results), label, asked)
