@@ -67,3 +67,14 @@ def test_bitsandbytes_cannot_reach_the_package_that_downloads_kernels(tmp_path):
     script = "from ragen.patches.quiet_bitsandbytes import import_bitsandbytes as load; load(); import kernels"
     result = run_python("-c", script, cwd=tmp_path)
     assert (result.returncode, result.stdout) == (0, "kept out\n"), result.stderr
+
+
+def test_bitsandbytes_does_not_ask_for_the_package_that_is_kept_from_it(tmp_path):
+    (tmp_path / "bitsandbytes.py").write_text(
+        "import logging\nlog = logging.getLogger('bitsandbytes.backends.cpu.ops')\n"
+        "log.warning('Failed to load CPU gemm_4bit_forward from kernels-community: %s.', 'halted')\n"
+        "log.warning('Another fault.')"
+    )
+    script = "from ragen.patches.quiet_bitsandbytes import import_bitsandbytes as load; load()"
+    result = run_python("-c", script, cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "Another fault.\n")
