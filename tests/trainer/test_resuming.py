@@ -71,7 +71,8 @@ def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
         ("ragen.workers.learner:Learner.step", 6, [], False),  # inside the actor's first update
         ("ragen.workers.group:WorkerGroup.publish_weights", 3, [2], False),  # updated, but not logged
         (save_learner, 2, [2], True),  # the actor is on disk, and the critic is not
-        ("ragen.tracking.whole_files.flush", 3, [2], True),  # all is written and logged, but not yet renamed
+        ("ragen.tracking.whole_files.flush", 3, [2], False),  # later steps are being set aside
+        ("ragen.tracking.run_folder.flush", 1, [2], True),  # all is written and logged, but not yet renamed
         ("ragen.tracking.history.write_whole", 1, [2], False),  # later steps are set aside, but still in the metrics
         ("ragen.tracking.run_folder.write_digests", 2, [2], True),  # only the actor has its digests
         ("ragen.tracking.run_folder.remove_folder", 1, [2, 4], False),  # the old checkpoint is still there

@@ -25,7 +25,7 @@ ONE_ACTION = "custom_envs.Quiz.env_config.action_lookup={1: go}"
 
 @pytest.fixture(autouse=True)
 def no_random_baseline(monkeypatch):
-    monkeypatch.setattr(session, "_random_baseline", lambda proxy: {})
+    monkeypatch.setattr(session, "_random_baseline", lambda *_: {})
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,7 @@ SETTINGS = [
     "trainer.test_freq=3",
     "trainer.val_before_train=false",
     "trainer.logger=[]",
+    "trainer.max_actor_ckpt_to_keep=1",  # `auto` reads config.yaml, which only a whole run writes
     "actor_rollout_ref.actor.optim.lr=3e-3",
     "actor_rollout_ref.model.enable_gradient_checkpointing=true",
     "actor_rollout_ref.rollout={max_model_len: 512, enforce_eager: true, kv_cache_gb: 0.2}",
