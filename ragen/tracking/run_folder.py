@@ -67,6 +67,9 @@ class RunFolder:
         try:
             with self._locked():
                 self._check_contents()
+                # Now, and not in `begin`: by then, vLLM keeps this run's weights in such a folder.
+                for folder in (self.path, *(self.path / name for name in ("episodes", "games", ABANDONED))):
+                    remove_leftovers(folder)
                 yield
         finally:
             with contextlib.suppress(OSError):
@@ -83,8 +86,6 @@ class RunFolder:
         """Record this start, and set aside what was logged after the last checkpoint: those steps are done again."""
         own = checkpoints_in(self.path)
         step = step_of(own[-1]) if own else -1
-        for folder in (self.path, *(self.path / name for name in ("episodes", "games", ABANDONED))):
-            remove_leftovers(folder)
         rewind(self.path, step)
         if accepted := self.changed_inputs() if own else []:
             log.warning("%s", listed(f"From step {step + 1} on, this run has other code or data:", accepted))

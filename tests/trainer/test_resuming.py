@@ -64,6 +64,15 @@ def stopped(halfway, tmp_path):
     return shutil.copytree(halfway, tmp_path / "run")
 
 
+def test_a_killed_runs_partial_files_are_removed_and_the_live_engines_are_not(tmp_path):
+    run = RunFolder(ragen.load_config("tiny", [*PPO, f"trainer.local_log_dir={tmp_path}"]))
+    (run.path / ".vllm-killed.partial").mkdir(parents=True)
+    with run.claimed():
+        (run.path / ".vllm-live.partial").mkdir()
+        run.begin()
+    assert [path.name for path in run.path.glob(".vllm-*")] == [".vllm-live.partial"]
+
+
 @pytest.mark.large
 def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
     run, save_learner = tmp_path / "run", "ragen.workers.fsdp_workers.save_learner"
