@@ -12,6 +12,7 @@ from hydra import compose, initialize_config_dir, version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
@@ -28,6 +29,7 @@ from ragen.settings.schema.kinds import Section
 from ragen.settings.stored import register_checkpoint_config, run_of
 from ragen.settings.validation import validate
 
+_OWN_FILE = "ragen_own_file"
 _PLAIN_OVERRIDE = re.compile(r"\+?(?!hydra[./])([A-Za-z_][\w.-]*=.*)", re.DOTALL)
 _CHOICE = re.compile(r"(\+?)(?!hydra[./])([\w/-]+(?:@[\w.]+)?)=(?!\{).*", re.DOTALL)
 _PLAIN_VALUES = {
@@ -58,7 +60,9 @@ def locate(config_name: str) -> tuple[Path, str]:
     if path.suffix == ".yaml" and path.is_file():
         return path.resolve().parent, path.name
     if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
-        raise ConfigError(f"Hydra reads only files that end in .yaml. Rename {path} to {path.stem}.yaml.")
+        with explained():  # Hydra itself opens only files that end in .yaml
+            ConfigStore.instance().store(_OWN_FILE, OmegaConf.load(path))
+        return path.resolve().parent, _OWN_FILE
     if path.suffix == ".yaml" and len(path.parts) > 1:
         raise ConfigError(f"There is no file {path.absolute()}. Give the path of a YAML file, or a preset's name.")
     if run_of(path) is not None and (path.is_dir() or len(path.parts) > 1):

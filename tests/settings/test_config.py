@@ -157,11 +157,17 @@ def test_a_users_file_builds_on_a_preset(tmp_path, encoding):
     assert (load_config(str(file)).trainer.seed, load_config(str(file)).model_path) == (5, "random:qwen2")
 
 
-@pytest.mark.parametrize(("name", "message"), [("mine.yml", "Rename .* to mine.yaml"), ("gone.yaml", "no file /")])
-def test_a_file_that_hydra_cannot_open_says_why(tmp_path, name, message):
-    (tmp_path / "mine.yml").write_text("defaults: [tiny]")
-    with pytest.raises(ConfigError, match=message):
-        load_config(str(tmp_path / name))
+@pytest.mark.parametrize("name", ["mine.yml", "MINE.YAML"])
+def test_a_file_may_have_any_extension_of_yaml(tmp_path, name):
+    (tmp_path / "shared.yaml").write_text("trainer: {seed: 5}")
+    (tmp_path / name).write_text("defaults: [tiny, shared, _self_]\nppo_mini_batch_size: 2")
+    config = load_config(str(tmp_path / name), ["algorithm=dapo"])
+    assert (config.trainer.seed, config.ppo_mini_batch_size, config.algorithm.adv_estimator) == (5, 2, "grpo")
+
+
+def test_a_missing_file_is_named_in_full(tmp_path):
+    with pytest.raises(ConfigError, match="no file /"):
+        load_config(str(tmp_path / "gone.yaml"))
 
 
 @pytest.mark.parametrize(("text", "message"), [("trainer: {seed: 5}", "defaults: "), ("trainer: [", "mine.yaml")])
