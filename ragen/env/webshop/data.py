@@ -124,7 +124,9 @@ def _short_label(text: str) -> str:
 def _price(row: Row, asin: str) -> float:
     """The one price, or a point in a range that depends only on the asin."""
     text = unicodedata.normalize("NFKC", row.text("pricing", required=False))
-    text = re.split("[(#]", text)[0]  # neither "($0.54 / Ounce)" nor "#DIV/0!" is the price
+    if re.fullmatch(r"#(DIV/0!|[A-Z]+[!?]|#+)", text):
+        raise row.error("pricing", "That is a spreadsheet's error. Write the price, or leave the cell empty.")
+    text = re.split("[(#]", text)[0]  # "($0.54 / Ounce)" is not the price
     if re.fullmatch(r"\d([.,]\d+)?[eE][+-]?\d\d?", text):  # as a spreadsheet may write it
         return round(float(text.replace(",", ".")), 2)
     if isinstance(row.cells.get("pricing"), str) and re.fullmatch(r"[^$]*\b[1-9]\d{0,2}\.\d{3}\b[^.,$]*", text):

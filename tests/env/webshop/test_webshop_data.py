@@ -79,7 +79,7 @@ def test_a_csv_or_a_parquet_file_works_alone(tmp_path):
         1.254: 1.25,
         0: 0,
         "\uff11\uff12\uff0e\uff15": 12.5,
-        "#DIV/0!": 100,
+        "#N/A": 100,
         "Currently unavailable": 100,
         "": 100,
         None: 100,
@@ -99,6 +99,7 @@ def test_a_range_gives_each_product_one_fixed_price_within_it():
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
+        ({"pricing": "#DIV/0!"}, "line 2: pricing is '#DIV/0!'. That is a spreadsheet's error"),
         ({"pricing": "1.299"}, "line 2: pricing is '1.299'. Its point may mark thousands or decimals"),
         ({"customization_options": "red, blue"}, "line 2: customization_options is 'red, blue'. Write it as JSON"),
         ({"customization_options": ["red"]}, 'Write it as {"color"'),
