@@ -46,7 +46,7 @@ def table_rows(registry: Registry) -> list[list[str]]:
     rows = [["rank", "player", "kind", "rating", "mu", "sigma", "elo", "games", "won", "drawn", "lost"]]
     for rank, name in enumerate(registry.ranking(), 1):
         member, results = registry.members[name], registry.results_of(name)
-        ratings = f"{member.rating:.1f}", f"{member.mu:.1f}", f"{member.sigma:.2f}", f"{member.elo:.0f}"
+        ratings = f"{member.rating:z.1f}", f"{member.mu:z.1f}", f"{member.sigma:.2f}", f"{member.elo:.0f}"
         counts = member.games, results.wins, results.draws, results.losses
         rows.append([str(rank), name, "retired" if member.is_retired else member.kind, *ratings, *map(str, counts)])
     return rows
