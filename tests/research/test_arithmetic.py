@@ -1,4 +1,4 @@
-"""The arithmetic of rewards from a model, of the mix and of the auxiliary SFT loss, against values worked out by hand."""
+"""The arithmetic of rewards from a model, their mix and the auxiliary SFT loss, against values worked out by hand."""
 
 import math
 

@@ -64,6 +64,15 @@ def stopped(halfway, tmp_path):
     return shutil.copytree(halfway, tmp_path / "run")
 
 
+def test_a_killed_runs_partial_files_are_removed_and_the_live_engines_are_not(tmp_path):
+    run = RunFolder(ragen.load_config("tiny", [*PPO, f"trainer.local_log_dir={tmp_path}"]))
+    (run.path / ".vllm-killed.partial").mkdir(parents=True)
+    with run.claimed():
+        (run.path / ".vllm-live.partial").mkdir()
+        run.begin()
+    assert [path.name for path in run.path.glob(".vllm-*")] == [".vllm-live.partial"]
+
+
 @pytest.mark.large
 def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
     run, save_learner = tmp_path / "run", "ragen.workers.fsdp_workers.save_learner"
@@ -71,13 +80,9 @@ def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
         ("ragen.workers.fsdp_workers:Learner.step", 6, [], False),  # inside the actor's first update
         ("ragen.workers.group:WorkerGroup.publish_weights", 3, [2], False),  # updated, but not logged
         (save_learner, 2, [2], True),  # the actor is on disk, and the critic is not
-        ("ragen.tracking.atomic_writes.flush", 3, [2], True),  # all is written and logged, but not yet renamed
-        (
-            "ragen.tracking.run_folder.write_atomically",
-            1,
-            [2],
-            False,
-        ),  # later steps are set aside, but still in the metrics
+        ("ragen.tracking.atomic_writes.flush", 3, [2], False),  # later steps are being set aside
+        ("ragen.tracking.run_folder.flush", 1, [2], True),  # all is written and logged, but not yet renamed
+        ("ragen.tracking.run_folder.write_atomically", 1, [2], False),  # they are set aside, but still in the metrics
         ("ragen.tracking.run_folder.write_digests", 2, [2], True),  # only the actor has its digests
         ("ragen.tracking.run_folder.remove_folder", 1, [2, 4], False),  # the old checkpoint is still there
         ("ragen.llm_agent.ctx_manager:ContextManager.get_env_inputs", 60, [2, 4], False),  # inside a rollout
