@@ -12,7 +12,7 @@ from tests.support import SMALL_RUN, read_lines
 quiet_libraries()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
-LONGEST = ("test_it_learns.py", "test_cluster.py", "test_resuming.py", "test_every_tag.py")
+LONGEST = ("test_cli.py", "test_commands.py", "test_faults.py", "test_cluster.py", "test_resuming.py", "test_every_tag.py")
 
 
 @pytest.fixture(autouse=True, scope="session")

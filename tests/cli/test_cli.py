@@ -184,9 +184,12 @@ def test_a_run_on_ray_talks_only_to_loopback(tmp_path):
     assert addresses and addresses <= LOOPBACK
 
 
+def files_of(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
 @pytest.mark.large
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_package_trains_outside_the_checkout(tmp_path, source):
+def test_an_installed_package_trains_outside_the_checkout(tmp_path):
     def run(*command, **options):
         return subprocess.run(list(map(str, command)), check=True, text=True, timeout=900, **options)
 
@@ -194,19 +197,22 @@ def test_an_installed_package_trains_outside_the_checkout(tmp_path, source):
     for name in run("git", "ls-files", cwd=ROOT, capture_output=True).stdout.splitlines():
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, copy / name)
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path, copy, capture_output=True)
-        [package] = tmp_path.glob("*.whl")
-    else:
-        identity = "-c", "user.name=Test", "-c", "user.email=test@example.com"
-        for arguments in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Copy"]):
-            run("git", *arguments, cwd=copy)
-        package = f"ragen @ git+{copy.as_uri()}"
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, copy, capture_output=True)
+    [package] = tmp_path.glob("*.whl")
     uv, links = RAGEN.with_name("uv"), [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
     run(uv, "venv", "-q", "--python", sys.executable, venv)
     run(uv, "pip", "install", "-q", "--python", venv, "--constraint", ROOT / "requirements.txt", *links, package)
+
+    identity = "-c", "user.name=Test", "-c", "user.email=test@example.com"
+    for arguments in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Copy"]):
+        run("git", *arguments, cwd=copy)
+    from_git = tmp_path / "from_git"
+    run(uv, "pip", "install", "-q", "--python", venv, "--no-deps", "--target", from_git, f"git+{copy.as_uri()}")
+    [from_wheel] = venv.glob("lib/*/site-packages")
+    assert files_of(from_git / "ragen") == files_of(from_wheel / "ragen")
     shutil.rmtree(copy)
-    run(venv / "bin" / "ragen", "train", "--config-name", "tiny", "trainer.total_training_steps=2", cwd=tmp_path)
+
+    run(venv / "bin" / "ragen", "train", "--config-name", "tiny", *SMALL_RUN, "trainer.launcher=ray", cwd=tmp_path)
     assert len(list(tmp_path.glob("results/tiny-*/global_step_2/actor/model.safetensors"))) == 1
     assert list(venv.glob("lib/*/site-packages/ragen/env/lean/Checker.lean"))
     static = [{file.name for file in folder.iterdir()} for folder in venv.glob("lib/*/site-packages/ragen/web/static")]
@@ -222,6 +228,8 @@ def test_a_real_model_runs_ppo_on_sokoban_with_free_thinking(tmp_path):
     small = "es_manager.train.env_groups=2 es_manager.train.group_size=2 ppo_mini_batch_size=4 agent_proxy.max_turn=2"
     small += " actor_rollout_ref.rollout.response_length=24 actor_rollout_ref.rollout.rollout_filter_ratio=1"
     small += " trainer.total_training_steps=2 trainer.val_before_train=false trainer.test_freq=0 trainer.save_freq=0"
+    for role in ("actor_rollout_ref", "critic"):  # its real tokenizer, template and embeddings, under its first layers
+        small += f" {role}.model.override_config.num_hidden_layers=4"
     succeeds(TRAIN, "--config-name", "_2_sokoban", f"model_path={SMOLLM}", *small.split(), cwd=tmp_path)
     run = tmp_path / "results" / "sokoban-main"
     for line in read_lines(run / "metrics.jsonl"):
