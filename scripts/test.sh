@@ -17,12 +17,15 @@ fi
 export PATH="$PWD/.venv/bin:$PATH"
 ruff check .
 ruff format --check .
-mypy
-lint-imports
-# Most tests wait on imports and processes, so they run side by side, on one thread each.
+{ mypy && lint-imports; } &
+static_checks=$!
+python -m compileall -q ragen benchmarks  # or, under PYTHONDONTWRITEBYTECODE, each process of a test would compile them
+# Tests run side by side, on one thread each. One worker more than there are cores fills the time in which others wait.
 # A worker is not restarted, because it would meet the same hang again.
+workers=$(($(getconf _NPROCESSORS_ONLN) + 1))
 side_by_side=(--dist loadfile --no-loadscope-reorder --max-worker-restart 0)
-OMP_NUM_THREADS=1 pytest --numprocesses auto --maxprocesses 4 "${side_by_side[@]}" "$@"
+OMP_NUM_THREADS=1 pytest --numprocesses $workers --maxprocesses 4 "${side_by_side[@]}" "$@"
+wait $static_checks
 
 # Where .venv has no vLLM, its tests have been left out above. Status 5 means that the arguments select none of them.
 if [[ $* == --all || $* == "--all -"* ]] && ! python -c 'import importlib.metadata as m; m.version("vllm")' 2>/dev/null; then

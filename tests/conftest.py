@@ -1,5 +1,6 @@
 import importlib.util
 import logging
+import re
 import signal
 
 import pytest
@@ -7,12 +8,14 @@ from hypothesis import settings
 
 import ragen
 from ragen.model.source import quiet_libraries
+from tests.shortcuts import forget_stored_configs, take_shortcuts
 from tests.support import SMALL_RUN, read_lines
 
 quiet_libraries()
+take_shortcuts()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
-LONGEST = ("test_cli.py", "test_commands.py", "test_faults.py", "test_cluster.py", "test_resuming.py", "test_every_tag.py")
+LONGEST = re.compile(r"test_(cli|commands|faults|cluster|resuming|every_tag|gpu_check|flex|sweep_runs|setup).py")
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -31,6 +34,12 @@ def unconfigured_logging():
     logger.setLevel(logging.NOTSET)
     logger.handlers.clear()
     logger.propagate = True
+
+
+@pytest.fixture(autouse=True)
+def empty_config_store():
+    yield
+    forget_stored_configs()
 
 
 @pytest.fixture
@@ -55,7 +64,7 @@ def pytest_collection_modifyitems(config, items):
     unwanted = {item for item in items if any(map(item.get_closest_marker, left_out))}
     config.hook.pytest_deselected(items=list(unwanted))
     items[:] = [item for item in items if item not in unwanted]
-    items.sort(key=lambda item: item.path.name not in LONGEST)  # or one core would work on at the end, alone
+    items.sort(key=lambda item: not LONGEST.match(item.path.name))  # or one core would work on at the end, alone
 
 
 def pytest_runtest_setup(item):

@@ -14,17 +14,16 @@ from benchmarks.gpu.one_check import Check
 from benchmarks.gpu.wheels import unpack_missing
 from ragen.model import networks
 from ragen.model.tree import build_tree
+from tests.shortcuts import STARTUP
 from tests.support import ROOT
 
 CUT_OFF = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 
 
-def gpu_check(folder, *arguments, before=(), at_start=""):
+def gpu_check(folder, *arguments, before=(), at_start="pass"):
     """The process and its results. `at_start` is a line of Python that runs first in each check, named by `check`."""
-    hook = (
-        f"import os, sys, time\nif 'benchmarks.gpu.one_check' in sys.orig_argv:\n check = sys.orig_argv[3]\n {at_start}"
-    )
-    (folder / "sitecustomize.py").write_text(hook)
+    hook = "import os, sys, time\nif 'benchmarks.gpu.one_check' in sys.orig_argv:\n check = sys.orig_argv[3]\n "
+    (folder / "sitecustomize.py").write_text((STARTUP / "sitecustomize.py").read_text() + hook + at_start)
     process = subprocess.run(
         [*before, "bash", ROOT / "scripts/gpu_check.sh", "--out", "out", *arguments],
         cwd=folder,

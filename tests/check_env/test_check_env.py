@@ -3,7 +3,8 @@ import pytest
 from ragen.check_env import behaviour, check_env
 from ragen.errors import ConfigError
 from tests.llm_agent.games import game_config
-from tests.support import ROOT, run_python, small_config
+from tests.shortcuts import run_forked
+from tests.support import ROOT, small_config
 
 
 @pytest.fixture(autouse=True)
@@ -75,13 +76,13 @@ def test_a_config_that_makes_no_use_of_the_tag_is_noted(override, note):
 
 
 def test_the_commands_list_and_check_the_example():
-    command, example = ("-c", "from ragen.cli import main; main()"), ("--config-name", "examples/guess_number.yaml")
-    listed = run_python(*command, "envs", *example).stdout
+    command, example = "ragen.cli", ("--config-name", "examples/guess_number.yaml")
+    listed = run_forked(command, "envs", *example).stdout
     assert ["Lean", "lean", "30", "_7_lean"] in [
         line.split() for line in listed.splitlines()
     ] and "GuessNumber" in listed
-    assert run_python(*command, "check-env", "GuessNumber", *example).stdout.endswith("GuessNumber passes.\n")
-    failed = run_python(*command, "check-env", "GuessNumber", *example, "actor_rollout_ref.rollout.max_model_len=40")
+    assert run_forked(command, "check-env", "GuessNumber", *example).stdout.endswith("GuessNumber passes.\n")
+    failed = run_forked(command, "check-env", "GuessNumber", *example, "actor_rollout_ref.rollout.max_model_len=40")
     assert failed.returncode == 1 and "fails: context" in failed.stderr
     assert len((ROOT / "examples" / "guess_number.py").read_text().splitlines()) < 40
 

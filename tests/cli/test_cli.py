@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
@@ -18,6 +19,7 @@ import pytest
 from ragen import train
 from ragen.settings.sweeps import short_name
 from tests.manual.commands import ragen
+from tests.shortcuts import run_forked
 from tests.support import LOOPBACK, ROOT, SMALL_RUN, SMOLLM, is_alive, read_lines, run_cut_off, run_python
 
 TRAIN = ROOT / "train.py"
@@ -112,7 +114,7 @@ def test_training_prints_an_evaluation_command_that_works(tmp_path, monkeypatch)
 
     overrides = [f"actor_rollout_ref.model.path={arguments[-1]}", "agent_proxy.max_context_window=5", *SMALL_RUN]
     overrides += ["actor_rollout_ref.rollout.response_length=8", "es_manager.val.group_size=2"]
-    default = succeeds("-m", "ragen.llm_agent.agent_proxy", "--config-name", "eval", *overrides, cwd=tmp_path)
+    default = run_forked("ragen.llm_agent.agent_proxy", "--config-name", "eval", *overrides, cwd=tmp_path)
     assert "CoordSokoban  8 x 2" in default.stdout and "pass@2" in default.stdout
     assert re.fullmatch(r"warning: .* cut off.*rollout.response_length.\n", default.stderr)
 
@@ -188,6 +190,15 @@ def files_of(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
+def share_bytecode(packages):
+    """Lend another environment this one's compiled files, which Python checks against their sources before use."""
+    ours = Path(sysconfig.get_path("purelib"))
+    for cache in ours.rglob("__pycache__"):
+        theirs = packages / cache.relative_to(ours)
+        if theirs.parent.is_dir() and not theirs.exists():
+            theirs.symlink_to(cache)
+
+
 @pytest.mark.large
 def test_an_installed_package_trains_outside_the_checkout(tmp_path):
     def run(*command, **options):
@@ -197,9 +208,9 @@ def test_an_installed_package_trains_outside_the_checkout(tmp_path):
     for name in run("git", "ls-files", cwd=ROOT, capture_output=True).stdout.splitlines():
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, copy / name)
-    run(sys.executable, "-m", "build", "--outdir", tmp_path, copy, capture_output=True)
-    [package] = tmp_path.glob("*.whl")
     uv, links = RAGEN.with_name("uv"), [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
+    run(uv, "build", "-q", "--python", sys.executable, "--out-dir", tmp_path, copy)  # the wheel is built from the sdist
+    [package] = tmp_path.glob("*.whl")
     run(uv, "venv", "-q", "--python", sys.executable, venv)
     run(uv, "pip", "install", "-q", "--python", venv, "--constraint", ROOT / "requirements.txt", *links, package)
 
@@ -211,6 +222,7 @@ def test_an_installed_package_trains_outside_the_checkout(tmp_path):
     [from_wheel] = venv.glob("lib/*/site-packages")
     assert files_of(from_git / "ragen") == files_of(from_wheel / "ragen")
     shutil.rmtree(copy)
+    share_bytecode(from_wheel)
 
     run(venv / "bin" / "ragen", "train", "--config-name", "tiny", *SMALL_RUN, "trainer.launcher=ray", cwd=tmp_path)
     assert len(list(tmp_path.glob("results/tiny-*/global_step_2/actor/model.safetensors"))) == 1
@@ -224,13 +236,14 @@ def test_an_installed_package_trains_outside_the_checkout(tmp_path):
 
 
 @pytest.mark.large
-def test_a_real_model_runs_ppo_on_sokoban_with_free_thinking(tmp_path):
+def test_a_real_model_runs_ppo_on_sokoban_with_free_thinking(tmp_path, monkeypatch):
     small = "es_manager.train.env_groups=2 es_manager.train.group_size=2 ppo_mini_batch_size=4 agent_proxy.max_turn=2"
-    small += " actor_rollout_ref.rollout.response_length=24 actor_rollout_ref.rollout.rollout_filter_ratio=1"
+    small += " actor_rollout_ref.rollout.response_length=12 actor_rollout_ref.rollout.rollout_filter_ratio=1"
     small += " trainer.total_training_steps=2 trainer.val_before_train=false trainer.test_freq=0 trainer.save_freq=0"
     for role in ("actor_rollout_ref", "critic"):  # its real tokenizer, template and embeddings, under its first layers
-        small += f" {role}.model.override_config.num_hidden_layers=4"
-    succeeds(TRAIN, "--config-name", "_2_sokoban", f"model_path={SMOLLM}", *small.split(), cwd=tmp_path)
+        small += f" {role}.model.override_config.num_hidden_layers=2"
+    monkeypatch.chdir(tmp_path)
+    ragen("train", "--config-name", "_2_sokoban", f"model_path={SMOLLM}", "trainer.launcher=inline", *small.split())
     run = tmp_path / "results" / "sokoban-main"
     for line in read_lines(run / "metrics.jsonl"):
         assert line["rollout/logprob_gap_max"] < 1e-3 and line["critic/grad_norm"] > 0

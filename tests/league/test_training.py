@@ -10,7 +10,8 @@ import ragen
 from ragen.errors import ConfigError, Interrupted
 from ragen.league.folder import LeagueFolder
 from ragen.league.training import LeagueTraining, check_league
-from tests.support import SMALL_RUN, read_lines, results_of, run_python
+from tests.shortcuts import run_forked
+from tests.support import SMALL_RUN, read_lines, results_of
 
 LEAGUE = [
     *SMALL_RUN,
@@ -98,7 +99,7 @@ def test_sigkill_in_an_admission_and_an_early_end_change_nothing(unbroken, tmp_p
     train(tmp_path, "trainer.total_training_steps=3")
     assert "step_3" in weights_on_disk(tmp_path / "run")
     arguments = ["--config-name", "tiny", *LEAGUE, f"trainer.local_log_dir={tmp_path}"]
-    killed = run_python("-m", "tests.trainer.faults", "SIGKILL", "ragen.league.training.admit", 1, *arguments)
+    killed = run_forked("tests.trainer.faults", "SIGKILL", "ragen.league.training.admit", 1, *arguments)
     assert killed.returncode == -9
     assert everything_in(train(tmp_path)) == everything_in(unbroken)
 

@@ -58,6 +58,7 @@ def small(words):
     """The arguments with two steps in place of many, a few short episodes, and a tiny model for a hub's."""
     text = re.sub(r"step_\d\d+", "step_2", "\0".join(words[1:]))
     text = re.sub(r"(--tournament\0|--step\0|total_groups=)\d+", r"\g<1>2", text)
+    text = text.replace("trainer.seed=1,2", "trainer.seed=1") if "=gae,grpo" in text else text
     text = re.sub(r"=(PATH|Qwen/|HuggingFaceTB/)[^\0]*", f"={MODEL}", text)
     arguments = [str(path) for word in text.split("\0") for path in (Path().glob(word) if "*" in word else [word])]
     if arguments[0] == "plan":
@@ -69,7 +70,7 @@ def small(words):
     has_model = "model" in text or re.search("tiny|ablations", text) or arguments[1].startswith("results/")
     lenient = ["process.total_groups=2"] * (arguments[0] == "process")
     lenient += ["sft.min_score=-100"] * ("teacher.jsonl" in text)
-    lenient += ["--runs", "seed-1"] * (arguments[0] == "sweep")
+    lenient += ["--runs", "grpo/seed-1"] * (arguments[0] == "sweep")
     short = [] if re.search("diplomacy|league", text) else SHORT  # a game must be played to its end
     return [*arguments, *SMALL, *short, *[f"model_path={MODEL}"] * (not has_model), *lenient]
 

@@ -87,7 +87,7 @@ def test_a_sweeper_gets_each_jobs_objective_and_no_job_trains_twice(tmp_path):
 
     def search(*arguments):
         command = "train", "--config-name", "tiny", *SMALL_RUN, "-m", "hydra/sweeper=recorder", *arguments
-        said = run_python("-c", "from ragen.cli import main; main()", *command, cwd=tmp_path)
+        said = run_python("-m", "ragen.cli", *command, cwd=tmp_path)
         return said.stdout.count("step 2/2"), said.stderr or json.loads((tmp_path / "returned.json").read_text())
 
     trained, returned = search()

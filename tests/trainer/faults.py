@@ -21,6 +21,9 @@ def faulty_ppo(logprobs, targets, config):
     """PPO, until the file `options.after` exists. Then `options.fault` happens, once only if `options.once` is set."""
     options = config.algorithm.options
     fault = options["fault"] if Path(options["after"]).exists() and _is_first_time(options.get("once")) else None
+    if options["fault"] == "SIGKILL, hang":  # the second in the step after, which only a restarted worker reaches
+        is_later = Path(options["after"]).with_name("global_step_2").exists()
+        fault = "hang" if is_later and _is_first_time(f"{options['once']} again") else fault and "SIGKILL"
     if fault == "SIGKILL":
         os.kill(os.getpid(), signal.SIGKILL)
     elif fault == "hang":

@@ -15,6 +15,7 @@ from tests.support import ROOT, read_lines, small_config
 
 ACTOR, ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
 FREE = "agent_proxy.constrain_actions=false"
+ONLY_STEPS = "trainer={val_before_train: false, test_freq: 0, save_freq: 0}"
 HISTORY = "agent_proxy.without_history=false"
 
 
@@ -35,8 +36,8 @@ HISTORY = "agent_proxy.without_history=false"
     ],
 )
 def test_the_trainer_scores_the_distribution_that_was_sampled(train, overrides):
-    _, lines = train("actor_rollout_ref.model.override_config.initializer_range=0.2", *overrides.split())
-    assert all(line["rollout/logprob_gap_max"] < 1e-3 and line["actor/grad_norm"] > 0 for line in lines[1:])
+    _, lines = train("actor_rollout_ref.model.override_config.initializer_range=0.2", ONLY_STEPS, *overrides.split())
+    assert [line["rollout/logprob_gap_max"] < 1e-3 and line["actor/grad_norm"] > 0 for line in lines] == [True, True]
 
 
 @pytest.mark.large
@@ -67,9 +68,8 @@ def test_bf16_passes_keep_fp32_weights(train, device):
     ],
 )
 def test_every_algorithm_finishes_a_step(train, overrides):
-    result, _ = train(
-        "es_manager.train.env_configs.tags=[SimpleSokoban]", "es_manager.train.group_size=16", *overrides.split()
-    )
+    sokoban = "es_manager.train={env_groups: 4, group_size: 16, env_configs: {tags: [SimpleSokoban]}}"
+    result, _ = train(sokoban, ONLY_STEPS, "trainer.total_training_steps=1", *overrides.split())
     assert None not in result.metrics.values() and result.metrics["actor/skipped_updates"] == 0
 
 

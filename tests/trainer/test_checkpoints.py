@@ -10,7 +10,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import ragen
 from ragen.errors import ConfigError
 from ragen.tracking.episodes import read_episodes
-from tests.support import SMOLLM, plain_logprobs, run_python
+from tests.shortcuts import run_forked
+from tests.support import SMOLLM, plain_logprobs
 
 assert_close = functools.partial(torch.testing.assert_close, atol=1e-3, rtol=0)
 
@@ -19,12 +20,16 @@ COMMON = [
     "agent_proxy={constrain_actions: false, max_turn: 1}",
     "actor_rollout_ref.rollout={response_length: 6, val_kwargs: {temperature: 1}}",
     "actor_rollout_ref.actor.entropy_coeff=0.1",
-    "es_manager={train: {env_groups: 1}, val: {env_groups: 4}}",
+    "es_manager={train: {env_groups: 1}, val: {env_groups: 2}}",
     "trainer={total_training_steps: 1, val_before_train: false}",
 ]
+SLOWLY = "actor_rollout_ref.actor.optim.lr=1e-4"
+TWO_LAYERS = "actor_rollout_ref.model.override_config.num_hidden_layers=2"
 MODELS = [
-    pytest.param("tiny", [], id="tiny"),
-    pytest.param("quickstart", ["actor_rollout_ref.actor.optim.lr=1e-4"], id="SmolLM2", marks=pytest.mark.large),
+    pytest.param("tiny", [], 0, id="tiny"),
+    pytest.param("tiny", [], 8, id="tiny-lora"),
+    pytest.param("quickstart", [SLOWLY, TWO_LAYERS], 0, id="SmolLM2", marks=pytest.mark.large),
+    pytest.param("quickstart", [SLOWLY], 8, id="SmolLM2-lora", marks=pytest.mark.large),
 ]
 
 
@@ -38,8 +43,7 @@ def scored_by(model, turns):
     return torch.cat([plain_logprobs(model, turn.context.ids(), turn.reply)[0] for turn in turns])
 
 
-@pytest.mark.parametrize("rank", [0, 8])
-@pytest.mark.parametrize(("preset", "overrides"), MODELS)
+@pytest.mark.parametrize(("preset", "overrides", "rank"), MODELS)
 def test_a_checkpoint_evaluates_with_the_trainers_own_logprobs(train, tmp_path, preset, overrides, rank):
     result, _ = train(*COMMON, *overrides, f"lora.rank={rank}", name=preset)
     turns, in_training = logprobs_in(result.run_dir / "episodes" / "val_step_1.jsonl")
@@ -65,8 +69,8 @@ def test_a_checkpoint_evaluates_with_the_trainers_own_logprobs(train, tmp_path, 
 
 def test_the_export_command_never_overwrites(train, tmp_path):
     result, _ = train("lora.rank=4", "algorithm.adv_estimator=gae")
-    command = "-c", "from ragen.cli import main; main()", "export", result.checkpoint, tmp_path / "whole"
-    first, second = run_python(*command), run_python(*command)
+    command = "ragen.cli", "export", result.checkpoint, tmp_path / "whole"
+    first, second = run_forked(*command), run_forked(*command)
     assert (first.returncode, first.stderr) == (0, "") and (tmp_path / "whole" / "model.safetensors").exists()
     assert second.returncode == 1 and "exists already" in second.stderr
 

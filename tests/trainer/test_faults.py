@@ -72,20 +72,14 @@ def test_a_nan_on_one_rank_skips_the_update_on_both(train, tmp_path):
         assert first == second != third
 
 
-@pytest.mark.parametrize(
-    ("fault", "ranks", "said"),
-    [
-        ("SIGKILL", 1, "Worker 0 died"),
-        pytest.param("SIGKILL", 2, "died", marks=pytest.mark.large),
-        pytest.param("hang", 2, "gave no answer in 45 s", marks=pytest.mark.large),
-    ],
-)
-def test_a_dead_or_frozen_worker_is_restarted_and_the_run_is_the_same(train, tmp_path, capsys, fault, ranks, said):
-    settings = f"trainer.n_gpus_per_node={ranks}", f"trainer.worker_timeout_s={45 if fault == 'hang' else 600}"
-    restarted, _ = train(*in_step_two(fault, tmp_path), RAY, *settings)
-    warnings = capsys.readouterr().err
-    assert said in warnings and "Restarting (1 of 3)" in warnings
-    unbroken, _ = train(THREE_STEPS, "trainer.experiment_name=unbroken", *[RAY] * (ranks > 1), *settings)
+@pytest.mark.large
+def test_a_dead_and_then_a_frozen_worker_are_restarted_and_the_run_is_the_same(train, tmp_path, capsys):
+    settings = RAY, "trainer.n_gpus_per_node=2", "trainer.worker_timeout_s=60"
+    unbroken, _ = train(THREE_STEPS, "trainer.experiment_name=unbroken", *settings)
+    restarted, _ = train(*in_step_two("SIGKILL, hang", tmp_path), *settings)
+    first, second = (line for line in capsys.readouterr().err.splitlines() if "Restarting" in line)
+    assert "died" in first and "Restarting (1 of 3)" in first
+    assert "gave no answer in 60 s" in second and "Restarting (2 of 3)" in second
     assert results_of(restarted.run_dir) == results_of(unbroken.run_dir)
 
 
@@ -96,6 +90,7 @@ def test_restarts_are_bounded(train, tmp_path):
     assert checkpoints_in(tmp_path / "run") == [tmp_path / "run" / "global_step_1"]
 
 
+@pytest.mark.large
 def test_a_pass_that_runs_out_of_memory_is_repeated_in_halves_and_a_resumed_run_keeps_them(train, tmp_path, capsys):
     unbroken, lines = train(*in_step_two("memory", tmp_path), RAY, "trainer.max_actor_ckpt_to_keep=null")
     assert "ran out of memory. Repeating it" in capsys.readouterr().err

@@ -11,7 +11,8 @@ from ragen.llm_agent.agent_proxy import LLMAgentProxy
 from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.settings.stored import checkpoints_in
 from ragen.trainer.rl_step import RLStep
-from tests.support import SMALL_RUN, read_lines, run_python
+from tests.shortcuts import run_forked
+from tests.support import SMALL_RUN, read_lines
 from tests.trainer.faults import CRASH
 
 LAG = "trainer.max_lag=2"
@@ -110,7 +111,7 @@ def test_what_cannot_go_with_lag_is_refused(train, override, message):
 def test_a_signal_saves_the_last_whole_step_and_no_task_is_lost(train, tmp_path, name, function, call, step):
     settings = LAG, BANDIT, "trainer={total_training_steps: 6, experiment_name: run}"
     arguments = "--config-name", "tiny", *SMALL_RUN, f"trainer.local_log_dir={tmp_path}", *settings
-    result = run_python("-m", "tests.trainer.faults", name, function, call, *arguments)
+    result = run_forked("tests.trainer.faults", name, function, call, *arguments)
     assert result.returncode == 128 + getattr(signal, name) and "Traceback" not in result.stderr, result.stderr
     assert checkpoints_in(tmp_path / "run") == [tmp_path / "run" / f"global_step_{step}"]
     assert seeds(train(*settings)[0].run_dir, 6) == list(range(10000, 10024))

@@ -16,7 +16,8 @@ import ragen
 from ragen.errors import ConfigError, DataError, RagenError
 from ragen.settings.stored import checkpoints_in
 from ragen.tracking.run_folder import RunFolder
-from tests.support import ROOT, SMALL_RUN, is_alive, read_lines, results_of, run_python, small_config
+from tests.shortcuts import run_forked
+from tests.support import ROOT, SMALL_RUN, is_alive, read_lines, results_of, small_config
 from tests.trainer.faults import CRASH
 
 # Everything that carries state from step to step: two optimisers, the KL controller, the curriculum, the task stream.
@@ -42,7 +43,7 @@ def arguments(folder, *overrides):
 
 
 def signalled(folder, name, function, call):
-    return run_python("-m", "tests.trainer.faults", name, function, call, *arguments(folder))
+    return run_forked("tests.trainer.faults", name, function, call, *arguments(folder))
 
 
 def saved_steps(run):
@@ -243,7 +244,7 @@ def test_a_run_from_before_a_key_existed_resumes_if_the_key_has_its_default(stop
 
 def test_a_folder_in_use_is_refused(stopped):
     with RunFolder(small_config(*PPO, f"trainer.local_log_dir={stopped.parent}")).claimed():
-        result = run_python(ROOT / "train.py", *arguments(stopped.parent))
+        result = run_forked("train", *arguments(stopped.parent))
     assert result.returncode == 1 and "in use by a live run" in result.stderr
 
 

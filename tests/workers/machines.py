@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.shortcuts import STARTUP
 from tests.support import ROOT
 
 RAY = Path(sys.executable).with_name("ray")
@@ -20,8 +21,7 @@ ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # a private cluster in another test has turned it off
     "RAY_raylet_start_wait_time_s": "300",
     "OMP_NUM_THREADS": "1",
-    "RAY_worker_niceness": "0",  # at Ray's 15, other tests would starve these workers
-    "PYTHONPATH": str(ROOT),
+    "PYTHONPATH": f"{ROOT}:{STARTUP}",
 }
 
 

@@ -164,9 +164,10 @@ def test_replanning_after_each_move_nearly_reaches_the_ceiling():
     ],
 )
 def test_chance_and_ceiling_are_as_documented(seeds, mode, chance, ceiling):
-    maps = [draw_map(4, 0.9, seed, mode) for seed in seeds]
+    maps = Counter(tuple(draw_map(4, 0.9, seed, mode)) for seed in seeds)
     for choose, percent in (np.mean, chance), (np.max, ceiling):
-        assert 100 * np.mean([chance_of_goal(rows, choose) for rows in maps]) == pytest.approx(percent, abs=0.05)
+        total = sum(count * chance_of_goal(rows, choose) for rows, count in maps.items())
+        assert 100 * total / len(seeds) == pytest.approx(percent, abs=0.05)
 
 
 def test_actions_can_be_renamed(on_map):

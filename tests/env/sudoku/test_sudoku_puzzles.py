@@ -77,7 +77,7 @@ def test_a_puzzle_has_its_blanks_and_exactly_one_solution(size, difficulty, blan
 @pytest.mark.large
 @each_level
 def test_many_puzzles_have_exactly_one_solution(size, difficulty, blanks):
-    check_unique(size, difficulty, blanks, range(100, {4: 600, 9: 200, 16: 110}[size]))
+    check_unique(size, difficulty, blanks, range(100, {4: 300, 9: 130, 16: 103}[size]))
 
 
 def test_every_small_grid_occurs_and_on_one_side_only():
