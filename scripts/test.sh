@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Sets up if needed, then runs lint, types and tests. Further arguments go to pytest.
-# --all adds the tests that need large components or minutes of training, and installs those components.
+# --all adds the tests that need large components or take over five seconds each, and installs those components.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 

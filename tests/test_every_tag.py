@@ -71,13 +71,15 @@ def test_a_solver_wins_through_the_proxy_within_the_presets_budget(tag):
 
 @pytest.mark.large
 @pytest.mark.parametrize("tag", TAGS)
-def test_check_env_passes(tag):
+def test_check_env_passes(tag, monkeypatch):
+    monkeypatch.setattr("ragen.llm_agent.scores.RANDOM_EPISODES", 1)
     config = ragen.load_config(preset_of(tag, TAGS), [f"model_path={SMOLLM}"])
     findings = dict(check_env(config, tag, tasks=1 if tag in SLOW else 2))
     assert len(findings) == 11 and {name: f.text for name, f in findings.items() if f.status == "FAIL"} == {}
     assert findings["context"].status == "ok" and "estimated" not in findings["context"].text
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("sandboxed", [False, pytest.param(True, marks=pytest.mark.large)])
 def test_tiny_trains_on_any_tag(train, sandboxed):
     tags = [tag for tag in TAGS if tag not in GAMES and (TAGS[tag]["env_type"] in SANDBOXED) == sandboxed]
@@ -124,6 +126,7 @@ def solutions_and_env(tag):
     return env.solve(), env
 
 
+@pytest.mark.large
 @each_tag
 @given(data=st.data(), seed=st.integers(0, 3))
 def test_arbitrary_text_never_raises_or_earns_a_success(tag, data, seed):

@@ -27,6 +27,7 @@ def test_a_sound_environment_passes_and_its_random_score_is_right():
     assert share == pytest.approx(100 * 6 / 32, abs=5)  # four or five heads in five tosses
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("env", "overrides", "failing", "message"),
     [
@@ -75,6 +76,7 @@ def test_a_config_that_makes_no_use_of_the_tag_is_noted(override, note):
     assert status == "note" and note in text
 
 
+@pytest.mark.large
 def test_the_commands_list_and_check_the_example():
     command, example = "ragen.cli", ("--config-name", "examples/guess_number.yaml")
     listed = run_forked(command, "envs", *example).stdout

@@ -103,6 +103,7 @@ def test_play_takes_a_users_tag():
     assert "from 1 to 20" in run_python(RAGEN, *arguments, input="quit\n").stdout
 
 
+@pytest.mark.large
 def test_training_prints_an_evaluation_command_that_works(tmp_path, monkeypatch):
     trained = succeeds(TRAIN, "--config-name", "tiny", *SMALL_RUN, cwd=tmp_path)
     assert trained.stderr == ""
@@ -119,6 +120,7 @@ def test_training_prints_an_evaluation_command_that_works(tmp_path, monkeypatch)
     assert re.fullmatch(r"warning: .* cut off.*rollout.response_length.\n", default.stderr)
 
 
+@pytest.mark.large
 def test_a_run_resumes_from_its_folder_alone_after_it_has_been_moved(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     tiny = "train", "--config-name", "tiny", *SMALL_RUN, "algorithm=starpo", "trainer.resume_mode=disable"
@@ -136,6 +138,7 @@ def test_a_run_resumes_from_its_folder_alone_after_it_has_been_moved(tmp_path, m
     assert train(str(moved), ["trainer.total_training_steps=4"]).checkpoint == moved / "global_step_4/actor"
 
 
+@pytest.mark.large
 def test_a_multirun_outlives_bad_jobs_ends_with_the_table_and_finds_its_runs_again(tmp_path):
     (tmp_path / "crash.py").write_text("import os\nos._exit(3)")
     sweep = TRAIN, "--config-name", "tiny", *SMALL_RUN, "-m", "algorithm.adv_estimator=gae,gpro,crash.py:credit,grpo"

@@ -39,6 +39,7 @@ class FirstSeatWins:
         return {}
 
 
+@pytest.mark.large
 def test_bots_play_and_their_table_prints_with_no_heavy_library(tmp_path):
     file = tmp_path / "league/registry.json"
     played = run_python("-c", HEAVY, "league", "--tournament", 20, "--json", file, *BOTS, "seed.val=5")

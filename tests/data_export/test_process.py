@@ -40,6 +40,7 @@ def on(env):
     return f"custom_envs.Test.env_type={__name__}:{env}", *tags, *FREE, "agent_proxy.max_turn=1"
 
 
+@pytest.mark.large
 def test_a_checkpoints_groups_hold_its_own_log_probs(train, tmp_path):
     run, _ = train(*FREE, "trainer={total_training_steps: 1, test_freq: 0, val_before_train: false}")
     result = ragen.process(str(run.run_dir), ["process.total_groups=2"])
@@ -60,6 +61,7 @@ def test_without_tokens_a_line_has_the_same_chats_and_scores(process, tmp_path):
     assert [(g["scores"], g["messages"]) for g in stripped] == [(g["scores"], g["messages"]) for g in whole]
 
 
+@pytest.mark.large
 def test_wherever_a_file_was_cut_continuing_gives_the_same_bytes(process):
     file = process(total_groups=7).file
     whole = file.read_bytes()
@@ -156,6 +158,7 @@ def test_a_curriculums_stages_are_skipped(process, capsys):
     assert "stages are skipped" in capsys.readouterr().err
 
 
+@pytest.mark.large
 def test_an_api_model_gives_chats_and_scores_that_a_local_model_can_learn_from(process, train, request, capsys):
     server = MockApi(chat("<answer>go</answer> Done!"))
     request.addfinalizer(server.server_close)

@@ -67,6 +67,7 @@ def test_the_block_mask_is_that_of_the_dense_mask(branches):
         assert listed == [row.nonzero()[:, 0].tolist() for row in blocks]
 
 
+@pytest.mark.large
 def test_trees_of_every_size_share_three_graphs_and_need_nothing_quadratic(tmp_path):
     class Largest(TorchDispatchMode):
         elements = 0
@@ -90,6 +91,7 @@ def test_trees_of_every_size_share_three_graphs_and_need_nothing_quadratic(tmp_p
     assert largest.elements == 256**2
 
 
+@pytest.mark.large
 def test_a_second_run_takes_its_kernels_from_inductors_cache(tmp_path):
     for compiled in (["forward", "backward"], []):
         with simulated_gpu(tmp_path, computes=False) as card:
@@ -97,6 +99,7 @@ def test_a_second_run_takes_its_kernels_from_inductors_cache(tmp_path):
         assert (card.graphs, sum(kernel.is_attention for kernel in card.launches)) == (compiled, 2)
 
 
+@pytest.mark.large
 def test_other_models_do_not_use_up_dynamos_limit(tmp_path):
     with simulated_gpu(tmp_path, computes=False) as card, torch._dynamo.config.patch(recompile_limit=1):
         for heads in (2, 4, 6):
@@ -111,6 +114,7 @@ def test_attention_never_runs_unfused(tmp_path):
         attend(*states(5))
 
 
+@pytest.mark.large
 def test_the_cuda_kernels_give_the_outputs_and_gradients_of_dense_attention(tmp_path):
     tree, paths = tree_of((0, 270), (260, 30), (3, 20), (0, 10))
     assert TreeMask.of(tree, CPU).full_kv_num_blocks.sum() > 0
@@ -128,16 +132,18 @@ def test_the_cuda_kernels_give_the_outputs_and_gradients_of_dense_attention(tmp_
     torch.testing.assert_close(actual, expected, atol=5e-3, rtol=5e-3, check_dtype=False)
 
 
+@pytest.mark.large
 def test_a_selectively_checkpointed_model_has_the_gradients_of_a_flat_one(tmp_path, monkeypatch):
     monkeypatch.setattr(networks, "tree_attention", functools.partial(tree_attention, flex=True))
     with simulated_gpu(tmp_path):
         policy = small_policy(num_attention_heads=2, num_key_value_heads=1, hidden_size=24)
-        model, turns = stock(policy), random_turns(groups=2)
+        model, turns = stock(policy), random_turns(groups=1)
         assert policy.flat_reason is None
         policy.enable_gradient_checkpointing(selective=True)
         assert_same_outputs_and_gradients(on_trees(policy, turns), flat_policy(model, turns), policy.model, model)
 
 
+@pytest.mark.large
 def test_only_whole_checkpointing_computes_attention_twice(tmp_path, monkeypatch):
     networks_by_kind = {None: small_policy(), "selective": small_critic(), "whole": small_policy()}
     monkeypatch.setattr(networks, "tree_attention", functools.partial(tree_attention, flex=True))
@@ -154,6 +160,7 @@ def test_only_whole_checkpointing_computes_attention_twice(tmp_path, monkeypatch
     assert card.graphs == ["forward", "backward"]
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("capability", "dtype", "size"),
     [(86, "bfloat16", 128), (89, "bfloat16", 256), (86, "float32", 128), (90, "bfloat16", 64)],

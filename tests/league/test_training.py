@@ -77,6 +77,7 @@ def test_the_metrics_and_the_registry_tell_of_the_games_that_were_played(unbroke
     assert of["win"] == (of["X/win"] + of["O/win"]) / 2
 
 
+@pytest.mark.large
 def test_a_run_that_dies_after_an_admission_resumes_to_the_same_league(unbroken, tmp_path, monkeypatch):
     """Step 4 has retired step_2, which the checkpoint of step 2 needs. The folder also moves meanwhile."""
     finish_step = LeagueTraining.finish_step

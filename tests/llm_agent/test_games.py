@@ -124,6 +124,7 @@ def test_a_game_with_a_form_of_its_own_gets_the_reply_whole_but_for_the_thinking
     assert "<think>your reasoning</think><bid>N</bid>" in TOKENIZER.decode(requests[0].context)
 
 
+@pytest.mark.large
 def test_the_random_baseline_of_tic_tac_toe_is_the_known_one():
     """Random play wins 58.5% of games as X and 28.8% as O."""
     with contextlib.closing(EnvStateManager(game_config(env="tic_tac_toe_duel", groups=1024), "val")) as envs:

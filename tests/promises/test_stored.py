@@ -42,6 +42,7 @@ def test_the_viewer_shows_a_stored_run(folder, get, name):
     assert ragen.report(name).stat().st_size > 0
 
 
+@pytest.mark.large
 @each_run
 def test_a_stored_checkpoint_plays_as_it_did(folder, name):
     ragen.evaluate(name, ["output.dir=again"])
@@ -49,6 +50,7 @@ def test_a_stored_checkpoint_plays_as_it_did(folder, name):
     assert replies(played) == replies(folder / name / "episodes/val_step_2.jsonl")
 
 
+@pytest.mark.large
 @each_run
 def test_a_stored_run_resumes_with_its_own_command(folder, name):
     before = read_lines(folder / name / "metrics.jsonl")

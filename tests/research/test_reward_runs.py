@@ -29,6 +29,7 @@ def no_random_baseline(monkeypatch):
     monkeypatch.setattr(session, "_random_baseline", lambda *_: {})
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("tag", "latro", "more"),
     [

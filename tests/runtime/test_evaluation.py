@@ -6,6 +6,7 @@ from ragen.settings.stored import checkpoints_in
 from tests.support import SMALL_RUN, without_timings
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("rank", [0, 4], ids=["whole", "lora"])
 def test_all_checkpoints_in_one_call_score_as_each_does_alone(tmp_path, capsys, rank):
     kept = "trainer.save_freq=1", "trainer.max_actor_ckpt_to_keep=null", "actor_rollout_ref.actor.optim.lr=0.01"

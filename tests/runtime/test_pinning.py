@@ -53,6 +53,7 @@ def on_first(adapter, tmp_path):
     return PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tmp_path / "first"), adapter)
 
 
+@pytest.mark.large
 def test_a_run_goes_on_with_its_own_revision_after_main_has_moved(hub, train, tmp_path):
     every_role = *LORA, "algorithm={adv_estimator: gae, kl_ctrl: {kl_coef: 0.1}}", "trainer.test_freq=1"
     unbroken, _ = train(*every_role, *steps("unbroken", 2))
@@ -107,6 +108,7 @@ def test_an_adapter_on_the_hub_loads_by_its_name(hub, train, tmp_path):
     assert PlayerFinder(start_of(small_config(f"model_path={NAME}"))).find("someone/adapter").lora_rank == 4
 
 
+@pytest.mark.large
 def test_a_resume_a_branch_and_an_evaluation_print_the_runs_first_date(train, tmp_path, monkeypatch):
     def on(day):
         monkeypatch.setattr("ragen.runtime.pinning.date", type("Calendar", (), {"today": lambda: day}))

@@ -53,6 +53,7 @@ def evaluate(known, folder, *overrides):
     return " ".join(printed.split()), asked
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("name", "key", "groups"),
     [
@@ -161,6 +162,7 @@ def scored(tmp_path, *arguments):
 HELD_OUT = [number for number in range(50) if split_of(f"q{number}") == "val"]
 
 
+@pytest.mark.large
 def test_a_run_is_never_scored_on_rows_that_it_trained_on(run, tmp_path):
     assert questions(run / "episodes/val_step_2.jsonl") == HELD_OUT
     numbers, printed = scored(tmp_path, run)
@@ -170,6 +172,7 @@ def test_a_run_is_never_scored_on_rows_that_it_trained_on(run, tmp_path):
     assert scored(tmp_path, run, f"{QUIZ}.data_path={copy}")[0] == HELD_OUT
 
 
+@pytest.mark.large
 def test_another_file_is_scored_whole(run, tmp_path):
     other = rows(tmp_path / "other.jsonl", range(100, 170))
     assert scored(tmp_path, run, f"{QUIZ}.data_path={other}")[0] == list(range(100, 170))
@@ -196,6 +199,7 @@ def test_a_training_file_that_has_moved_is_still_held_out_from(run, tmp_path):
         moved.rename(run.parent / "train.jsonl")
 
 
+@pytest.mark.large
 def test_checkpoints_are_compared_on_the_same_tasks(run, tmp_path):
     row = rf"Quiz +\S.*1 +\S.*2 +{len(HELD_OUT)} +0.000 to 0.000 +\+0.000 +-0\.\d+ to \+0\.\d+ +0 +0"
     assert re.search(row, run_command("eval", run, "--all-checkpoints", f"output.dir={tmp_path}"))

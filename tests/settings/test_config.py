@@ -180,6 +180,7 @@ def test_a_broken_file_says_what_is_wrong(tmp_path, text, message):
         load_config(str(tmp_path / "mine.yaml"))
 
 
+@pytest.mark.large
 def test_absurd_sizes_are_refused_by_name_within_little_memory_and_time():
     absurd = {
         "es_manager.train.env_groups=1000000000": "es_manager.train.env_groups is 1000000000",

@@ -100,6 +100,7 @@ def test_a_dry_run_finds_every_bad_job_and_writes_nothing(tmp_path):
     assert result.ran == [] and not list(tmp_path.iterdir())
 
 
+@pytest.mark.large
 def test_a_finished_run_is_skipped_unless_the_file_has_changed_it(tmp_path):
     for name in ("same", "edited"):
         write_run(tmp_path, f"study/{name}/seed-1", 1, [0, 0, 0.5])
@@ -114,6 +115,7 @@ def test_a_finished_run_is_skipped_unless_the_file_has_changed_it(tmp_path):
         ragen.sweep(ablation, runs=["latr"])
 
 
+@pytest.mark.large
 def test_a_job_that_exits_early_with_no_error_has_failed(tmp_path):
     (tmp_path / "quits.py").write_text(
         "import os\nfrom ragen.env.frozen_lake.env import FrozenLakeEnv\n"

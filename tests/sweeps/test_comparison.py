@@ -17,6 +17,7 @@ def groups_of(folder, **options):
     return {row.group: row.seeds for row in ragen.compare(folder, **options).rows}
 
 
+@pytest.mark.large
 def test_the_command_prints_the_table_and_writes_it_with_a_plot(tmp_path, capsys):
     for seed, score in enumerate([0.2, 0.3, 0.7]):
         write_run(tmp_path, f"first-{score}", seed, [0, 0.1, score], f"trainer.save_freq={seed}")
@@ -51,6 +52,7 @@ def test_the_plot_has_each_groups_mean_inside_its_band(tmp_path, monkeypatch):
 
 
 # Two seeds that are 0.1 apart have a standard error of 0.05, and so a margin of 12.7062 x 0.05 = 0.63531.
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("metric", "first", "low", "high"),
     [
@@ -79,6 +81,7 @@ def test_an_interval_stays_within_what_the_metric_can_be(tmp_path, monkeypatch, 
     assert (row.low, row.high, band.min(), band.max()) == pytest.approx((low, high, low, high), abs=1e-5)
 
 
+@pytest.mark.large
 def test_a_users_text_stays_text_in_the_table_the_csv_and_the_plot(tmp_path):
     names = {
         "=SUM(A1)": "'=SUM(A1)",
@@ -123,6 +126,7 @@ def test_an_ablations_groups_have_its_names_even_where_two_are_set_alike(tmp_pat
     assert groups_of(tmp_path) == {name: {1: 0.1, 2: 0.2} for name in ("control", "plain", "critic")}
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("override", "labels"),
     [

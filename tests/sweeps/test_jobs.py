@@ -74,6 +74,7 @@ def test_a_job_that_a_cluster_refuses_fails_only_once_it_has_tried_alone(tmp_pat
     assert all((tmp_path / name / "job.log").read_text().count("No room.") >= 2 for name in "ab")
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
 def test_no_job_outlives_its_sweep(tmp_path, stop, status):
     command = [sys.executable, "-c", SWEEP_THAT_LASTS, tmp_path]

@@ -81,6 +81,7 @@ def test_any_text_gives_each_job_a_plain_folder_of_its_own(jobs_of, tmp_path):
         (tmp_path / folder).mkdir(parents=True)
 
 
+@pytest.mark.large
 def test_a_sweeper_gets_each_jobs_objective_and_no_job_trains_twice(tmp_path):
     (tmp_path / "hydra_plugins").mkdir()
     (tmp_path / "hydra_plugins" / "recorder.py").write_text(SWEEPER)

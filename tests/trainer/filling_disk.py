@@ -10,6 +10,7 @@ from pathlib import Path
 import ragen
 from ragen.errors import RagenError
 from tests.promises.store import SMALLEST
+from tests.shortcuts import take_shortcuts
 from tests.support import results_of
 
 SETTINGS = [*SMALLEST, "trainer={save_freq: 1, experiment_name: run}", "agent_proxy.max_turn=5"]
@@ -34,4 +35,5 @@ def fill(preset, kilobytes):
 
 
 if __name__ == "__main__":
+    take_shortcuts()
     print(json.dumps(fill(sys.argv[1], int(sys.argv[2]))))

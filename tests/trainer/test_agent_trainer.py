@@ -56,6 +56,7 @@ def test_bf16_passes_keep_fp32_weights(train, device):
     assert AutoModelForCausalLM.from_pretrained(result.checkpoint).dtype == torch.float32
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -69,7 +70,7 @@ def test_bf16_passes_keep_fp32_weights(train, device):
 )
 def test_every_algorithm_finishes_a_step(train, overrides):
     sokoban = "es_manager.train={env_groups: 4, group_size: 16, env_configs: {tags: [SimpleSokoban]}}"
-    result, _ = train(sokoban, ONLY_STEPS, "trainer.total_training_steps=1", *overrides.split())
+    result, _ = train(sokoban, ONLY_STEPS, *overrides.split())
     assert None not in result.metrics.values() and result.metrics["actor/skipped_updates"] == 0
 
 
@@ -78,6 +79,7 @@ def test_the_example_environment_trains(train, monkeypatch):
     assert "val-env/GuessNumber/random_success" in train(name="examples/guess_number.yaml")[0].metrics
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("overrides", "passes"),
     [
@@ -115,6 +117,7 @@ def test_each_epoch_holds_each_episode_once():
     assert sorted(steps[0] + steps[1]) == sorted(steps[2] + steps[3]) == list(range(7))
 
 
+@pytest.mark.large
 def test_a_run_is_a_function_of_its_config(train, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
 
@@ -162,6 +165,7 @@ def test_the_run_folder(train, tmp_path):
     assert tokenizer.encode("é√ <answer>\n\n12<|end|>") == byte_tokenizer().encode("é√ <answer>\n\n12<|end|>")
 
 
+@pytest.mark.large
 def test_evaluating_a_checkpoint_repeats_its_validation(train, tmp_path):
     result, _ = train("es_manager.val.env_groups=64", "ctx_manager.prompts.system='\\${a}'".replace("{a}", "{{a}}"))
     for path in (result.checkpoint, result.run_dir):

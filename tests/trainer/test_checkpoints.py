@@ -67,6 +67,7 @@ def test_a_checkpoint_evaluates_with_the_trainers_own_logprobs(train, tmp_path, 
     assert AutoTokenizer.from_pretrained(tmp_path / "whole").chat_template
 
 
+@pytest.mark.large
 def test_the_export_command_never_overwrites(train, tmp_path):
     result, _ = train("lora.rank=4", "algorithm.adv_estimator=gae")
     command = "ragen.cli", "export", result.checkpoint, tmp_path / "whole"

@@ -91,6 +91,7 @@ def test_the_watch_remembers_across_a_resume():
     assert warned(after, steps) == warned(CollapseMonitor(5), history(ALIKE)) != []
 
 
+@pytest.mark.large
 def test_a_run_with_too_high_a_learning_rate_is_warned(train, capsys):
     reckless = "actor_rollout_ref.actor={optim: {lr: 0.1}, entropy_coeff: 0}", "collapse_detection.window=5"
     _, lines = train(*reckless, "es_manager.train.env_groups=16", "trainer={total_training_steps: 14, test_freq: 0}")

@@ -100,7 +100,7 @@ def test_a_pass_that_runs_out_of_memory_is_repeated_in_halves_and_a_resumed_run_
 
     expected = results_of(unbroken.run_dir)
     shutil.rmtree(unbroken.run_dir / "global_step_3")
-    resumed, _ = train(*in_step_two("memory", tmp_path), RAY, "trainer.max_actor_ckpt_to_keep=null")
+    resumed, _ = train(*in_step_two("memory", tmp_path), "trainer.max_actor_ckpt_to_keep=null")
     assert results_of(resumed.run_dir) == expected
 
 
@@ -111,11 +111,12 @@ def test_a_pass_that_fits_at_no_size_stops_the_run_and_says_what_helps(train, tm
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("megabytes", [2, 3])
-def test_a_full_disk_is_named_and_the_last_checkpoint_stays_good(train, tmp_path, megabytes):
+@pytest.mark.parametrize(("megabytes", "launcher"), [(2, "ray"), (3, "inline")])
+def test_a_full_disk_is_named_and_the_last_checkpoint_stays_good(train, tmp_path, megabytes, launcher):
     # A checkpoint takes 1.9 MB, so the second fails: in the weights on the smaller disk, in Adam's state on the larger.
     script = f'mount -t tmpfs -o size={megabytes}m none small && "$@"; status=$?; cp -r small/run .; exit $status'
-    command = [sys.executable, ROOT / "train.py", "--config-name", "tiny", *SMALL_RUN, THREE_STEPS, RAY]
+    command = [sys.executable, ROOT / "train.py", "--config-name", "tiny", *SMALL_RUN, THREE_STEPS]
+    command.append(f"trainer.launcher={launcher}")
     (tmp_path / "small").mkdir()
     full = subprocess.run(
         ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "-", *command, "trainer.local_log_dir=small"],

@@ -53,6 +53,7 @@ def test_a_checkpoint_the_base_model_and_an_api_model_sit_beside_the_learner(tra
     assert {episode.policy for episode in best_episodes(result.run_dir, sft)} == {"learner"}
 
 
+@pytest.mark.large
 def test_self_play_repeats_exactly(train):
     settings = (
         *game_overrides("tic_tac_toe_duel", groups=3, size=3),
@@ -135,6 +136,7 @@ def test_a_games_task_retires_from_any_seat(train):
     assert line["curriculum/retired_tasks"] == 2
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("rank", [0, 4])
 def test_a_checkpoint_is_evaluated_against_the_model_that_its_run_started_from(train, tmp_path, rank):
     settings = "custom_envs.Game.opponents=[base]", "actor_rollout_ref.actor.optim.lr=0.05", f"lora.rank={rank}"

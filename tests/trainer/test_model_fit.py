@@ -51,6 +51,7 @@ def test_a_users_own_changes_apply_to_any_model(tmp_path):
         load_model(model_of(f"model_path={tmp_path}", f"{OWN}.hidden_size=32"))
 
 
+@pytest.mark.large
 def test_a_run_that_was_stored_with_a_presets_shape_stays_the_model_that_it_trained(train, tmp_path):
     saved_whole(tmp_path / "deep", family="qwen2", num_hidden_layers=6, intermediate_size=128, num_key_value_heads=4)
     command = f"model_path={tmp_path}/deep", *BRIEF, "lora.rank=2", "trainer.experiment_name=old"

@@ -94,6 +94,7 @@ def test_a_checkpoints_digests_are_those_of_its_files(original):
         assert saved == {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("name", ["actor/model.safetensors", "state/actor/00000.safetensors", "actor/digests.json"])
 def test_a_checkpoint_whose_second_half_is_zeros_is_refused(project, name):
     content = (file := RUN / "global_step_1" / name).read_bytes()
@@ -125,6 +126,7 @@ def test_an_edited_file_is_refused_by_a_resume_and_by_a_sweep(project, name):
     assert contents(RUN) == before
 
 
+@pytest.mark.large
 def test_an_accepted_edit_takes_effect_is_recorded_and_covers_no_later_one(project, capsys):
     ragen.evaluate(str(RUN))  # which loads the reward as it was
     Path("reward.py").write_text("def compute_score(item):\n    return 7.0\n")
@@ -183,6 +185,7 @@ def test_a_run_of_format_1_resumes_though_it_had_dropped_a_setting(project):
     assert ragen.evaluate(str(RUN))["val-env/Guess/is_b"] == 1
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("moved", ["project", "run", "format 1"])
 def test_paths_lead_where_they_did_from_any_folder(project, tmp_path, monkeypatch, moved):
     run = project / RUN

@@ -38,6 +38,7 @@ def test_the_sampler_the_evaluation_and_the_export_all_agree_with_what_was_train
     )
 
 
+@pytest.mark.large
 def test_a_resumed_run_equals_an_unbroken_one(train):
     steps = "trainer.total_training_steps={}".format
     settings = *QLORA, "trainer.test_freq=1"

@@ -121,6 +121,7 @@ def test_so_does_sigkill_on_two_ray_ranks_during_a_save_and_no_process_outlives_
     assert list(filter(is_alive, cluster)) == []
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("name", "function", "call", "step"),
     [
@@ -141,6 +142,7 @@ def test_more_steps_continue_a_finished_run(unbroken, stopped):
     assert results_of(train(stopped.parent)) == results_of(unbroken) and (stopped / "run.json").read_text() == stamp
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("overrides", ["lora.rank=4", "sft.source=solver es_manager.curriculum.stages=[]"])
 def test_lora_and_supervised_runs_resume_too(tmp_path, overrides):
     train(tmp_path / "broken", *overrides.split(), "trainer.total_training_steps=3")
@@ -148,6 +150,7 @@ def test_lora_and_supervised_runs_resume_too(tmp_path, overrides):
     assert broken == whole
 
 
+@pytest.mark.large
 def test_task_seeds_go_on_where_they_stopped(tmp_path):
     plain = "es_manager.curriculum={stages: [], retire_at: null}", "es_manager.train.env_configs.tags=[Bandit]"
     for steps in (3, 4):
@@ -184,6 +187,7 @@ def test_a_branch_can_gain_a_critic_but_not_an_adapter(tmp_path):
         train(tmp_path / "vague", f"trainer.resume_from_path={source}")
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("rank", [0, 4])
 def test_a_run_outlives_the_checkpoint_that_it_started_from(stopped, tmp_path, rank):
     settings = f"model_path={stopped}/global_step_3/actor", f"lora.rank={rank}", "trainer.total_training_steps=2"
@@ -202,6 +206,7 @@ def test_a_run_that_failed_in_its_first_step_gives_way_to_the_corrected_one(tmp_
     assert saved_steps(train(tmp_path, "trainer.total_training_steps=1")) == [1]
 
 
+@pytest.mark.large
 def test_only_a_number_that_is_asked_for_removes_checkpoints_that_were_kept(tmp_path, capsys):
     train(tmp_path, "trainer={total_training_steps: 2, save_freq: 1, max_actor_ckpt_to_keep: null}")
     assert saved_steps(train(tmp_path, "trainer.total_training_steps=3")) == [1, 2, 3]
@@ -226,6 +231,7 @@ def test_a_folder_with_another_run_is_refused_and_left_alone(stopped, halfway, o
     assert results_of(stopped) == results_of(halfway)
 
 
+@pytest.mark.large
 def test_what_does_not_change_the_learning_may_differ(stopped):
     safe = "micro_token_budget=100", "trainer.logger=[]", "trainer.save_freq=1", "custom_envs.Countdown.max_tokens=7"
     assert saved_steps(train(stopped.parent, *safe, "trainer.max_actor_ckpt_to_keep=2")) == [5, 6]

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
 
 from tests.support import read_lines
@@ -11,6 +12,7 @@ CALL = '<tool_call>{"name": "calculator", "arguments": {"expression": "6*7"}}</t
 SHORT = "ctx_manager.prompts={tools: T, tools_spent: '', turn: Go}"
 
 
+@pytest.mark.large
 def test_a_model_that_calls_a_tool_is_trained_on_its_calls_and_its_answers(train, tmp_path):
     """A few supervised steps teach the call, so that the rollouts that follow are the model's own."""
     opening = [{"role": "system", "content": "T"}, {"role": "user", "content": "Go"}]
@@ -40,6 +42,7 @@ def test_a_model_that_calls_a_tool_is_trained_on_its_calls_and_its_answers(train
     assert used and all(len(own) == len(CALL) and np.isfinite(own).all() and own.any() for own in used)
 
 
+@pytest.mark.large
 def test_constraints_and_the_solver_write_the_form_of_a_chain(train):
     chain = "agent_proxy={enable_think: true, parsers: [think, {type: xml, tag: move}, boxed]}"
     for source in ("null", "solver"):

@@ -185,6 +185,7 @@ def test_a_damaged_game_is_named_and_spoils_no_other(api, tmp_path, data):
     assert api.ask("games/copy").status_code in (200, 400, 404) and api(f"games/{whole['id']}")["moves"] == 1
 
 
+@pytest.mark.large
 def test_a_checkpoint_is_watched_with_its_runs_settings_and_replayed_without_it(api, start, tmp_path):
     run = train(tmp_path, "lake", "actor_rollout_ref.rollout.val_kwargs.do_sample=false")
     [choice] = api("choices")["checkpoints"]

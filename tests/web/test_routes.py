@@ -197,6 +197,7 @@ JUNK = [b"", b"\xff\x00", b"[]\n", b"null\n", b"a: &a [*a]\n", b"[" * 5000, b'{"
 JUNK += [b'{"step": %s, "timing_s/total": 1}\n' % (b"9" * 400), b'\n{"step": 9, "x": [], "x/success_low": {}}\n']
 
 
+@pytest.mark.large
 @settings(max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sampled_from(FILES), st.sampled_from([0, 0.001, 0.3, 0.99, 1]), st.sampled_from(JUNK), st.booleans())
 def test_no_damage_to_a_file_fails_a_route_or_the_report(run, trained, client, get, name, share, junk, keeps_rest):

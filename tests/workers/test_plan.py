@@ -107,6 +107,7 @@ def test_an_opponent_that_vllm_cannot_hold_gets_room_in_the_workers(qwen):
     assert between_rollouts(against_base, "lora.rank=8") == between_rollouts("lora.rank=8")
 
 
+@pytest.mark.large
 def test_a_share_that_is_too_small_for_vllms_weights_does_not_fit(qwen):
     overrides = [qwen["7B"], f"{ROLLOUT}={{name: vllm, gpu_memory_utilization: 0.1}}"]
     plan = ragen.plan("base-lora", overrides, gpu_gb=80)
@@ -114,6 +115,7 @@ def test_a_share_that_is_too_small_for_vllms_weights_does_not_fit(qwen):
     assert f"{ROLLOUT}.gpu_memory_utilization=null" in plan.remedies
 
 
+@pytest.mark.large
 def test_each_remedy_for_a_run_that_does_not_fit_works_as_it_is_printed(qwen):
     overrides = [qwen["7B"], f"{CHECKPOINTING}=false"]
     printed = json.loads(run_command("plan", "--config-name", "base-lora", *overrides, "--gpu-gb", "24", "--json"))
@@ -122,6 +124,7 @@ def test_each_remedy_for_a_run_that_does_not_fit_works_as_it_is_printed(qwen):
         assert ragen.plan("base-lora", [*overrides, *remedy.split()], gpu_gb=24).fits, remedy
 
 
+@pytest.mark.large
 def test_where_no_one_change_is_enough_several_are_offered_together(qwen):
     overrides = [qwen["7B"], "micro_batch_size_per_gpu=32", "trainer={launcher: inline, memory_gb: 14}"]
     plan = ragen.plan("base", overrides, gpu_gb=24)
@@ -131,6 +134,7 @@ def test_where_no_one_change_is_enough_several_are_offered_together(qwen):
     assert "trainer.memory_gb=14" in plan.verdict()
 
 
+@pytest.mark.large
 def test_preflight_refuses_before_any_weights_are_fetched(qwen, monkeypatch, tmp_path):
     monkeypatch.setattr("ragen.runtime.preflight.choose_hardware", lambda *_: Hardware("cuda", 1, 1, "bfloat16"))
     monkeypatch.setattr("ragen.runtime.preflight.memory_here", lambda _: Memory(24e9, 24e9, 64e9))
@@ -164,6 +168,7 @@ def test_what_cannot_be_planned_is_explained(overrides, gpu_gb, said):
         ragen.plan("tiny", overrides, gpu_gb)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("context", "reply", "overrides"),
     [

@@ -60,6 +60,7 @@ def test_whole_models_play_in_any_run_with_their_tokenizer(tmp_path):
     assert_replays(tmp_path, sampled, f"model_path={tmp_path}/checkpoint/actor", start=2)
 
 
+@pytest.mark.large
 def test_adapters_of_a_random_model_store_no_base_and_find_it_again(tmp_path):
     sampled = train(tmp_path, "lora.rank=2")
     assert [file.name for file in tmp_path.glob("step_1/**/*.safetensors")] == ["adapter_model.safetensors"]

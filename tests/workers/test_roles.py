@@ -80,6 +80,7 @@ def update(worker, loss=None):
     return worker.update("actor", loss or functools.partial(actor_loss, worker.config), passes)
 
 
+@pytest.mark.large
 def test_under_lora_one_bf16_base_serves_every_role(worker, stored):
     with worker(*EVERY_ROLE, BF16, "lora.rank=2") as built:
         networks = [*built.networks.values(), built.decoder.policy]
@@ -96,6 +97,7 @@ def test_the_reference_is_bf16_and_trained_weights_are_fp32(worker):
     assert kinds == {"actor": {torch.float32}, "critic": {torch.float32}, "ref": {torch.bfloat16}}
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("extra", [[], ["lora.rank=4"], ["lora.rank=4", "lora.base_dtype=nf4"]], ids=" ".join)
 @pytest.mark.parametrize(("ranks", "engine"), [(1, "torch"), (4, "torch"), (4, "vllm_server")])
 def test_the_plan_counts_the_weights_that_a_rank_holds(worker, monkeypatch, extra, ranks, engine):
@@ -157,6 +159,7 @@ def test_the_trainer_keeps_fp32_rotary_tables_as_the_decoder_does(worker):
         assert torch.equal(built.score("actor", [pack])[0][0], sampled)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("index", [0, 1])
 def test_no_rank_writes_before_its_last_collective(worker, tmp_path, monkeypatch, index):
     written_at_collectives, whole = [], Rank.whole
@@ -172,6 +175,7 @@ def test_no_rank_writes_before_its_last_collective(worker, tmp_path, monkeypatch
     assert set(written_at_collectives) == {0} and len(list(tmp_path.glob("state/critic/*"))) > 2
 
 
+@pytest.mark.large
 def test_what_three_ranks_wrote_is_read_by_two_and_a_lost_part_is_named(worker, tmp_path):
     def load(built):
         snapshots.load_learner(built.learners["critic"], built.rank, tmp_path / "state", None)
@@ -198,6 +202,7 @@ def test_what_three_ranks_wrote_is_read_by_two_and_a_lost_part_is_named(worker, 
         load(built)
 
 
+@pytest.mark.large
 @pytest.mark.skipif(not hasattr(FSDPModule, "reset_iter_state"), reason="this torch cannot undo a pass")
 @pytest.mark.parametrize("place", ["forward", "backward"])
 def test_under_fsdp_a_step_that_ran_out_of_memory_leaves_no_trace(worker, place):

@@ -38,6 +38,7 @@ def episodes_in(folder):
     return read_lines(file)
 
 
+@pytest.mark.large
 def test_the_originals_command_needs_no_torch_and_writes_no_key(serve, tmp_path, monkeypatch):
     monkeypatch.setenv("MY_KEY", KEY)
     server = serve(chat("<think>So.</think><answer>Up</answer>"), error(400, f"Flagged for {KEY}"), chat("Hm."))
@@ -146,6 +147,7 @@ def test_the_originals_keys_set_ours():
         assert api.options == {"service_tier": "auto"}
 
 
+@pytest.mark.large
 def test_the_default_and_the_docs_name_models_that_their_makers_sdks_list_with_no_shutdown():
     from anthropic._data.deprecated_models import DEPRECATED_MODELS
     from anthropic.types import Model

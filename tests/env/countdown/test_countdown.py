@@ -68,6 +68,7 @@ def test_generated_puzzles_are_signed_sums_of_three_or_four_numbers():
     assert counts == {3, 4}
 
 
+@pytest.mark.large
 def test_random_answers_are_well_formed_and_rarely_right():
     env, rng, rewards = make("Countdown"), random.Random(0), []
     for seed in range(5000):

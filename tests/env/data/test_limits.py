@@ -112,6 +112,7 @@ PAST_A_LIMIT = {
 }
 
 
+@pytest.mark.large
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
 def test_input_past_a_limit_is_refused_within_a_cap_on_memory_and_time(tmp_path):
     for name, (write, _, _) in PAST_A_LIMIT.items():

@@ -69,6 +69,7 @@ def test_dumbbot_beats_random_players():
     assert centres_against_random("dumbbot", games=7, horizon=3) > centres_against_random("random", 7, 3) + 3
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(("games", "horizon"), [(4, 4), pytest.param(20, 2, marks=pytest.mark.large)])
 def test_bot_games_do_not_depend_on_the_hash_seed(games, horizon):
     command = [sys.executable, "-m", "benchmarks.diplomacy", f"--games={games}", f"--horizon={horizon}"]

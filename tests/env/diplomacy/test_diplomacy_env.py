@@ -26,6 +26,7 @@ def everything_seen(env):
     return env.active_seats(), [env.render(seat) for seat in POWERS], env.saved_game(), env.standings()
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("seed", [0, 2])
 def test_a_chain_of_forks_plays_as_one_engine_that_keeps_its_history(seed):
     env, game, rng, kinds = make(horizon=8), Game(), random.Random(seed), set()

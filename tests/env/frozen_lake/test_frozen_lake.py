@@ -124,6 +124,7 @@ def test_start_and_goal_fall_anywhere_and_one_other_tile_in_ten_is_a_hole():
     assert "".join(maps).count("H") / (14 * 1600) == pytest.approx(0.1, abs=0.01)
 
 
+@pytest.mark.large
 @settings(derandomize=True, database=None, deadline=None, max_examples=40)
 @given(seed=st.integers(0, 10**6), size=st.integers(2, 8), p=st.sampled_from([0, 0.5, 0.7, 1]))
 def test_without_slip_every_map_is_solved_by_a_shortest_path(seed, size, p):
@@ -164,7 +165,7 @@ def test_replanning_after_each_move_nearly_reaches_the_ceiling():
     ],
 )
 def test_chance_and_ceiling_are_as_documented(seeds, mode, chance, ceiling):
-    maps = Counter(tuple(draw_map(4, 0.9, seed, mode)) for seed in seeds)
+    maps = Counter(draw_map(4, 0.9, seed, mode) for seed in seeds)
     for choose, percent in (np.mean, chance), (np.max, ceiling):
         total = sum(count * chance_of_goal(rows, choose) for rows, count in maps.items())
         assert 100 * total / len(seeds) == pytest.approx(percent, abs=0.05)

@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 from ragen.env import make
 from tests.shared_data import shared_data
 
 
+@pytest.mark.large
 def test_every_reference_solution_scores_and_none_that_is_off_by_one():
     path = shared_data("gsm8k/train_first1500.jsonl")
     env, rows = make("GSM8K", data_path=path), list(map(json.loads, path.read_text(encoding="utf-8").splitlines()))

@@ -49,6 +49,7 @@ def echo(monkeypatch):
     return build
 
 
+@pytest.mark.large
 def test_taxi_is_won_from_every_start_within_its_budget():
     env, lengths = make("Taxi"), {}
     for seed in range(3000):

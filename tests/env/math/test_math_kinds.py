@@ -223,6 +223,7 @@ def test_no_scale_makes_two_values_equal(value, power):
 SCRAPS = [*"012.,:-/%$°{}()[]=<^ aBm\n", r"\boxed{", r"\pm", r"\text{", r"\approx", " or ", " pm", "east", "answer is "]
 
 
+@pytest.mark.large
 @given(st.lists(st.tuples(*[st.lists(st.sampled_from(SCRAPS), max_size=8).map("".join)] * 2), min_size=40, max_size=40))
 def test_no_pair_of_texts_raises(pairs):
     with pytest.MonkeyPatch.context() as patch:

@@ -70,6 +70,7 @@ def test_a_reply_that_does_not_fit_is_left_out_and_counted(train, tmp_path, caps
     assert "1 replies are left out" in capsys.readouterr().err
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("settings", ["constrain_actions: true", "constrain_actions: false, enable_think: true"])
 def test_a_solver_demonstrates_winning_on_tasks_that_validation_does_not_have(train, settings):
     validate_once = "trainer={total_training_steps: 1, val_before_train: false}", "es_manager.val.env_groups=64"
@@ -80,6 +81,7 @@ def test_a_solver_demonstrates_winning_on_tasks_that_validation_does_not_have(tr
     assert not {e.turns[0].observation for e in episodes} & {e["turns"][0]["observation"] for e in held_out}
 
 
+@pytest.mark.large
 def test_a_warm_start_carries_over_to_rl(train):
     bandit = [f"es_manager.{split}.env_configs.tags=[Bandit]" for split in ("train", "val")]
     settings = *bandit, "es_manager.val.env_groups=64", "ctx_manager.prompts.turn=Pull"
