@@ -26,18 +26,18 @@ SftExamples = Mapping[int, SftExample]
 OptimiserStep = Callable[[Loss, Sequence[Turn], Targets], tuple[dict[str, float], Tensor]]
 
 
-def step_with_examples(
-    step: OptimiserStep, loss: Loss, turns: Sequence[Turn], targets: Targets, examples: SftExamples
+def update_with_auxiliary_sft(
+    update: OptimiserStep, loss: Loss, turns: Sequence[Turn], targets: Targets, examples: SftExamples
 ) -> tuple[dict[str, float], Tensor]:
-    """`step(loss, turns, targets)`, with the examples of those turns added. The result has its usual form."""
+    """`update(loss, turns, targets)`, with the SFT examples of those turns added, if they have any."""
     by_turn = targets.weights.split([turn.num_sampled for turn in turns]) if examples else ()
     pairs = zip(turns, by_turn, strict=False)
     due = [(examples[id(turn)], own[0]) for turn, own in pairs if id(turn) in examples and len(own)]
     if not due:
-        return step(loss, turns, targets)
+        return update(loss, turns, targets)
     weights = torch.cat([(weight * example.weight).expand(example.turn.num_sampled) for example, weight in due])
     turns, targets = [*turns, *(example.turn for example, _ in due)], append_sft_tokens(targets, weights)
-    report, outputs = step(functools.partial(with_sft_loss, loss), turns, targets)
+    report, outputs = update(functools.partial(with_sft_loss, loss), turns, targets)
     return separate_means(report, targets) | {"grad_norm": report["grad_norm"]}, outputs[~targets.sft_mask]
 
 

@@ -1,7 +1,7 @@
 """Losses. Each gives one value per token; the token weights, fixed for a whole mini-batch, do the averaging.
 
-A pass therefore contributes a plain sum, and how a mini-batch is cut into passes or ranks cannot change its gradient.
-A pass holds whole turns, but may hold only some of an episode's.
+A pass, which is one micro-batch forward and backward, therefore contributes a plain sum. How a mini-batch is cut into
+passes or ranks cannot change its gradient. A pass holds whole turns, but may hold only some of an episode's.
 """
 
 import functools
@@ -67,11 +67,11 @@ CAP_UNDER_LAG = 2.0
 def actor_loss(config: Config, output: tuple[Tensor, Tensor], targets: Targets) -> tuple[Tensor, Stats]:
     """The policy loss, corrected for the sampler, with the entropy bonus and the KL term.
 
-    The two ratios are kept apart. The loss clips the present policy against the trainer's at the start of the step, so
-    lag uses up none of that range. The weight, trainer's over sampler's, then makes up for lag and for rounding.
+    This is decoupled PPO. The loss clips pi / pi_old, so lag uses up none of that range. With lag or a cap, it is then
+    multiplied by the truncated importance weight min(pi_old / pi_sampler, cap).
     """
     (logprobs, entropy), actor, name = output, config.actor_rollout_ref.actor, config.algorithm.policy_loss
-    if len(targets.old_logprobs) == 0:  # this pass is the step's only one
+    if len(targets.old_logprobs) == 0:  # the batch gets one optimiser step, so these are the old log-probs
         targets = replace(targets, old_logprobs=logprobs.detach())
     loss, stats = _policy_loss(name)(logprobs, targets, config)
     if cap := actor.tis_imp_ratio_cap or (CAP_UNDER_LAG if config.trainer.max_lag else None):
@@ -112,11 +112,11 @@ def token_weights(episode: Tensor, group: Tensor, mode: str, response_length: in
             return torch.full(unit.shape, 1 / len(lengths))
         case "seq-mean-token-sum-norm":
             return torch.full(unit.shape, 1 / (len(lengths) * response_length))
-    return 1 / (lengths[index] * len(lengths))
+    return 1 / (lengths[index] * len(lengths))  # seq-mean-token-mean and prompt-mean-token-mean
 
 
 def ppo(logprobs: Tensor, targets: Targets, config: Config) -> tuple[Tensor, Stats]:
-    """The clipped surrogate, with separate bounds below and above, and a cap on the loss of a bad action."""
+    """Dual-clip PPO with asymmetric bounds. `clip_ratio_c` caps the loss where the advantage is negative."""
     loss, stats = _clipped(_ratio(logprobs - targets.old_logprobs), targets.advantages, config)
     cap = -targets.advantages * config.actor_rollout_ref.actor.clip_ratio_c
     capped = (targets.advantages < 0) & (loss > cap)

@@ -41,7 +41,7 @@ def built_in_estimator(config: Config) -> ModuleType | None:
     return None if ":" in name else importlib.import_module(f"{estimators.__name__}.{name}")
 
 
-def estimate_advantages(batch: "Batch", config: Config) -> "Advantages":
+def run_estimator(batch: "Batch", config: Config) -> "Advantages":
     from ragen.algo.user_functions import call_estimator  # it imports torch, which an evaluation can do without
 
     module = built_in_estimator(config)

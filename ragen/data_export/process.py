@@ -21,7 +21,7 @@ from ragen.errors import ConfigError, DataError
 from ragen.settings.resuming import differences, listed
 from ragen.settings.schema import Config
 from ragen.settings.secrets import public_part
-from ragen.tracking.atomic_writes import naming_a_full_disk, write_atomically
+from ragen.tracking.atomic_writes import explain_disk_full, write_atomically
 from ragen.tracking.episodes import to_json
 from ragen.tracking.inputs import changed_files, inputs_of, refuse_changes
 from ragen.tracking.manifest import FORMAT_VERSION
@@ -130,7 +130,7 @@ class GroupFile:
 
     def append(self, records: Sequence[GroupRecord]) -> None:
         lines = ("\n" * self._is_line_open + "".join(to_json(record) + "\n" for record in records)).encode()
-        with naming_a_full_disk(self.path.parent, "Free some space, and run this again to go on."):
+        with explain_disk_full(self.path.parent, "Free some space, and run this again to go on."):
             if not self._is_recorded:
                 about = {"format_version": FORMAT_VERSION, **_settings(self._config), "inputs": self._inputs}
                 write_atomically(self._settings_path, json.dumps(about, indent=2).encode())

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def sparing_what_is_loaded() -> Iterator[None]:
+def gc_frozen() -> Iterator[None]:
     if gc.get_freeze_count():  # the caller's own, which unfreezing would undo
         yield
         return

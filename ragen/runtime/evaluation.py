@@ -32,7 +32,7 @@ from ragen.settings.loading import load_config
 from ragen.settings.schema import Config
 from ragen.settings.schema.run import OutputConfig
 from ragen.settings.stored import run_of, step_of
-from ragen.tracking.atomic_writes import naming_a_full_disk, write_atomically
+from ragen.tracking.atomic_writes import explain_disk_full, write_atomically
 from ragen.tracking.console import api_summary, evaluation_table
 from ragen.tracking.episodes import to_json, write_episodes, write_games, write_tokens
 from ragen.workers.hardware import Hardware
@@ -134,7 +134,7 @@ def _save(
     output: OutputConfig, groups: list[Group], metrics: dict[str, float], scores: TaskScores, has_tokens: bool
 ) -> Path:
     file = _output_file(output)
-    with naming_a_full_disk(file.parent, "Free some space, or set output.dir."):
+    with explain_disk_full(file.parent, "Free some space, or set output.dir."):
         write_episodes(file, groups)
         write_games(file.with_suffix(".games.jsonl"), groups)
         if has_tokens:

@@ -5,7 +5,7 @@ from pathlib import Path
 from ragen.errors import ConfigError
 from ragen.model.source import fetch, quiet_libraries
 from ragen.settings.schema import Config
-from ragen.tracking.atomic_writes import atomic_folder, naming_a_full_disk
+from ragen.tracking.atomic_writes import atomic_folder, explain_disk_full
 
 
 def export_model(config: Config, destination: Path) -> None:
@@ -17,6 +17,6 @@ def export_model(config: Config, destination: Path) -> None:
     from ragen.model.loading import load_model  # after the checks, so that an error needs no torch
     from ragen.model.tokenizer import load_tokenizer
 
-    with naming_a_full_disk(destination, "Free some space, or export elsewhere."), atomic_folder(destination) as folder:
+    with explain_disk_full(destination, "Free some space, or export elsewhere."), atomic_folder(destination) as folder:
         load_model(model).save_pretrained(folder)
         load_tokenizer(model).save_pretrained(folder)

@@ -67,7 +67,7 @@ def flush(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def naming_a_full_disk(folder: Path, advice: str) -> Iterator[None]:
+def explain_disk_full(folder: Path, advice: str) -> Iterator[None]:
     """Turn a full disk's error into a message that names the folder and gives `advice`."""
     try:
         yield

@@ -16,7 +16,7 @@ from omegaconf import DictConfig
 
 from ragen.errors import ClusterError, Interrupted, WorkerDied
 from ragen.league.training import LeagueTraining, check_league
-from ragen.patches.collector import sparing_what_is_loaded
+from ragen.patches.collector import gc_frozen
 from ragen.rollout import Group
 from ragen.runtime.metrics import Metrics
 from ragen.runtime.pinning import keep_start_model, pinned, record_pins, with_stored_shape
@@ -26,7 +26,7 @@ from ragen.seeds import derive_seed, seeded_globals
 from ragen.settings.schema import Config
 from ragen.settings.stored import checkpoints_in, read_json
 from ragen.settings.validation import validate
-from ragen.tracking.atomic_writes import naming_a_full_disk
+from ragen.tracking.atomic_writes import explain_disk_full
 from ragen.tracking.console import report_steps
 from ragen.tracking.run_folder import STATE_FILE, RunFolder
 from ragen.tracking.trackers.group import Trackers
@@ -68,7 +68,7 @@ class RayAgentTrainer:
         """Train to `trainer.total_training_steps`, from the folder's last checkpoint if it has one."""
         allowed = self.config.trainer.max_restarts
         trackers = Trackers(self.config, self.run.path)
-        with naming_a_full_disk(self.run.path, _TO_SAVE_SPACE), self.run.claimed(), trackers:
+        with explain_disk_full(self.run.path, _TO_SAVE_SPACE), self.run.claimed(), trackers:
             for restarts in itertools.count():
                 try:
                     self._train_from_last_checkpoint(trackers)
@@ -146,7 +146,7 @@ class TrainingLoop:
         started = time.perf_counter() - self._state["seconds"]
         if self._league:
             self._league.begin()
-        with self._stop.listening(), sparing_what_is_loaded(), report_steps(last) as console:
+        with self._stop.listening(), gc_frozen(), report_steps(last) as console:
             try:
                 for step in range(first, last + 1):
                     metrics = Metrics(step, console.doing, started)
@@ -182,7 +182,7 @@ class TrainingLoop:
             self._log(step, metrics, validated)  # before the checkpoint counts, or a kill just after would lose this
         self._note_saved(step)
         if self._league:
-            self._league.free_disk()  # of what only the checkpoints that have now gone needed
+            self._league.free_disk()  # deletes the members that only pruned checkpoints used
 
     def _train(self, step: int, metrics: Metrics) -> None:
         workers = self._session.workers

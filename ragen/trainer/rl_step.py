@@ -1,4 +1,8 @@
-"""One step of reinforcement learning. `RLStep.run` is the whole of it, and the rest of this file is its parts."""
+"""One step of reinforcement learning. `RLStep.run` is the whole of it, and the rest of this file is its parts.
+
+Nothing is padded. A `Batch`'s tensors are flat, with an entry for each sampled token, and `len(batch)` counts those.
+`batch.turn`, `batch.episode` and `batch.group` say for each token which one it belongs to.
+"""
 
 import functools
 import logging
@@ -11,11 +15,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ragen.algo.auxiliary_sft import SftExamples, step_with_examples
+from ragen.algo.auxiliary_sft import SftExamples, update_with_auxiliary_sft
 from ragen.algo.batch import Advantages, Batch, sum_by
 from ragen.algo.kl import KlController, estimate_kl
 from ragen.algo.losses import Loss, Targets, actor_loss, critic_loss, token_weights
-from ragen.algo.registry import estimate_advantages, keeps_turn_rewards, needs_of, uses_critic
+from ragen.algo.registry import keeps_turn_rewards, needs_of, run_estimator, uses_critic
 from ragen.algo.rewards import assign_rewards
 from ragen.extensions import TrainingGroups, extensions_of
 from ragen.llm_agent.scores import rollout_metrics
@@ -26,8 +30,8 @@ from ragen.runtime.session import Session
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
 from ragen.settings.schema.models import LearnerConfig
-from ragen.trainer.monitors.collapse import CollapseMonitor, measure_information
-from ragen.trainer.monitors.drift import DriftMonitor, probe_gap, record_gap
+from ragen.trainer.monitors.collapse import CollapseMonitor, measure_prompt_dependence
+from ragen.trainer.monitors.drift import DriftMonitor, probe_logprob_gap, record_logprob_gap
 from ragen.trainer.rollout_filter import PerEpisode, advantage_scales, filter_groups
 from ragen.trainer.stopping import StopRequest
 from ragen.workers import Role
@@ -78,7 +82,7 @@ class RLStep:
             if trainer.max_lag:
                 proxy.play_ahead(through=min(metrics.step + trainer.max_lag, trainer.total_training_steps))
             groups = self._session.rollout()
-        measure_information(groups, self._config, self._session, metrics)  # now, on the weights that wrote them
+        measure_prompt_dependence(groups, self._config, self._session, metrics)  # needs the weights that sampled
         return groups
 
     def reward(self, played: Sequence[Group], metrics: Metrics) -> tuple[TrainingGroups, SftExamples]:
@@ -95,7 +99,7 @@ class RLStep:
         return training, sft_examples
 
     def filter(self, groups: Sequence[Group], metrics: Metrics) -> Batch:
-        """Keep the groups that have the most to teach."""
+        """Keep the top groups by `rollout_filter_metric`, which by default is the spread of their scores."""
         kept, statistics = filter_groups(groups, self._config, self._mean_entropies)
         metrics.update(statistics)
         batch = Batch(kept)
@@ -124,9 +128,9 @@ class RLStep:
             self._add_kl_penalty(batch, metrics)
 
     def estimate_advantages(self, batch: Batch, groups_before_filter: int, metrics: Metrics) -> Advantages:
-        """Run `algorithm.adv_estimator`, and scale its result as the filter and the reward models ask."""
+        """Call `estimate` in `algo/estimators/NAME.py`, and scale its result as the filter and reward models ask."""
         with metrics.timed("adv"):
-            advantages, returns = estimate_advantages(batch, self._config)
+            advantages, returns = run_estimator(batch, self._config)
             scales = torch.tensor(advantage_scales(batch.groups, groups_before_filter, self._config))[batch.group]
             if self._model_rewards.models:
                 scales = scales * self._model_rewards.rewarded_tokens(batch)
@@ -145,7 +149,7 @@ class RLStep:
             # Only tokens that these weights sampled can show whether the engine and the trainer agree.
             if (fresh := batch.lags(workers.policy_version)[batch.turn] == 0).any():
                 before = logprobs if batch.old_logprobs is None else batch.old_logprobs
-                record_gap(before[fresh], batch.sampler_logprobs[fresh], metrics)
+                record_logprob_gap(before[fresh], batch.sampler_logprobs[fresh], metrics)
 
     def publish(self, metrics: Metrics) -> None:
         """Give the engine the actor's new weights."""
@@ -200,7 +204,7 @@ class RLStep:
         if most:
             metrics.add("rollout", {"lag_mean": float(lags.float().mean()), "lag_max": float(lags.max())})
         if self._updates_actor(metrics) and lags[batch.turn].min() > 0:
-            probe_gap(self._session, metrics)
+            probe_logprob_gap(self._session, metrics)
 
     def _add_kl_penalty(self, batch: Batch, metrics: Metrics) -> None:
         assert batch.old_logprobs is not None and batch.ref_logprobs is not None
@@ -226,19 +230,19 @@ def optimise(
     metrics: Metrics,
     sft_examples: SftExamples | None = None,
 ) -> Tensor:
-    """Take an optimiser step on each mini-batch of each epoch. Returns each token's output from its last pass."""
+    """Call `workers.update` on each mini-batch of each epoch. Returns the log-probs or values that it last saw."""
     learner = config.critic if role == "critic" else config.actor_rollout_ref.actor
     aggregation = learner.loss_agg_mode, config.actor_rollout_ref.rollout.response_length
     targets, outputs, reports = _targets(batch, advantages), torch.zeros(len(batch)), []
-    step, seed = functools.partial(workers.update, role), derive_seed(config.trainer.seed, role, metrics.step)
+    update, seed = functools.partial(workers.update, role), derive_seed(config.trainer.seed, role, metrics.step)
     with metrics.timed(f"update_{role}"):
         for episodes in mini_batches(len(batch.episodes), learner, seed):
             tokens = torch.isin(batch.episode, torch.tensor(episodes))
             if tokens.any():
                 targets.weights[tokens] = token_weights(batch.episode[tokens], batch.group[tokens], *aggregation)
                 turns = [turn for index in episodes for turn in batch.episodes[index].turns]
-                report, outputs[tokens] = step_with_examples(
-                    step, loss, turns, targets.select(tokens), sft_examples or {}
+                report, outputs[tokens] = update_with_auxiliary_sft(
+                    update, loss, turns, targets.select(tokens), sft_examples or {}
                 )
                 reports.append(report)
     names = dict.fromkeys(name for report in reports for name in report)

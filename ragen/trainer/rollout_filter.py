@@ -1,4 +1,4 @@
-"""The rollout filter: trains on the groups that have the most to teach."""
+"""The rollout filter: trains on the top groups by a metric, such as the spread of their scores."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -92,7 +92,7 @@ class Worker:
         network = self.networks[role]
         is_actor_without_adapter = role == "ref" and network is self.networks["actor"]
         adapter = adapter_off(network) if is_actor_without_adapter else contextlib.nullcontext()
-        with adapter, self.rank.repeatable(network):
+        with adapter, self.rank.retryable_on_oom(network):
             return [tuple(part.cpu() for part in network(pack)) for pack in packs]
 
     def update(self, role: Role, loss: Loss, passes: list[tuple[Pack, Targets]]) -> StepReport:
@@ -200,7 +200,7 @@ class Learner:
         self.optimizer = torch.optim.AdamW(
             self._parameters, optim.lr, (optim.betas[0], optim.betas[1]), weight_decay=optim.weight_decay, fused=True
         )
-        # Adam would make its state in the first step, in the gaps that a pass leaves, and so split up the GPU's memory.
+        # Allocate Adam's state now. Left to the first step, it would fragment the GPU's memory.
         for weight in self._parameters:
             zeros = functools.partial(torch.zeros, local_part(weight).shape, device=self.moments_device)
             moments = {name: rank.sharded_like(weight, zeros(), self.moments_device) for name in MOMENTS}
@@ -208,7 +208,7 @@ class Learner:
 
     def step(self, passes: list[tuple[Pack, Targets]], loss_function: Loss) -> StepReport:
         """One optimiser step on this rank's share of a mini-batch. A gradient that is not finite changes nothing."""
-        with self._rank.repeatable(self.network):
+        with self._rank.retryable_on_oom(self.network):
             totals, outputs = self._accumulate(passes, loss_function)
         grad_norm = float(self._rank.whole(torch.nn.utils.clip_grad_norm_(self._parameters, self._grad_clip)))
         if math.isfinite(grad_norm):

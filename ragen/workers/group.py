@@ -122,7 +122,7 @@ class WorkerGroup:
 
     def score(self, role: Role, turns: Sequence[Turn]) -> tuple[Tensor, ...]:
         """(log-probs, entropies) from a policy or (values,) from the critic, for the sampled tokens of `turns`."""
-        self.backend.make_room()
+        self.backend.release_engine_memory()
         shares, results = self._in_passes(role, turns, "score", lambda packs: (packs,))
         outputs = [output for result in results for output in result]
         return tuple(_unpack(shares, parts) for parts in zip(*outputs, strict=True))
@@ -135,7 +135,7 @@ class WorkerGroup:
         `targets` has an entry for each sampled token of `turns`. A `Pack` is a prefix tree of some turns, small enough
         for one forward pass, and its `places` say which of those entries are its own.
         """
-        self.backend.make_room()
+        self.backend.release_engine_memory()
 
         def arguments(packs: list[Pack]) -> tuple[Any, ...]:
             return loss, [(pack, targets.select(torch.as_tensor(pack.places))) for pack in packs]
@@ -182,7 +182,7 @@ class WorkerGroup:
         self._call_all("save", folder.absolute(), (final_name or folder).absolute())
 
     def state(self) -> dict[str, Any]:
-        """For a checkpoint. The budget decides rounding, so a resumed run must know if it has shrunk."""
+        """For a checkpoint. The token budget changes floating-point rounding, so a resume must know if it shrank."""
         shrunk = {"token_budget": {"planned": self.config.micro_token_budget, "shrunk_to": self._shrunk_to}}
         return {"policy_version": self.policy_version} | (shrunk if self._shrunk_to else {})
 
@@ -190,7 +190,7 @@ class WorkerGroup:
         self.policy_version = state["policy_version"]
         if (budget := state.get("token_budget")) and budget["planned"] == self.config.micro_token_budget:
             self._shrunk_to = budget["shrunk_to"]
-        self.backend.make_room()
+        self.backend.release_engine_memory()
         self._call_all("restore", checkpoint.absolute())
         self.backend.publish(self.policy_version)
 

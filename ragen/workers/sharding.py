@@ -73,7 +73,7 @@ class Rank:
         return node_lock(self._rendezvous)
 
     @contextlib.contextmanager
-    def repeatable(self, network: Network) -> Iterator[None]:
+    def retryable_on_oom(self, network: Network) -> Iterator[None]:
         """Where passes that run out of memory can be undone, undo them and raise `PassTooLarge`.
 
         They cannot with several ranks, as the others are waiting in a collective.

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ragen.algo.batch import Batch
-from ragen.algo.registry import estimate_advantages, estimator_names, keeps_turn_rewards
+from ragen.algo.registry import estimator_names, keeps_turn_rewards, run_estimator
 from ragen.algo.rewards import assign_rewards
 from ragen.trainer.rollout_filter import filter_groups
 from tests.support import ROOT, made_up_group, small_config
@@ -15,7 +15,7 @@ from tests.support import made_up_turn as turn
 def estimated(name, groups, *overrides, values=None):
     batch = Batch(groups)
     batch.values = None if values is None else torch.tensor(values, dtype=torch.float)
-    result = estimate_advantages(
+    result = run_estimator(
         batch, small_config(f"algorithm.adv_estimator={name}", "algorithm.norm_adv_by_std_in_grpo=true", *overrides)
     )
     return pytest.approx(result.advantages.tolist(), abs=1e-3), pytest.approx(result.returns.tolist(), abs=1e-5)
@@ -69,7 +69,7 @@ def test_group_baselines(name, overrides, expected):
 
 
 def test_equal_returns_give_exactly_no_advantage():
-    advantages = estimate_advantages(Batch([made_up_group(*[10.9] * 7)]), small_config()).advantages
+    advantages = run_estimator(Batch([made_up_group(*[10.9] * 7)]), small_config()).advantages
     assert advantages.tolist() == [0] * 7
 
 
@@ -156,7 +156,7 @@ def advantages_of(name, groups, penalty=None, per_turn=False, method="identity")
     batch.values = torch.zeros(len(batch))
     if penalty is not None:
         batch.token_rewards = torch.as_tensor(penalty)
-    return estimate_advantages(batch, config).advantages
+    return run_estimator(batch, config).advantages
 
 
 @pytest.mark.parametrize("name", [*estimator_names(), RANKS])

@@ -4,7 +4,7 @@ import torch
 import ragen
 from ragen.algo.batch import Batch
 from ragen.algo.losses import Targets, actor_loss
-from ragen.algo.registry import estimate_advantages
+from ragen.algo.registry import run_estimator
 from ragen.errors import RagenError
 from tests.support import ROOT, SMALL_RUN, made_up_group, small_config
 
@@ -13,7 +13,7 @@ BATCH = Batch([made_up_group(0, 100, 1, 1), made_up_group(5, 5, number=1)])
 
 def test_the_examples_estimator_ranks_within_groups():
     config = small_config(f"algorithm.adv_estimator={ROOT}/examples/own_algorithm.py:rank_credit")
-    assert estimate_advantages(BATCH, config).advantages.tolist() == [-0.75, 0.75, 0, 0, 0, 0]
+    assert run_estimator(BATCH, config).advantages.tolist() == [-0.75, 0.75, 0, 0, 0, 0]
 
 
 @pytest.mark.large
@@ -39,7 +39,7 @@ def test_the_example_trains_on_ray_and_its_option_reaches_the_workers(tmp_path, 
 def test_a_faulty_estimator_is_named_with_its_fault(tmp_path, body, message):
     (tmp_path / "mine.py").write_text(f"def estimate(batch, config):\n    {body}\n")
     with pytest.raises(RagenError, match=f"mine.py:estimate .*{message}"):
-        estimate_advantages(BATCH, small_config(f"algorithm.adv_estimator={tmp_path}/mine.py:estimate"))
+        run_estimator(BATCH, small_config(f"algorithm.adv_estimator={tmp_path}/mine.py:estimate"))
 
 
 def own_loss(tmp_path, source):

@@ -1,7 +1,7 @@
 import gc
 import weakref
 
-from ragen.patches.collector import sparing_what_is_loaded
+from ragen.patches.collector import gc_frozen
 
 
 class Cycle:
@@ -11,7 +11,7 @@ class Cycle:
 
 def test_new_garbage_is_collected_at_once_and_old_garbage_afterwards():
     old = Cycle()
-    with sparing_what_is_loaded():
+    with gc_frozen():
         old, new = weakref.ref(old), weakref.ref(Cycle())
         gc.collect()
         assert old() is not None and new() is None
@@ -20,7 +20,7 @@ def test_new_garbage_is_collected_at_once_and_old_garbage_afterwards():
 
 
 def test_what_the_caller_froze_stays_frozen():
-    with sparing_what_is_loaded():
-        with sparing_what_is_loaded():
+    with gc_frozen():
+        with gc_frozen():
             pass
         assert gc.get_freeze_count() > 0

@@ -104,13 +104,13 @@ def test_so_does_sigkill_on_two_ray_ranks_during_a_save_and_no_process_outlives_
     command = [sys.executable, ROOT / "train.py", *arguments(run.parent, *ranks)]
     with psutil.Popen(command, cwd=ROOT, start_new_session=True) as driver:
 
-        def wait_for(pattern):
+        def wait_for(pattern, seconds):
             while driver.poll() is None and not any(run.glob(pattern)):
-                time.sleep(0.001)
+                time.sleep(seconds)
 
-        wait_for("global_step_2")
+        wait_for("global_step_2", 0.05)
         cluster = driver.children(recursive=True)
-        wait_for(".global_step_4.*")
+        wait_for(".global_step_4.*", 0.001)
         driver.kill()
     assert driver.returncode == -signal.SIGKILL
     assert results_of(train(run.parent, *ranks)) == results_of(train(tmp_path / "unbroken", *ranks))

@@ -1,4 +1,7 @@
-"""GRPO: an episode's advantage is its return's distance from its group's mean, in standard deviations."""
+"""GRPO: each token of an episode has the advantage (score - the group's mean) / (the group's sample std + epsilon).
+
+A KL penalty in the reward is centred too, but not divided.
+"""
 
 from ragen.algo.batch import Advantages, Batch
 from ragen.algo.registry import Needs
@@ -9,7 +12,7 @@ NEEDS = Needs(groups=True)
 
 
 def estimate(batch: Batch, config: Config) -> Advantages:
-    peers, index = compare_in_group(batch, config.agent_proxy.use_turn_scores)
+    peers, index = compare_in_group(batch, config.agent_proxy.use_turn_scores)  # `index` is each token's episode
     advantages = (peers.standardised() if config.algorithm.norm_adv_by_std_in_grpo else peers.centred)[index]
     if config.grpo_advantage_length_weight:
         lengths = batch.lengths().float()

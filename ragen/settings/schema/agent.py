@@ -57,9 +57,9 @@ class BestOfNConfig(Section):
     n: Several
     """Replies to sample at each decision of training. The [best](multi-agent.md#best-of-n) is played."""
     gamma: Fraction
-    """Discounts later turns' rewards in a candidate's credit."""
+    """Discounts later turns' rewards in a candidate's score."""
     unplayed_future: Literal["group_mean", "zero"]
-    """What is credited for the future of a move that was not played: that of the group's other episodes, or none."""
+    """The return assumed after a move that was not played: that of the group's other episodes, or none."""
 
 
 class MemoryConfig(Section):

@@ -111,7 +111,7 @@ class CollapseMonitor:
         return f"fell from {self._peaks[name]:.2g} to {self._now(name):.2g}"
 
 
-def measure_information(groups: Sequence[Group], config: Config, session: Session, metrics: Metrics) -> None:
+def measure_prompt_dependence(groups: Sequence[Group], config: Config, session: Session, metrics: Metrics) -> None:
     """Every few steps, score replies under one another's prompts, to see if they still depend on their own."""
     settings = config.collapse_detection
     if settings.compute_freq > 0 and metrics.step % settings.compute_freq == 0:

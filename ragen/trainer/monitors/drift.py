@@ -69,20 +69,20 @@ class DriftMonitor:
 PROBE_TOKENS = 16
 
 
-def record_gap(trainer_logprobs: Tensor, sampler_logprobs: Tensor, metrics: Metrics) -> None:
+def record_logprob_gap(trainer_logprobs: Tensor, sampler_logprobs: Tensor, metrics: Metrics) -> None:
     """Both must come from the same weights."""
     gap = (trainer_logprobs - sampler_logprobs).abs()
     metrics.add("rollout", {"logprob_gap_max": float(gap.max()), "logprob_gap_mean": float(gap.mean())})
 
 
-def probe_gap(session: Session, metrics: Metrics) -> None:
+def probe_logprob_gap(session: Session, metrics: Metrics) -> None:
     """Measure the gap on a few new replies, for a batch whose own all come from older weights.
 
     On those, the gap would measure the updates since, and so hide an engine that has gone wrong.
     """
     with metrics.timed("probe"):
         if turns := _probe(session.proxy):
-            record_gap(session.workers.score("actor", turns)[0], sampler_logprobs(turns), metrics)
+            record_logprob_gap(session.workers.score("actor", turns)[0], sampler_logprobs(turns), metrics)
 
 
 def _probe(proxy: LLMAgentProxy) -> list[Turn]:

@@ -30,11 +30,11 @@ export async function groupPage(params, signal) {
   ];
   const one = (episode) => {
     const { line, score, advantage, kept } = episode;
-    const credit =
+    const advantageBadge =
       advantage == null
         ? keptBadge(kept)
         : badge(`advantage ${signed(advantage)}`, advantage > 0 ? "good" : advantage < 0 ? "bad" : "");
-    return column(run, episode, `Episode ${line}`, [`score ${number(score)}`, credit]);
+    return column(run, episode, `Episode ${line}`, [`score ${number(score)}`, advantageBadge]);
   };
   const bestFirst = episodes.toSorted((a, b) => b.score - a.score);
   return h(

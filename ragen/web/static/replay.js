@@ -127,7 +127,7 @@ function consequences(turn) {
       "div",
       { class: "call" },
       h("pre", {}, asText(reply)),
-      h("span", { class: "muted small" }, `reward ${number(reward)}, credit ${number(credit)}`),
+      h("span", { class: "muted small" }, `reward ${number(reward)}, training reward ${number(credit)}`),
     );
   return facts([
     ["Actions", turn.tool_calls.length ? [] : actions.length ? actions : badge("none could be read", "warn")],

@@ -52,7 +52,7 @@ class RolloutBackend(ABC):
     def free_cache(self) -> None:
         """A batch has been played, so its cache can go."""
 
-    def make_room(self) -> None:
+    def release_engine_memory(self) -> None:
         """The workers are about to compute, so an engine on their GPUs should give up its memory."""
 
     @abstractmethod

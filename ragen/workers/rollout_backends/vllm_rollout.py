@@ -74,7 +74,7 @@ class VllmReplicaBackend(VllmBackend["ReplicaHandle"]):
         self._wake(_WEIGHTS)  # the cache stays away until the next rollout, and leaves room for the transfer
         super().publish(version)
 
-    def make_room(self) -> None:
+    def release_engine_memory(self) -> None:
         if self._sleeps and _WEIGHTS not in self._asleep:
             self.on_all(lambda replica: replica.call("sleep"))
             self._asleep = [_WEIGHTS, _CACHE]
