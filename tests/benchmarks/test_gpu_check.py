@@ -42,7 +42,7 @@ def statuses(results):
 
 @pytest.mark.large
 def test_the_rehearsal_passes_with_no_network_ray_or_vllm(tmp_path):
-    hidden = "sys.modules.update(dict.fromkeys(['ray', 'vllm', 'fastapi', 'uvicorn', 'matplotlib', 'pyarrow']))"
+    hidden = "sys.modules.update(dict.fromkeys('ray vllm fastapi uvicorn matplotlib pyarrow scipy'.split()))"
     process, results = gpu_check(tmp_path, "--device", "cpu", before=CUT_OFF, at_start=hidden)
     assert statuses(results) == dict.fromkeys(LIMITS, "passed"), process.stdout
     assert process.returncode == 0 and results["passed"]
