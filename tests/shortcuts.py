@@ -20,8 +20,8 @@ from omegaconf import OmegaConf
 
 from ragen.settings import loading
 from ragen.settings.presets import CONFIG_DIR
+from tests.support import ROOT
 
-ROOT = Path(__file__).parents[1]
 STARTUP = ROOT / "tests" / "startup"
 PRELOADED = ["peft", "ragen.cli", "ragen.api", "ragen.trainer.rl_step", "ragen.workers.fsdp_workers"]
 _HYDRAS_OWN = {"hydra", "_dummy_empty_config_.yaml"}

@@ -20,7 +20,6 @@ from tests.support import SHAPE, SMOLLM, read_lines, run_python
 
 TAGS = shipped_tags()
 SANDBOXED = ("lean", "code_exec")
-SLOW = ("Diplomacy", "DiplomacyPress", "LargeSudoku")
 LUCKY = {"frozen_lake": 0.75, "sokoban": 0.9}
 """Ice is slippery, and about one generated level in 150 takes more than ten moves."""
 
@@ -74,7 +73,7 @@ def test_a_solver_wins_through_the_proxy_within_the_presets_budget(tag):
 def test_check_env_passes(tag, monkeypatch):
     monkeypatch.setattr("ragen.llm_agent.scores.RANDOM_EPISODES", 1)
     config = ragen.load_config(preset_of(tag, TAGS), [f"model_path={SMOLLM}"])
-    findings = dict(check_env(config, tag, tasks=1 if tag in SLOW else 2))
+    findings = dict(check_env(config, tag, tasks=2))
     assert len(findings) == 11 and {name: f.text for name, f in findings.items() if f.status == "FAIL"} == {}
     assert findings["context"].status == "ok" and "estimated" not in findings["context"].text
 

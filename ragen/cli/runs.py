@@ -34,48 +34,29 @@ Train = Callable[[Config], "TrainResult"]
 
 
 def add_commands(commands: Commands) -> None:
-    def add_hydra_command(name: str, command: Callable[[Namespace], None], summary: str, description: str) -> None:
-        add = commands.add(
-            name,
-            command,
-            summary,
-            _parse_for_hydra,
-            usage=f"%(prog)s [{'RUN' if name == 'train' else 'CHECKPOINT'}] [options] [key=value ...]",
-            description=description,
-            epilog="key=value sets any key of the config. algorithm=NAME adds a preset such as grpo or dapo, and "
-            "GROUP=NAME chooses from a config group of your own. --hydra-help lists Hydra's other flags.",
-            allow_abbrev=False,
-        )
-        add("--config-name", "-cn", metavar="NAME", help="a YAML file, or a preset such as tiny or quickstart")
-        add("--config-dir", "-cd", metavar="DIR", help="also look for configs and config groups here")
-        add("--config-path", "-cp", help=SUPPRESS)
-        add("--cfg", "-c", metavar="job", help="print every key with its value, and run nothing")
-        if name == "eval":
-            add("--all-checkpoints", action="store_true", help="evaluate each checkpoint of the run")
-        add("-m", "--multirun", action="store_true", help="run a job for each combination of key=a,b")
-        add_sweep_flags(add)
-        objective = f"for a search; {DEFAULT_METRIC} by default"
-        add("--objective", action="append", default=[], metavar="METRIC", help=objective)
-
-    add_hydra_command(
+    _add_hydra_command(
+        commands,
         "train",
         _train_command,
         "train, resume a run, or with -m train a grid and compare",
         "Train an agent, or resume the run in the folder RUN.",
     )
-    add_hydra_command(
+    _add_hydra_command(
+        commands,
         "eval",
         _eval_command,
         "evaluate a checkpoint, all of a run's, or any model",
         "Evaluate a run's checkpoint as the run validated it, or any model, given as model_path=PATH.",
     )
-    add_hydra_command(
+    _add_hydra_command(
+        commands,
         "process",
         functools.partial(_run_on_model, _process, _process),
         "write scored groups to a file, for fine-tuning or Atropos",
         "Play the training tasks, and write the scored groups to a file. Its own keys are under process.",
     )
-    add_hydra_command(
+    _add_hydra_command(
+        commands,
         "serve",
         functools.partial(_run_on_model, serve_config, serve_config),
         "send scored groups to an Atropos hub",
@@ -97,6 +78,32 @@ def add_commands(commands: Commands) -> None:
     add = commands.add("export", _export_command, "write a whole model, with any adapter merged in")
     add("checkpoint", help="a run folder for its last checkpoint, or a global_step_N in one")
     add("folder", help="a new folder for the model and its tokenizer")
+
+
+def _add_hydra_command(
+    commands: Commands, name: str, command: Callable[[Namespace], None], summary: str, description: str
+) -> None:
+    add = commands.add(
+        name,
+        command,
+        summary,
+        _parse_for_hydra,
+        usage=f"%(prog)s [{'RUN' if name == 'train' else 'CHECKPOINT'}] [options] [key=value ...]",
+        description=description,
+        epilog="key=value sets any key of the config. algorithm=NAME adds a preset such as grpo or dapo, and "
+        "GROUP=NAME chooses from a config group of your own. --hydra-help lists Hydra's other flags.",
+        allow_abbrev=False,
+    )
+    add("--config-name", "-cn", metavar="NAME", help="a YAML file, or a preset such as tiny or quickstart")
+    add("--config-dir", "-cd", metavar="DIR", help="also look for configs and config groups here")
+    add("--config-path", "-cp", help=SUPPRESS)
+    add("--cfg", "-c", metavar="job", help="print every key with its value, and run nothing")
+    if name == "eval":
+        add("--all-checkpoints", action="store_true", help="evaluate each checkpoint of the run")
+    add("-m", "--multirun", action="store_true", help="run a job for each combination of key=a,b")
+    add_sweep_flags(add)
+    objective = f"for a search; {DEFAULT_METRIC} by default"
+    add("--objective", action="append", default=[], metavar="METRIC", help=objective)
 
 
 def run_training(train: Train, options: Namespace) -> None:

@@ -116,6 +116,7 @@ def test_training_prints_an_evaluation_command_that_works(tmp_path, monkeypatch)
     overrides = [f"actor_rollout_ref.model.path={arguments[-1]}", "agent_proxy.max_context_window=5", *SMALL_RUN]
     overrides += ["actor_rollout_ref.rollout.response_length=8", "es_manager.val.group_size=2"]
     default = run_forked("ragen.llm_agent.agent_proxy", "--config-name", "eval", *overrides, cwd=tmp_path)
+    assert default.returncode == 0, default.stderr
     assert "CoordSokoban  8 x 2" in default.stdout and "pass@2" in default.stdout
     assert re.fullmatch(r"warning: .* cut off.*rollout.response_length.\n", default.stderr)
 

@@ -12,7 +12,7 @@ NEEDS = Needs(groups=True)
 
 
 def estimate(batch: Batch, config: Config) -> Advantages:
-    peers, index = compare_in_group(batch, config.agent_proxy.use_turn_scores)  # `index` is each token's episode
+    peers, index = compare_in_group(batch, config.agent_proxy.use_turn_scores)  # `index`: each token's episode or turn
     advantages = (peers.standardised() if config.algorithm.norm_adv_by_std_in_grpo else peers.centred)[index]
     if config.grpo_advantage_length_weight:
         lengths = batch.lengths().float()

@@ -70,7 +70,7 @@ def test_dumbbot_beats_random_players():
 
 
 @pytest.mark.large
-@pytest.mark.parametrize(("games", "horizon"), [(4, 4), pytest.param(20, 2, marks=pytest.mark.large)])
+@pytest.mark.parametrize(("games", "horizon"), [(4, 4), (20, 2)])
 def test_bot_games_do_not_depend_on_the_hash_seed(games, horizon):
     command = [sys.executable, "-m", "benchmarks.diplomacy", f"--games={games}", f"--horizon={horizon}"]
     first, second = (
