@@ -32,6 +32,7 @@ def loopback_only() -> Iterator[None]:
     with (
         mock.patch.object(node.Node, "start_api_server"),
         mock.patch.object(node.Node, "start_monitor"),  # the autoscaler, which one machine has no use for
+        mock.patch.object(node.Node, "start_log_monitor"),  # it forwards workers' output, which the driver never shows
         mock.patch.object(services, "ConsolePopen", functools.partial(services.ConsolePopen, **_own_group())),
     ):
         yield
