@@ -4,6 +4,7 @@ The strongest, DumbBot, gives every place a value and sends each unit to the bes
 The rest choose at random among the orders of a preferred kind.
 """
 
+import functools
 import random
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -48,6 +49,7 @@ def dumbbot_orders(board: DiplomacyBoard, power: str, rng: random.Random) -> lis
     return _adjustments(board, power, values) if board.kind == ADJUSTMENTS else _retreats(board, power, values)
 
 
+@functools.lru_cache(len(POWERS))  # with press, a bot plans its orders again in each round of messages
 def place_values(board: DiplomacyBoard, power: str) -> Values:
     """Nearness to valuable centres, plus the power's own units at hand, less those of its strongest rival there."""
     at_hand = _units_at_hand(board)
