@@ -31,7 +31,7 @@ SCORE = "val-env/FrozenLake/"
 def run(preset: str, seed: int, steps: int, folder: Path) -> dict[str, Any]:
     name = f"{preset}-{seed}"
     trainer = f"trainer={{seed: {seed}, total_training_steps: {steps}, experiment_name: {name}}}"
-    command = [sys.executable, "-c", "from ragen.cli import main; main()", "train", "--config-name", "tiny"]
+    command = [sys.executable, "-m", "ragen.cli", "train", "--config-name", "tiny"]
     command += [f"algorithm={preset}", *SETTINGS, *EXTRA.get(preset, []), trainer, f"trainer.local_log_dir={folder}"]
     finished = subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, text=True)
     if finished.returncode:

@@ -65,7 +65,7 @@ def run(lag: int, options: argparse.Namespace) -> dict[str, float]:
             "trainer={deterministic: false, val_before_train: false, test_freq: 0, save_freq: 0, experiment_name: run}",
             f"trainer={{max_lag: {lag}, total_training_steps: {options.steps}, local_log_dir: '{folder}'}}",
         ]
-        command = [sys.executable, "-c", "from ragen.cli import main; main()", "train", "--config-name", "tiny"]
+        command = [sys.executable, "-m", "ragen.cli", "train", "--config-name", "tiny"]
         finished = subprocess.run([*command, *settings, *options.overrides], capture_output=True, text=True)
         if finished.returncode:
             raise RuntimeError(f"The run with max_lag={lag} failed:\n{finished.stderr}")

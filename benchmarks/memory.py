@@ -21,7 +21,7 @@ def sample_run(steps: int, overrides: list[str]) -> dict[int, float]:
     """The PSS of all the run's processes, in MB, after each step but the last."""
     samples = {}
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-c", "from ragen.cli import main; main()", "train", "--config-name", "tiny"]
+        command = [sys.executable, "-m", "ragen.cli", "train", "--config-name", "tiny"]
         command += [f"trainer.total_training_steps={steps}", f"trainer.local_log_dir={folder}", *overrides]
         with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as run:
             for line in run.stdout:

@@ -74,7 +74,7 @@ def make_run(folder: Path, steps: int) -> Path:
 @contextlib.contextmanager
 def serving(folder: Path) -> Iterator[tuple[str, int]]:
     """A new server's address and process id."""
-    command = [sys.executable, "-c", "from ragen.cli import main; main()", "ui", str(folder), "--port", "0"]
+    command = [sys.executable, "-m", "ragen.cli", "ui", str(folder), "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
             yield re.search(r"http://\S+", server.stdout.readline())[0], server.pid

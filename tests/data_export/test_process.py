@@ -86,7 +86,7 @@ def test_ctrl_c_keeps_the_whole_batches_and_a_failed_task_leaves_a_gap(process, 
 @pytest.mark.large
 def test_a_killed_command_is_continued_with_no_group_lost_or_repeated(process, tmp_path):
     file = tmp_path / "groups.jsonl"
-    command = [sys.executable, "-c", "from ragen.cli import main; main()", "process", "--config-name", "tiny"]
+    command = [sys.executable, "-m", "ragen.cli", "process", "--config-name", "tiny"]
     with subprocess.Popen([*command, *SMALL_RUN, f"process={{file: {file}, total_groups: 9999}}"], cwd=ROOT) as job:
         while job.poll() is None and not (file.exists() and file.stat().st_size):
             time.sleep(0.02)

@@ -132,7 +132,7 @@ def test_a_bot_that_raises_is_reported_with_no_traceback(tmp_path):
         "    bots = {'broken': lambda game, seat, rng: 1 / 0}\n"
     )
     tag = "custom_envs.TicTacToeDuel={env_type: 'duel.py:Duel', opponents: ['bot:broken']}"
-    command = [sys.executable, "-c", "from ragen.cli import main; main()", "play", "TicTacToeDuel", tag, "--seed", "1"]
+    command = [sys.executable, "-m", "ragen.cli", "play", "TicTacToeDuel", tag, "--seed", "1"]
     said = subprocess.run(command, input="B2\n", capture_output=True, text=True, cwd=tmp_path, timeout=120)
     cause = "ZeroDivisionError: division by zero (duel.py:3)"
     assert (said.returncode, said.stderr) == (1, f"error: TicTacToeDuel or one of its bots failed on seed 1: {cause}\n")

@@ -15,7 +15,7 @@ LOOPBACK_ONLY = "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EX
 
 @contextlib.contextmanager
 def _serving(folder, *arguments, **variables):
-    command = [sys.executable, "-c", "from ragen.cli import main; main()", "ui", str(folder), "--port", "0", *arguments]
+    command = [sys.executable, "-m", "ragen.cli", "ui", str(folder), "--port", "0", *arguments]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables) as server:
         try:
             yield re.search(r"http://\S+", server.stdout.readline())[0]

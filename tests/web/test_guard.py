@@ -87,7 +87,7 @@ def test_a_script_sends_the_token_with_each_request(tmp_path, given):
 
 
 def test_on_loopback_the_link_has_a_token_and_a_log_that_holds_it_is_private(tmp_path):
-    command = [sys.executable, "-c", "from ragen.cli import main; main()", "ui", "--port", "0"]
+    command = [sys.executable, "-m", "ragen.cli", "ui", "--port", "0"]
     (log := tmp_path / "job.out").touch()
     log.chmod(0o644)
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, cwd=tmp_path) as server:
@@ -169,7 +169,7 @@ def test_mistakes_in_the_command_name_their_fix(tmp_path, monkeypatch):
 def test_on_another_address_it_makes_a_token_and_insists_on_it(tmp_path):
     script = """
 import re, subprocess, sys, httpx2
-command = [sys.executable, "-c", "from ragen.cli import main; main()", "ui", "--host", "10.7.0.1"]
+command = [sys.executable, "-m", "ragen.cli", "ui", "--host", "10.7.0.1"]
 with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
     address = re.search(r"http://\\S+", server.stdout.readline())[0]
     with httpx2.Client(trust_env=False, follow_redirects=True, timeout=60) as client:
