@@ -23,7 +23,10 @@ from ragen.settings.presets import CONFIG_DIR
 from tests.support import ROOT
 
 STARTUP = ROOT / "tests" / "startup"
-PRELOADED = ["peft", "ragen.cli", "ragen.api", "ragen.trainer.rl_step", "ragen.workers.fsdp_workers"]
+PRELOADED = [
+    *("peft", "transformers.models.qwen2.modeling_qwen2", "ragen.cli", "ragen.api", "ragen.trainer.agent_trainer"),
+    *("ragen.trainer.rl_step", "ragen.workers.fsdp_workers", "ragen.workers.plan.search"),
+]
 _HYDRAS_OWN = {"hydra", "_dummy_empty_config_.yaml"}
 _loaded = {}
 

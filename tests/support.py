@@ -39,6 +39,17 @@ SMALL_RUN = [
     "ppo_mini_batch_size=16",
     "agent_proxy.max_turn=3",
 ]
+# Everything that carries state from step to step: two optimisers, the KL controller, the curriculum, the task stream.
+PPO = [
+    *SMALL_RUN,
+    "trainer={experiment_name: run, total_training_steps: 6, save_freq: 2, test_freq: 3}",
+    "algorithm={adv_estimator: gae, kl_ctrl: {type: adaptive, kl_coef: 0.05, horizon: 100}}",
+    "actor_rollout_ref.actor={ppo_epochs: 2, shuffle: true}",
+    "ppo_mini_batch_size=8",
+    "agent_proxy.without_history=false",
+    "es_manager.curriculum={retire_at: 0.25, window: 2, stages: [{tags: [Bandit], until_success: 0.1}]}",
+    "custom_envs.FrozenLake={parallel_friendly: true, env_config: {is_slippery: true}}",
+]
 
 
 def small_config(*overrides):

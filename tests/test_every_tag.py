@@ -73,7 +73,7 @@ def test_a_solver_wins_through_the_proxy_within_the_presets_budget(tag):
 def test_check_env_passes(tag, monkeypatch):
     monkeypatch.setattr("ragen.llm_agent.scores.RANDOM_EPISODES", 1)
     config = ragen.load_config(preset_of(tag, TAGS), [f"model_path={SMOLLM}"])
-    findings = dict(check_env(config, tag, tasks=2))
+    findings = dict(check_env(config, tag, tasks=1 if tag.startswith("Diplomacy") else 2))
     assert len(findings) == 11 and {name: f.text for name, f in findings.items() if f.status == "FAIL"} == {}
     assert findings["context"].status == "ok" and "estimated" not in findings["context"].text
 

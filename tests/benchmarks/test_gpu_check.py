@@ -23,7 +23,8 @@ CUT_OFF = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up
 def gpu_check(folder, *arguments, before=(), at_start="pass"):
     """The process and its results. `at_start` is a line of Python that runs first in each check, named by `check`."""
     hook = "import os, sys, time\nif 'benchmarks.gpu.one_check' in sys.orig_argv:\n check = sys.orig_argv[3]\n "
-    (folder / "sitecustomize.py").write_text((STARTUP / "sitecustomize.py").read_text() + hook + at_start)
+    shortcuts = f"import runpy; runpy.run_path({str(STARTUP / 'sitecustomize.py')!r})\n"
+    (folder / "sitecustomize.py").write_text(shortcuts + hook + at_start)
     process = subprocess.run(
         [*before, "bash", ROOT / "scripts/gpu_check.sh", "--out", "out", *arguments],
         cwd=folder,

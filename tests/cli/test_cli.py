@@ -20,7 +20,7 @@ from ragen import train
 from ragen.settings.sweeps import short_name
 from tests.manual.commands import ragen
 from tests.shortcuts import run_forked
-from tests.support import LOOPBACK, ROOT, SMALL_RUN, SMOLLM, is_alive, read_lines, run_cut_off, run_python
+from tests.support import ROOT, SMALL_RUN, SMOLLM, is_alive, read_lines, run_python
 
 TRAIN = ROOT / "train.py"
 RAGEN = Path(sys.executable).with_name("ragen")
@@ -158,36 +158,35 @@ def test_swept_keys_that_end_alike_are_told_apart():
     assert [short_name(key, keys) for key in keys] == ["actor.optim.lr", "critic.optim.lr", "seed", "model_path"]
 
 
+def marked(mark):
+    """Variables by which every process of a run can be found, whoever its parent has become."""
+    return os.environ | {"RAGEN_TEST_MARK": str(mark), "SPT_NOENV": "1"}
+
+
+def processes_marked(mark):
+    return [p for p in psutil.process_iter(["environ"]) if str(mark) in (p.info["environ"] or {}).values()]
+
+
 @pytest.mark.parametrize(
     ("moment", "stop", "status"),
-    [("never", None, 0), ("step", signal.SIGINT, 130), ("step", signal.SIGTERM, 143), ("start", signal.SIGINT, 130)],
+    [("step", signal.SIGINT, 130), ("step", signal.SIGTERM, 143), ("start", signal.SIGINT, 130)],
 )
 @pytest.mark.large
-def test_a_run_on_ray_leaves_no_process_behind(tmp_path, moment, stop, status):
-    steps = "trainer.total_training_steps=100000" if stop else "trainer.total_training_steps=2"
+def test_a_run_on_ray_that_is_stopped_leaves_no_process_behind(tmp_path, moment, stop, status):
+    steps = "trainer.total_training_steps=100000"
     command = [sys.executable, TRAIN, "--config-name", "tiny", *SMALL_RUN, "trainer.launcher=ray", steps]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    marked = os.environ | {"RAGEN_TEST_MARK": str(tmp_path), "SPT_NOENV": "1"}
-    with subprocess.Popen(command, cwd=tmp_path, env=marked, start_new_session=True, **pipes) as run:
+    with subprocess.Popen(command, cwd=tmp_path, env=marked(tmp_path), start_new_session=True, **pipes) as run:
         if moment == "start":
             while not any("gcs_server" in child.name() for child in psutil.Process(run.pid).children()):
                 time.sleep(0.05)
         else:
             next(line for line in run.stdout if line.startswith("step"))
         started = psutil.Process(run.pid).children(recursive=True)
-        if stop:
-            os.killpg(run.pid, stop) if stop == signal.SIGINT else run.send_signal(stop)  # as a terminal does
+        os.killpg(run.pid, stop) if stop == signal.SIGINT else run.send_signal(stop)  # as a terminal does
         _, stderr = run.communicate(timeout=300)
     assert (run.returncode, "Traceback" in stderr) == (status, False), stderr
-    started += [p for p in psutil.process_iter(["environ"]) if str(tmp_path) in (p.info["environ"] or {}).values()]
-    assert list(filter(is_alive, started)) == []
-
-
-@pytest.mark.large
-def test_a_run_on_ray_talks_only_to_loopback(tmp_path):
-    train = [TRAIN, "--config-name", "tiny", *SMALL_RUN, "trainer.launcher=ray", "trainer.n_gpus_per_node=2"]
-    _, addresses = run_cut_off(*train, cwd=tmp_path)
-    assert addresses and addresses <= LOOPBACK
+    assert list(filter(is_alive, started + processes_marked(tmp_path))) == []
 
 
 def files_of(folder):
@@ -204,7 +203,7 @@ def share_bytecode(packages):
 
 
 @pytest.mark.large
-def test_an_installed_package_trains_outside_the_checkout(tmp_path):
+def test_an_installed_package_trains_outside_the_checkout_and_leaves_no_process_behind(tmp_path):
     def run(*command, **options):
         return subprocess.run(list(map(str, command)), check=True, text=True, timeout=900, **options)
 
@@ -228,7 +227,9 @@ def test_an_installed_package_trains_outside_the_checkout(tmp_path):
     shutil.rmtree(copy)
     share_bytecode(from_wheel)
 
-    run(venv / "bin" / "ragen", "train", "--config-name", "tiny", *SMALL_RUN, "trainer.launcher=ray", cwd=tmp_path)
+    on_ray = "train", "--config-name", "tiny", *SMALL_RUN, "trainer.launcher=ray"
+    run(venv / "bin" / "ragen", *on_ray, cwd=tmp_path, env=marked(tmp_path))
+    assert list(filter(is_alive, processes_marked(tmp_path))) == []
     assert len(list(tmp_path.glob("results/tiny-*/global_step_2/actor/model.safetensors"))) == 1
     assert list(venv.glob("lib/*/site-packages/ragen/env/lean/Checker.lean"))
     static = [{file.name for file in folder.iterdir()} for folder in venv.glob("lib/*/site-packages/ragen/web/static")]

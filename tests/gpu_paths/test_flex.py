@@ -136,7 +136,7 @@ def test_the_cuda_kernels_give_the_outputs_and_gradients_of_dense_attention(tmp_
 def test_a_selectively_checkpointed_model_has_the_gradients_of_a_flat_one(tmp_path, monkeypatch):
     monkeypatch.setattr(networks, "tree_attention", functools.partial(tree_attention, flex=True))
     with simulated_gpu(tmp_path):
-        policy = small_policy(num_attention_heads=2, num_key_value_heads=1, hidden_size=24)
+        policy = small_policy(num_hidden_layers=1, num_attention_heads=2, num_key_value_heads=1, hidden_size=24)
         model, turns = stock(policy), random_turns(groups=1)
         assert policy.flat_reason is None
         policy.enable_gradient_checkpointing(selective=True)

@@ -19,7 +19,7 @@ SPELLINGS = {
 }
 SMALL = [
     "trainer={launcher: inline, device: cpu, total_training_steps: 2, test_freq: 2, save_freq: 2}",
-    "es_manager={train: {env_groups: 4, group_size: 2}, val: {env_groups: 2}}",
+    "es_manager={train: {env_groups: 4, group_size: 2}, val: {env_groups: 2, group_size: 2}}",
     "actor_rollout_ref.rollout.max_model_len=8192",
     "ppo_mini_batch_size=8",
 ]

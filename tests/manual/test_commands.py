@@ -78,6 +78,7 @@ def small(words):
 @pytest.mark.large
 @by_page(can_run)
 def test_commands_run_at_small_size(page, home, tmp_path, monkeypatch):
+    monkeypatch.setattr("ragen.llm_agent.scores.RANDOM_EPISODES", 1)
     monkeypatch.chdir(shutil.copytree(home, tmp_path / "home"))
     for words in filter(can_run, commands(page)):
         assert ragen(*small(words)).strip(), words

@@ -18,12 +18,8 @@ CRASH = "algorithm.policy_loss=tests.trainer.faults:faulty_ppo"
 
 
 def faulty_ppo(logprobs, targets, config):
-    """PPO, until the file `options.after` exists. Then `options.fault` happens, once only if `options.once` is set."""
-    options = config.algorithm.options
-    fault = options["fault"] if Path(options["after"]).exists() and _is_first_time(options.get("once")) else None
-    if options["fault"] == "SIGKILL, hang":  # the second in the step after, which only a restarted worker reaches
-        is_later = Path(options["after"]).with_name("global_step_2").exists()
-        fault = "hang" if is_later and _is_first_time(f"{options['once']} again") else fault and "SIGKILL"
+    """PPO, with the faults that `algorithm.options` describes."""
+    fault = _due(config.algorithm.options)
     if fault == "SIGKILL":
         os.kill(os.getpid(), signal.SIGKILL)
     elif fault == "hang":
@@ -32,6 +28,13 @@ def faulty_ppo(logprobs, targets, config):
         torch.empty(2**50)
     loss, stats = ppo(logprobs, targets, config)
     return loss * torch.nan if fault == "nan" else loss, stats
+
+
+def _due(options):
+    """`fault` happens when the file `after` exists, and only once if `once` names a marker. `then` is another such."""
+    if Path(options["after"]).exists() and _is_first_time(options.get("once")):
+        return options["fault"]
+    return _due(options["then"]) if "then" in options else None
 
 
 def _is_first_time(marker):

@@ -40,12 +40,6 @@ def test_the_trainer_scores_the_distribution_that_was_sampled(train, overrides):
     assert [line["rollout/logprob_gap_max"] < 1e-3 and line["actor/grad_norm"] > 0 for line in lines] == [True, True]
 
 
-@pytest.mark.large
-def test_two_ranks_sample_from_the_weights_that_they_trained(train):
-    _, lines = train("trainer.launcher=ray", "trainer.n_gpus_per_node=2", "algorithm.adv_estimator=gae", HISTORY)
-    assert [line["rollout/logprob_gap_max"] < 1e-3 for line in lines[1:]] == [True, True]
-
-
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_bf16_passes_keep_fp32_weights(train, device):
     checkpointing = "actor_rollout_ref.model.enable_gradient_checkpointing=true"

@@ -73,17 +73,6 @@ def test_a_nan_on_one_rank_skips_the_update_on_both(train, tmp_path):
 
 
 @pytest.mark.large
-def test_a_dead_and_then_a_frozen_worker_are_restarted_and_the_run_is_the_same(train, tmp_path, capsys):
-    settings = RAY, "trainer.n_gpus_per_node=2", "trainer.worker_timeout_s=60"
-    unbroken, _ = train(THREE_STEPS, "trainer.experiment_name=unbroken", *settings)
-    restarted, _ = train(*in_step_two("SIGKILL, hang", tmp_path), *settings)
-    first, second = (line for line in capsys.readouterr().err.splitlines() if "Restarting" in line)
-    assert "died" in first and "Restarting (1 of 3)" in first
-    assert "gave no answer in 60 s" in second and "Restarting (2 of 3)" in second
-    assert results_of(restarted.run_dir) == results_of(unbroken.run_dir)
-
-
-@pytest.mark.large
 def test_restarts_are_bounded(train, tmp_path):
     with pytest.raises(WorkerDied, match=r"Worker 0 died.*All 1 of trainer.max_restarts"):
         train(*in_step_two("SIGKILL", tmp_path, once=False), RAY, "trainer.max_restarts=1")

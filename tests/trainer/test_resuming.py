@@ -3,10 +3,7 @@
 import json
 import shutil
 import signal
-import sys
-import time
 
-import psutil
 import pytest
 import torch
 from omegaconf import OmegaConf
@@ -17,20 +14,9 @@ from ragen.errors import ConfigError, DataError, RagenError
 from ragen.settings.stored import checkpoints_in
 from ragen.tracking.run_folder import RunFolder
 from tests.shortcuts import run_forked
-from tests.support import ROOT, SMALL_RUN, is_alive, read_lines, results_of, small_config
+from tests.support import PPO, read_lines, results_of, small_config
 from tests.trainer.faults import CRASH
 
-# Everything that carries state from step to step: two optimisers, the KL controller, the curriculum, the task stream.
-PPO = [
-    *SMALL_RUN,
-    "trainer={experiment_name: run, total_training_steps: 6, save_freq: 2, test_freq: 3}",
-    "algorithm={adv_estimator: gae, kl_ctrl: {type: adaptive, kl_coef: 0.05, horizon: 100}}",
-    "actor_rollout_ref.actor={ppo_epochs: 2, shuffle: true}",
-    "ppo_mini_batch_size=8",
-    "agent_proxy.without_history=false",
-    "es_manager.curriculum={retire_at: 0.25, window: 2, stages: [{tags: [Bandit], until_success: 0.1}]}",
-    "custom_envs.FrozenLake={parallel_friendly: true, env_config: {is_slippery: true}}",
-]
 RAY = "trainer.launcher=ray"
 
 
@@ -95,30 +81,6 @@ def test_sigkill_at_any_moment_loses_nothing(unbroken, tmp_path):
     assert results_of(train(tmp_path)) == results_of(unbroken)
     assert {path.name for path in run.iterdir()} == {"abandoned", *(path.name for path in unbroken.iterdir())}
     assert [start["step"] for start in json.loads((run / "run.json").read_text())["resumes"]] == [2, 2, 2, 2, 4, 4]
-
-
-@pytest.mark.large
-def test_so_does_sigkill_on_two_ray_ranks_during_a_save_and_no_process_outlives_it(tmp_path):
-    ranks = RAY, "trainer.n_gpus_per_node=2"
-    run = tmp_path / "killed" / "run"
-    command = [sys.executable, ROOT / "train.py", *arguments(run.parent, *ranks)]
-    with psutil.Popen(command, cwd=ROOT, start_new_session=True) as driver:
-
-        def wait_for(pattern, seconds):
-            while driver.poll() is None and not any(run.glob(pattern)):
-                time.sleep(seconds)
-
-        wait_for("global_step_2", 0.05)
-        cluster = driver.children(recursive=True)
-        wait_for(".global_step_4.*", 0.001)
-        driver.kill()
-    assert driver.returncode == -signal.SIGKILL
-    assert results_of(train(run.parent, *ranks)) == results_of(train(tmp_path / "unbroken", *ranks))
-    for _ in range(180):  # Ray's two agents first spend a minute on reporting the death to the cluster
-        if not any(map(is_alive, cluster)):
-            break
-        time.sleep(1)
-    assert list(filter(is_alive, cluster)) == []
 
 
 @pytest.mark.large

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -45,6 +46,11 @@ class Network:
         self.machines.append(Machine(self, len(self.machines) + 1))
         return self.machines[-1]
 
+    def add_two_nodes(self, head, *flags, **variables):
+        machines = [self.add(), self.add()]
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(lambda machine: machine.start_ray(head, *flags, **variables), machines))
+
     def ip(self, arguments):
         subprocess.run([*self.enter, "ip", *arguments.split()], check=True)
 
@@ -84,9 +90,9 @@ class Machine:
         return output
 
     def start_ray(self, head, *flags, **variables):
-        as_head = ["--head", f"--port={PORT}", "--include-dashboard=false"]
+        as_head = ["--head", f"--port={PORT}", "--include-dashboard=false", "--no-monitor"]
         role = as_head if head is self else [f"--address={head.ip}:{PORT}"]
-        small = [f"--node-ip-address={self.ip}", "--object-store-memory=100000000"]
+        small = [f"--node-ip-address={self.ip}", "--object-store-memory=100000000", "--include-log-monitor=false"]
         self.check(RAY, "start", *role, *small, *flags, cwd="/", **variables)
         return self
 
