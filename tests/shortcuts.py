@@ -12,11 +12,13 @@ from pathlib import Path
 
 import hydra
 import omegaconf.base
+import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
+from omegaconf._utils import get_omega_conf_dumper
 
 from ragen.settings import loading
 from ragen.settings.presets import CONFIG_DIR
@@ -37,6 +39,7 @@ def take_shortcuts():
     os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (at Ray's 15, a worker would wait for every other test)
     loading.compose = compose_presets_once
     OmegaConf.load = staticmethod(load_each_text_once)
+    OmegaConf.to_yaml = staticmethod(dump_dicts_directly)
     omegaconf.base.parse = functools.cache(omegaconf.base.parse)
 
 
@@ -73,6 +76,13 @@ def load_each_text_once(file, load=OmegaConf.load):
             file.seek(start)
         _loaded[text] = pickle.dumps(load(file))
     return pickle.loads(_loaded[text])
+
+
+def dump_dicts_directly(config, to_yaml=OmegaConf.to_yaml, **options):
+    """OmegaConf would first make a node of each value, only to unwrap it again."""
+    if not isinstance(config, dict) or options:
+        return to_yaml(config, **options)
+    return yaml.dump(config, Dumper=get_omega_conf_dumper(), allow_unicode=True, sort_keys=False)
 
 
 def forget_stored_configs():

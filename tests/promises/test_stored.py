@@ -45,7 +45,7 @@ def test_the_viewer_shows_a_stored_run(folder, get, name):
 @pytest.mark.large
 @each_run
 def test_a_stored_checkpoint_plays_as_it_did(folder, name):
-    ragen.evaluate(name, ["output.dir=again"])
+    ragen.evaluate(name, ["output.dir=again", "trainer.launcher=inline"])
     [played] = folder.glob("again/**/*.jsonl")
     assert replies(played) == replies(folder / name / "episodes/val_step_2.jsonl")
 

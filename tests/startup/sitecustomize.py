@@ -68,7 +68,21 @@ def list_models_once(import_utils):
     import_utils.is_scipy_available = lambda: False  # or it loads scipy.optimize, for the losses of object detection
 
 
-CHANGES = {"dataclasses": compile_methods_once, "transformers.utils.import_utils": list_models_once}
+def ask_frames_for_their_module(inspect):
+    """PyTorch notes where each operator is defined, and `inspect` would resolve the path of every module to find it."""
+
+    def getmodule(subject, file=None, search=inspect.getmodule):
+        name = subject.f_globals.get("__name__") if inspect.isframe(subject) else None
+        return sys.modules.get(name) or search(subject, file)
+
+    inspect.getmodule = getmodule
+
+
+CHANGES = {
+    "dataclasses": compile_methods_once,
+    "inspect": ask_frames_for_their_module,
+    "transformers.utils.import_utils": list_models_once,
+}
 
 
 class ChangeOnImport:
