@@ -142,14 +142,14 @@ def test_a_run_resumes_from_its_folder_alone_after_it_has_been_moved(tmp_path, m
 @pytest.mark.large
 def test_a_multirun_outlives_bad_jobs_ends_with_the_table_and_finds_its_runs_again(tmp_path):
     (tmp_path / "crash.py").write_text("import os\nos._exit(3)")
-    sweep = TRAIN, "--config-name", "tiny", *SMALL_RUN, "-m", "algorithm.adv_estimator=gae,gpro,crash.py:credit,grpo"
-    result = run_python(*sweep, "--parallel", 2, cwd=tmp_path)
+    sweep = "train", "--config-name", "tiny", *SMALL_RUN, "-m", "algorithm.adv_estimator=gae,gpro,crash.py:credit,grpo"
+    result = run_forked(*sweep, "--parallel", 2, cwd=tmp_path)
     assert result.returncode == 1 and "Did you mean 'grpo'?" in result.stderr and "with status 3" in result.stderr
     assert re.findall(r"^adv_estimator=(\w+) +2 +1 ", result.stdout, re.MULTILINE) == ["gae", "grpo"]
     [folder] = tmp_path.glob("results/tiny-*")
     jobs = {file.parent.name: "critic/vf_loss" in read_lines(file)[-1] for file in folder.glob("*/metrics.jsonl")}
     assert jobs == {"adv_estimator-gae": True, "adv_estimator-grpo": False}
-    again = run_python(*sweep, cwd=tmp_path).stdout
+    again = run_forked(*sweep, cwd=tmp_path).stdout
     assert "2 of 4 jobs finished (2 before this start) and 2 failed" in again and "Starting" not in again
 
 

@@ -13,13 +13,12 @@ from tests.support import ROOT
 
 RAY = Path(sys.executable).with_name("ray")
 PORT = 6379
-ENVIRONMENT = {
+ENVIRONMENT = os.environ | {  # as it is before any test: a run in this process leaves variables, such as gloo's card
     "RAY_TMPDIR": "/mnt",
     "HF_HOME": "/mnt/hub",
     "HF_HUB_OFFLINE": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_TOKEN": "a" * 64,
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # a private cluster in another test has turned it off
     "RAY_raylet_start_wait_time_s": "300",
     "OMP_NUM_THREADS": "1",
     "PYTHONPATH": f"{ROOT}:{STARTUP}",
@@ -76,7 +75,7 @@ class Machine:
     def start(self, *command, cwd=ROOT, **variables):
         inside = [*self._enter, "env", f"--chdir={cwd}", *map(str, command)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.Popen(inside, env=os.environ | ENVIRONMENT | variables, **pipes)
+        return subprocess.Popen(inside, env=ENVIRONMENT | variables, **pipes)
 
     def run(self, *command, **options):
         """The exit status and the output."""
