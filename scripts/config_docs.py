@@ -1,8 +1,6 @@
 """Writes docs/configuration.md from the schema and the base preset: `python scripts/config_docs.py`."""
 
-import ast
 import functools
-import inspect
 import itertools
 import json
 import typing
@@ -15,7 +13,6 @@ from pydantic.fields import FieldInfo
 from ragen import load_config
 from ragen.settings import original_keys
 from ragen.settings.schema.agent import TagConfig
-from ragen.settings.schema.kinds import Section
 from ragen.settings.validation import schema_keys
 
 PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
@@ -44,7 +41,7 @@ def _section(key: str) -> str:
 
 
 def _row(key: str, default: Any, field: FieldInfo) -> tuple[str, str, str]:
-    meaning = _docstrings().get(field, "")
+    meaning = field.description or ""
     if typing.get_origin(field.annotation) is typing.Literal:
         meaning += f" One of {', '.join(map(_code, typing.get_args(field.annotation)))}."
     if limit := next((rule.le for rule in field.metadata if getattr(rule, "le", 0) > 1), None):
@@ -52,20 +49,6 @@ def _row(key: str, default: Any, field: FieldInfo) -> tuple[str, str, str]:
     if field.is_required() and default is field.default:
         return f"`{key}`", "required", meaning
     return f"`{key}`", _code(default) if len(_code(default)) <= LONGEST_DEFAULT else "see `base.yaml`", meaning
-
-
-@functools.cache
-def _docstrings(section: type[Section] = Section) -> dict[FieldInfo, str]:
-    """The text under each field of the schema. Pydantic could read it too, but every command would wait for that."""
-    texts = {}
-    for owner in reversed(section.__mro__[: section.__mro__.index(Section)]):
-        for statement, after in itertools.pairwise(ast.parse(inspect.getsource(owner)).body[0].body):
-            match statement, after:
-                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                    texts[section.model_fields.get(name)] = inspect.cleandoc(text)
-    for subclass in section.__subclasses__():
-        texts |= _docstrings(subclass)
-    return texts
 
 
 def _legacy_rows() -> Iterator[tuple[str, str]]:
