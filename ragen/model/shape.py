@@ -71,7 +71,7 @@ def shape_of(model: ModelConfig) -> Shape:
     scanned = sum(convolution.in_channels for own in convolutions for convolution in own)
     return Shape(
         parameters=_count(empty),
-        tower=tower_size(weights_folder(model)),
+        tower=tower_size(weights_folder(model), empty),
         head=0 if head.weight is embeddings.weight else _count(head),
         largest_layer=max(map(_count, layers), default=0),
         outside_layers=_count(empty) - _count(nn.ModuleList(layers)),

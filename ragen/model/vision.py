@@ -5,7 +5,6 @@ It runs the family's own code on one image, and notes what that hands to the lan
 a family here. All of a process's networks share the tower, and what it has encoded.
 """
 
-import copy
 import functools
 import threading
 from pathlib import Path
@@ -18,13 +17,13 @@ from transformers import AutoConfig, AutoModelForImageTextToText, PreTrainedMode
 
 from ragen.errors import ConfigError
 from ragen.images import ImageSpan
-from ragen.model.processor import copy_processor, has_vision, image_processor
+from ragen.model.processor import has_vision, image_processor
 from ragen.model.seeding import seeded_torch
 from ragen.model.stored_types import as_stored
 from ragen.model.transfer import upload
 from ragen.model.tree import Indices, NodeImages
 
-CACHE_BYTES = 2**30
+IMAGE_CACHE_BYTES = 2**30
 """For encoded images, in the CPU's memory. The one that was used longest ago goes first."""
 _UNDERSTOOD = {"inputs_embeds", "position_ids", "attention_mask", "visual_pos_masks", "deepstack_visual_embeds"}
 
@@ -43,7 +42,7 @@ class Tower:
         if not has_vision(folder):
             raise ConfigError(f"{folder} reads only text, and is given an image. Choose a vision-language model.")
         self._folder, self._device, self._dtype = folder, device, dtype
-        model = _without_layers(folder)
+        model = load_without_layers(folder)
         model.set_input_embeddings(_NoEmbeddings(model.config.get_text_config().hidden_size, dtype))
         model.set_output_embeddings(nn.Identity())
         for weight in model.requires_grad_(False).parameters():
@@ -90,7 +89,7 @@ class Tower:
             if (encoded := self._cache.pop(key, None)) is None:
                 encoded = self._encode(span)
                 self._cached_bytes += encoded.features.nbytes
-                while self._cache and self._cached_bytes > CACHE_BYTES:
+                while self._cache and self._cached_bytes > IMAGE_CACHE_BYTES:
                     self._cached_bytes -= self._cache.pop(next(iter(self._cache))).features.nbytes
             return self._cache.setdefault(key, encoded)
 
@@ -131,9 +130,9 @@ def tower_of(folder: str, device: torch.device, dtype: torch.dtype) -> Tower:
         return _tower(folder, device, dtype)
 
 
-def tower_size(folder: str) -> int:
-    """In parameters, from `config.json` alone."""
-    if not has_vision(folder):
+def tower_size(folder: str, policy: PreTrainedModel) -> int:
+    """The parameters that a tower adds to `policy`, from `config.json` alone. Gemma 3's policy has them already."""
+    if not has_vision(folder) or getattr(policy.base_model, "vision_tower", None) is not None:
         return 0
     with torch.device("meta"):
         whole = AutoModelForImageTextToText.from_config(AutoConfig.from_pretrained(folder))
@@ -149,37 +148,8 @@ def drop_tower(model: PreTrainedModel) -> PreTrainedModel:
     return model
 
 
-def save_model(model: PreTrainedModel, folder: Path, weights: dict[str, Tensor] | None = None) -> None:
-    """As `save_pretrained`. A vision-language model gets back its architecture, its tower and its processor."""
-    source = model.name_or_path
-    if not has_vision(source):
-        model.save_pretrained(folder, state_dict=weights)
-        return
-    weights = weights or model.state_dict()
-    config, dtype = AutoConfig.from_pretrained(source), weights[f"{_ends_of(model)[0]}.weight"].dtype
-    config.text_config = copy.deepcopy(model.config.get_text_config())
-    config.tie_word_embeddings = model.config.tie_word_embeddings
-    with torch.device("meta"):
-        whole = AutoModelForImageTextToText.from_config(config, dtype=dtype, attn_implementation="eager")
-    (embeddings, head), (whole_embeddings, whole_head) = _ends_of(model), _ends_of(whole)
-    prefixes = {embeddings.rpartition(".")[0]: whole_embeddings.rpartition(".")[0], head: whole_head}
-    tower = _without_layers(source).state_dict()
-    named = {name: weight.to(dtype) if weight.is_floating_point() else weight for name, weight in tower.items()}
-    for name, weight in weights.items():
-        prefix = next((own for own in prefixes if name.startswith(f"{own}.")), "")
-        named[prefixes.get(prefix, "") + name.removeprefix(prefix)] = weight
-    whole.generation_config = model.generation_config
-    whole.save_pretrained(folder, state_dict={name: named[name] for name in whole.state_dict()})
-    copy_processor(source, folder)
-
-
-def _ends_of(model: PreTrainedModel) -> tuple[str, str]:
-    """The names of its embeddings and of its head."""
-    names = {module: name for name, module in model.named_modules()}
-    return names[model.get_input_embeddings()], names[model.get_output_embeddings()]
-
-
-def _without_layers(folder: str) -> Any:
+def load_without_layers(folder: str) -> Any:
+    """The vision-language model in `folder`, less the layers of its language model."""
     config = AutoConfig.from_pretrained(folder)
     config.get_text_config().num_hidden_layers = 0
     with seeded_torch(0), as_stored(Path(folder)):

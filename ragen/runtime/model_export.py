@@ -15,8 +15,8 @@ def export_model(config: Config, destination: Path) -> None:
     model = config.actor_rollout_ref.model
     fetch(model.source)
     from ragen.model.loading import load_model  # after the checks, so that an error needs no torch
+    from ragen.model.saving import save_model
     from ragen.model.tokenizer import load_tokenizer
-    from ragen.model.vision import save_model
 
     with explain_disk_full(destination, "Free some space, or export elsewhere."), atomic_folder(destination) as folder:
         save_model(load_model(model), folder)

@@ -18,8 +18,8 @@ from ragen.model.checksums import Checksums
 from ragen.model.loading import load_model
 from ragen.model.lora import largest_rank_in
 from ragen.model.networks import Network
+from ragen.model.saving import save_model
 from ragen.model.source import fetch, is_random, portable, start_of
-from ragen.model.vision import save_model
 from ragen.settings.schema import Config
 from ragen.workers import Role
 from ragen.workers.sharding import Rank

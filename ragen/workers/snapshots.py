@@ -19,8 +19,8 @@ from transformers import PreTrainedModel
 
 from ragen.errors import DataError
 from ragen.model.lora import save_adapter
+from ragen.model.saving import save_model
 from ragen.model.source import ModelSource
-from ragen.model.vision import save_model
 from ragen.workers.sharding import Rank, local_part
 
 if TYPE_CHECKING:

@@ -10,10 +10,12 @@ from ragen.errors import ConfigError
 from ragen.images import as_image
 from ragen.model.loading import CPU, critic_on, load_model, load_policy
 from ragen.model.processor import image_processor
+from ragen.model.saving import save_model
+from ragen.model.shape import shape_of
 from ragen.model.slices import learning_passes, score_pack
 from ragen.model.tokenizer import load_tokenizer
 from ragen.model.tree import pack_turns
-from ragen.model.vision import save_model, tower_of
+from ragen.model.vision import tower_of
 from ragen.rollout import Context, Reply, Turn, as_ids
 from tests.vision_models import FAMILIES, SEEING, noise, plain_logprobs, saved_vision_model, whole_model
 
@@ -108,6 +110,13 @@ def test_a_trained_model_is_saved_whole(saved, family, tmp_path):
     assert before.keys() == after.keys() and type(whole_model(tmp_path)) is type(whole_model(model.path))
     [changed] = [name for name in before if not torch.equal(before[name], after[name])]
     assert changed.endswith("model.norm.weight") and (tmp_path / "preprocessor_config.json").is_file()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_plan_counts_each_weight_of_a_checkpoint_once(saved, family):
+    model = saved(family)
+    shape = shape_of(model)
+    assert shape.parameters + shape.tower == sum(weight.numel() for weight in whole_model(model.path).parameters())
 
 
 def test_a_model_whose_image_tokens_see_ahead_is_refused_an_image(saved):

@@ -5,9 +5,6 @@
 
 Both work by marks that ride through the template inside the text. They are Unicode noncharacters, which are reserved
 for such internal use.
-
-Templates differ in what stands between the generation prompt and a reply, and in how they take its thinking. Nothing
-here knows a family by name: each such habit is found by putting a sample chat through the template.
 """
 
 import bisect
@@ -16,61 +13,38 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Sequence
-from datetime import date
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
 
 from ragen.engine.grammar import Thinking
 from ragen.engine.interface import Message
-from ragen.errors import ConfigError
 from ragen.images import MARK
+from ragen.llm_agent.context.chat_template import (
+    ASKED,
+    IMAGE,
+    NO_THINKING,
+    REASONING_KEYS,
+    REFUSALS,
+    SAMPLE_CALL,
+    SAMPLE_RESULT,
+    SAMPLE_TOOLS,
+    ChatTemplate,
+    Turns,
+    call_id,
+    reply_with,
+)
 from ragen.rollout import END_THINK, THINK, Ids, as_ids, common_prefix
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 _BREAK, _OPEN, _CLOSE = "\ufdd0", "\ufdd1", "\ufdd2"
-IMAGE = "\ufdd7"
-"""In a message's content, the place of an image. The template gets it as a part of type image."""
 _UNUSABLE = re.compile(f"[{_BREAK}-{_CLOSE}{IMAGE}\ud800-\udfff]")  # our marks, and surrogates, which tokenizers reject
 _MARKED_REPLY = re.compile(f"{_OPEN}(\\d+):([^{_OPEN}{_CLOSE}]*){_CLOSE}")
 _STRAY_MARK = re.compile(f"{_OPEN}\\d+:|{_CLOSE}")
 _PROBED_EXCHANGES = 256
-_OPEN_THINKING = re.compile(rf"{THINK}\s*\Z")
-_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
-_REFUSALS = (jinja2.TemplateError, TypeError)
-_QUESTION, _THOUGHT, _ANSWER = "\ufdd3", "\ufdd4", "\ufdd5"
-_MARKED_THOUGHT = re.compile(rf"\s*(\S[^{_THOUGHT}]*){_THOUGHT}\s*(<[^<>]+>|\[[^][]+\])")
-_ASKED = {"role": "user", "content": _QUESTION}
-_ANSWERED = {"role": "assistant", "content": _ANSWER}
-_ASKED_AGAIN = {"role": "user", "content": "a"}
-_SAMPLE_CALL = {"name": "sample_tool", "arguments": {"sample_key": "sample_value"}}
-_SAMPLE_RESULT = {"role": "tool", "content": _ANSWER, "name": "sample_tool", "tool_call_id": "call00000"}
-_SAMPLE_PARAMETERS = {"type": "object", "properties": {"a": {"type": "string", "description": "b"}}, "required": ["a"]}
-SAMPLE_TOOLS = json.dumps(
-    [{"type": "function", "function": {"name": "c", "description": "d", "parameters": _SAMPLE_PARAMETERS}}]
-)
-"""For probes. Some tokenizers have a second template, which knows calls, and use it only when there are tools."""
-NO_THINKING = "\ufdd6"
-"""A prefill with no text, after which the model does not think."""
-_FIRST_DAY = date.today()
-"""Outside a run, so that no prompt changes at midnight."""
-
-Turns = Sequence[dict[str, Any]]
-"""Messages as a template takes them."""
-
-
-class _CallForm(NamedTuple):
-    """How a template wants a message that has `tool_calls`. DeepSeek's older ones need all of these."""
-
-    no_content: str | None = ""
-    arguments_as_text: bool = False
-    takes_content: bool = True
-    """False where any content would hide the calls."""
-    takes_thinking: bool = True
-    """Whether a think block may stay in the content. If not, it goes under the reasoning keys."""
 
 
 class Chat:
@@ -80,23 +54,14 @@ class Chat:
         self, tokenizer: "PreTrainedTokenizerBase", enable_thinking: bool = True, today: str | None = None
     ) -> None:
         """`today` is the date for a template that prints one, as YYYY-MM-DD."""
-        if not tokenizer.chat_template:
-            raise ConfigError(
-                f"{tokenizer.name_or_path} has no chat template. Choose an instruction-tuned model, or set "
-                "actor_rollout_ref.model.custom_chat_template."
-            )
         self.tokenizer = tokenizer
-        self._enable_thinking = enable_thinking
-        self._calendar = _calendar(date.fromisoformat(today) if today else _FIRST_DAY)
+        self._template = ChatTemplate(tokenizer, enable_thinking, today)
         added = tokenizer.added_tokens_decoder.values()
         self._added = _starts_of(token.content for token in added)
         self._special = _starts_of(token.content for token in added if token.special)
         self.encode = functools.lru_cache(4096)(self._encode)
         self.prompt = functools.lru_cache(2048)(self._prompt)
         self._stand_in = functools.lru_cache(1024)(self._build_stand_in)
-        self._wants_parts = False
-        self._takes_system = self._probe_template()
-        self._probe_replies()
 
     def plain(self, text: str) -> str:
         """Untrusted `text`, marked so that each control token in it is encoded as ordinary characters."""
@@ -111,7 +76,7 @@ class Chat:
 
     def end_of_turn_ids(self) -> list[int]:
         """The control tokens with which the template closes the last reply and an earlier one, then the end token."""
-        closers = [self.encode(text)[0].item() for text in self._closers if self._added.match(text)]
+        closers = [self.encode(text)[0].item() for text in self._template.closers if self._added.match(text)]
         return list(dict.fromkeys(token for token in (*closers, self.tokenizer.eos_token_id) if token is not None))
 
     @functools.cached_property
@@ -141,7 +106,7 @@ class Chat:
 
     def end_of_calls_ids(self) -> list[int]:
         """The control token that ends a reply with calls. Gemma 4 and GLM have one for this alone."""
-        return (self._sample_ids([_SAMPLE_CALL]) or [])[-1:]
+        return (self._sample_ids([SAMPLE_CALL]) or [])[-1:]
 
     @property
     def answers_sampled_calls(self) -> bool:
@@ -150,16 +115,15 @@ class Chat:
 
     def shows_tool_results(self, tools: str | None) -> bool:
         """Some templates know the role only after a call that they wrote themselves, not after a sampled one."""
+        chat = Message("user", "a"), Message("assistant", "b"), Message("tool", _BREAK)
         try:
-            return _BREAK in self._render(
-                [Message("user", "a"), Message("assistant", "b"), Message("tool", _BREAK)], tools
-            )
-        except _REFUSALS:
+            return _BREAK in self._template.apply([self._as_turn(message, 0, {}) for message in chat], tools)
+        except REFUSALS:
             return False
 
     def prefill_of(self, reply: str, usual: str) -> str:
         """For the `prompt` of a reply that is already written: `usual`, if it begins so, or what suits its thinking."""
-        for start in (self._think_opener, usual, THINK if self._think_opener else ""):
+        for start in (self._template.think_opener, usual, THINK if self._template.think_opener else ""):
             if start and reply.startswith(start):
                 return start
         return "" if END_THINK in reply else NO_THINKING
@@ -167,9 +131,9 @@ class Chat:
     @functools.cached_property
     def thinking(self) -> Thinking:
         """Whether a reply with no prefill starts inside a think block, may open one, or has none."""
-        if not self._enable_thinking:
+        if not self._template.enable_thinking:
             return "none"
-        return "open" if self._think_opener else "optional" if self._knows_think_tags else "none"
+        return "open" if self._template.think_opener else "optional" if self._template.knows_think_tags else "none"
 
     def split_thinking(self, reply: str, is_open: bool) -> tuple[str, str]:
         """A reply's thinking and its answer. If the model has no form for thinking, whatever it wrote is the answer."""
@@ -179,41 +143,32 @@ class Chat:
         thought, _, answer = reply.lstrip().removeprefix(opening).partition(closing)
         return thought.strip(), answer.lstrip()
 
-    @property
-    def _knows_think_tags(self) -> bool:
-        return END_THINK in str(self.tokenizer.chat_template)
-
     @functools.cached_property
     def _thought_marks(self) -> tuple[str, str] | None:
-        """What opens and closes a thought. Gemma 4 and Mistral have marks of their own, and show them around a call."""
-        if self._knows_think_tags or self._think_opener:
-            return THINK, END_THINK
-        opened, thought = self._after_question([], opened=True), dict.fromkeys(_REASONING_KEYS, _THOUGHT)
-        for reply in (_ANSWERED, self._with_calls(_reply_with([_SAMPLE_CALL]))):
-            written = self._after_question([reply | thought]).removeprefix(opened)
-            if not self._header.strip() and (marks := _MARKED_THOUGHT.match(written)):
-                return marks[1].strip(), marks[2]
-        return (THINK, END_THINK) if self._added.match(END_THINK) else None
+        return self._template.marks_around_thought() or ((THINK, END_THINK) if self._added.match(END_THINK) else None)
 
     def shows_tools(self, tools: str) -> bool:
-        return self._apply([_ASKED], tools) != self._apply([_ASKED], None)
+        return self._template.apply([ASKED], tools) != self._template.apply([ASKED], None)
 
     @property
     def writes_calls(self) -> bool:
         """Whether the template shows a message's `tool_calls`, and the result that follows."""
-        return self._call_form is not None
+        return self._template.call_form is not None
 
     def spell_calls(self, reply: Message, prefill: str, tools: str | None) -> tuple[str | None, list[int]]:
         """The tokens in which the template writes a reply with `tool_fields`, and the `prompt`'s prefill before them.
 
         That is `prefill` where the template's text begins with it.
         """
-        message = self._with_calls(reply)
-        opened, whole = self._apply([_ASKED], tools), self._apply([_ASKED, message], tools, opened=False)
+        message = self._template.with_calls(reply)
+        opened, whole = (
+            self._template.apply([ASKED], tools),
+            self._template.apply([ASKED, message], tools, opened=False),
+        )
         *earlier, last = message["tool_calls"]
-        if earlier and whole == self._apply([_ASKED, message | {"tool_calls": earlier}], tools, opened=False):
+        if earlier and whole == self._template.apply([ASKED, message | {"tool_calls": earlier}], tools, opened=False):
             raise jinja2.TemplateError("it writes only one tool call in a message. Give each call its own.")
-        starts = ((start, "".join(self._opening(opened, start))) for start in (prefill, None, NO_THINKING))
+        starts = ((start, "".join(self._template.opening(opened, start))) for start in (prefill, None, NO_THINKING))
         start, before = next(((start, text) for start, text in starts if whole.startswith(text)), (None, None))
         if before is None:
             ids = self.encode(whole)[common_prefix(self.encode(opened), self.encode(whole)) :].tolist()
@@ -227,7 +182,9 @@ class Chat:
         if self._special.match(self.decode(ids[-1:])):
             return start, ids
         result = {"role": "tool", "content": "a", "tool_call_id": last["id"], "name": name}
-        following = self._apply([_ASKED, message, result], tools).removeprefix(whole)  # GLM stops at the next role
+        following = self._template.apply([ASKED, message, result], tools).removeprefix(
+            whole
+        )  # GLM stops at the next role
         return start, ids + (self.encode(following).tolist() if self._special.match(following) else ends)[:1]
 
     def _encode(self, text: str) -> Ids:
@@ -239,7 +196,7 @@ class Chat:
 
         With None, it ends with the template's generation prompt, wherever that leaves the model.
         """
-        if messages[0].role == "system" and not self._takes_system:
+        if messages[0].role == "system" and not self._template.takes_system:
             messages = (Message("user", f"{messages[0].content}\n\n{messages[1].content}"), *messages[2:])
         sampled: dict[int, tuple[str, Sequence[int]]] = {}
         turns = [self._as_turn(message, index, sampled) for index, message in enumerate(messages)]
@@ -249,7 +206,7 @@ class Chat:
             for index in padded:  # the template has rewritten these, and the marks kept it from trimming them
                 turns[index] = self._as_turn(messages[index]._replace(ids=None), index, sampled)
             rendered = self._write(turns, tools)
-        rendered, opening = self._opening(rendered, prefill)
+        rendered, opening = self._template.opening(rendered, prefill)
         pieces = []
         done = 0
         for match in _MARKED_REPLY.finditer(rendered):
@@ -263,7 +220,7 @@ class Chat:
         """The template's text for a chat in which calls may be part of a reply's text."""
         if any(turn["role"] == "tool" for turn in turns) and self._needs_stand_ins:
             return self._write_with_stand_ins(turns, tools)
-        return self._apply(turns, tools)
+        return self._template.apply(turns, tools)
 
     def _write_with_stand_ins(self, turns: Turns, tools: str | None) -> str:
         """Gemma 4 shows a result only after `tool_calls`. So it is given some, and the reply then takes their place."""
@@ -276,66 +233,58 @@ class Chat:
                     turns[index + 1 + number] = result | {"tool_call_id": call_id(number)}
                 turns[index], written = self._stand_in(index, tuple(result.get("name") or "_" for result in results))
                 replies[written] = turn["content"]
-        text = self._apply(turns, tools)
+        text = self._template.apply(turns, tools)
         for written, reply in replies.items():
             text = text.replace(written, reply, 1)
         return text
 
     def _build_stand_in(self, index: int, names: tuple[str, ...]) -> tuple[dict[str, Any], str]:
         """A message that calls `names`, and the template's text for those calls, which a mark makes unique."""
-        message = self._with_calls(_reply_with([{"name": n, "arguments": {"a": f"{_OPEN}{index}"}} for n in names]))
-        opening = (self.sample_reply([_SAMPLE_CALL]) or "").partition("sample_tool")[0]
-        written = self._after_question([message])
+        message = self._template.with_calls(
+            reply_with([{"name": n, "arguments": {"a": f"{_OPEN}{index}"}} for n in names])
+        )
+        opening = (self.sample_reply([SAMPLE_CALL]) or "").partition("sample_tool")[0]
+        written = self._template.after_question([message])
         return message, written[written.index(opening) : written.rindex(self.decode(self.end_of_calls_ids()))]
 
     @functools.cached_property
     def _needs_stand_ins(self) -> bool:
         """Whether two rounds of calls and results come out as the template's own only with them."""
-        text = self.sample_reply([_SAMPLE_CALL])
-        if text is None or self._writes_thinking:  # a stand-in has no thinking, so the reply's would be a second block
+        text = self.sample_reply([SAMPLE_CALL])
+        if (
+            text is None or self._template.writes_thinking
+        ):  # a stand-in has no thinking, so the reply's would be a second block
             return False
-        own = [_ASKED, *[self._with_calls(_reply_with([_SAMPLE_CALL])), _SAMPLE_RESULT] * 2]
-        sampled = [_ASKED, *[_ANSWERED | {"content": text}, _SAMPLE_RESULT] * 2]
+        own = [ASKED, *[self._template.with_calls(reply_with([SAMPLE_CALL])), SAMPLE_RESULT] * 2]
+        sampled = [ASKED, *[{"role": "assistant", "content": text}, SAMPLE_RESULT] * 2]
         try:
-            is_same = self._after_question(own[1:]) == self._after_question(sampled[1:])
-            return not is_same and self._write_with_stand_ins(sampled, None) == self._apply(own, None)
-        except (*_REFUSALS, ValueError):
+            is_same = self._template.after_question(own[1:]) == self._template.after_question(sampled[1:])
+            return not is_same and self._write_with_stand_ins(sampled, None) == self._template.apply(own, None)
+        except (*REFUSALS, ValueError):
             return False
 
     def _sample_ids(self, functions: list[dict[str, Any]]) -> list[int] | None:
         try:
-            prefill, ids = self.spell_calls(_reply_with(functions), NO_THINKING, SAMPLE_TOOLS)
-        except _REFUSALS:
+            prefill, ids = self.spell_calls(reply_with(functions), NO_THINKING, SAMPLE_TOOLS)
+        except REFUSALS:
             return None
-        has_own_channel = prefill is None and self._header.strip()  # as gpt-oss's calls have
+        has_own_channel = prefill is None and self._template.header.strip()  # as gpt-oss's calls have
         return ids if functions[-1]["name"] in self.decode(ids) and not has_own_channel else None
-
-    def _opening(self, rendered: str, prefill: str | None) -> tuple[str, str]:
-        """What stays of a chat that ends with the generation prompt, and what must follow it to begin a reply."""
-        if prefill is None:
-            return rendered, ""
-        thinks, text = prefill.startswith(THINK), prefill.removeprefix(NO_THINKING)
-        if (opened := _OPEN_THINKING.search(rendered[-64:])) is None:
-            header = self._think_header if thinks else self._header
-            return rendered, header + text if text else header.rstrip(" ")  # a token begins with its space
-        if thinks or (self._enable_thinking and not prefill):
-            return rendered, text.removeprefix(opened[0]).removeprefix(THINK)
-        return rendered.removesuffix(opened[0]) + self._no_thinking, text
 
     def _as_turn(self, message: Message, index: int, sampled: dict[int, tuple[str, Sequence[int]]]) -> dict[str, Any]:
         """`sampled` gains the text that is put between marks, and the ids that spell it."""
         if message.role == "assistant" and message.tool_fields:
-            return self._with_calls(message)
+            return self._template.with_calls(message)
         text, ids = message.content if message.ids is None else self._for_template(message), message.ids
         is_reply = message.role == "assistant"
         think = tuple(self.encode(THINK).tolist())
-        if is_reply and self._think_opener and END_THINK in text and THINK not in text:
+        if is_reply and self._template.think_opener and END_THINK in text and THINK not in text:
             text, ids = THINK + text, ids and think + ids
-        if is_reply and self._leaves_thinking_open and text.startswith(THINK):
+        if is_reply and self._template.leaves_thinking_open and text.startswith(THINK):
             text, ids = text.removeprefix(THINK), ids[len(think) :] if ids and ids[: len(think)] == think else None
-        elif is_reply and self._leaves_thinking_open:
+        elif is_reply and self._template.leaves_thinking_open:
             text, ids = END_THINK + text, None
-        if not (is_reply and self._writes_thinking and text.startswith(THINK)):
+        if not (is_reply and self._template.writes_thinking and text.startswith(THINK)):
             if ids is not None:
                 sampled[index], text = (text, ids), f"{_OPEN}{index}:{text}{_CLOSE}"
             fields = _result_fields(message) if message.role == "tool" else {}
@@ -345,9 +294,9 @@ class Chat:
         if ids and ids[: len(think)] == think and thought.strip() and answer.strip() and body == body.strip():
             sampled[index] = body, ids[len(think) :]
             thought, answer = f"{_OPEN}{index}:{thought}", answer + _CLOSE
-        if self._reads_thinking:
+        if self._template.reads_thinking:
             return {"role": "assistant", "content": THINK + thought + END_THINK + answer}
-        return {"role": "assistant", "content": answer.lstrip(), **dict.fromkeys(_REASONING_KEYS, thought)}
+        return {"role": "assistant", "content": answer.lstrip(), **dict.fromkeys(REASONING_KEYS, thought)}
 
     def _for_template(self, reply: Message) -> str:
         """A sampled reply's text. A template may look for tags such as </think>, so only special tokens are hidden.
@@ -361,104 +310,8 @@ class Chat:
 
     @functools.cached_property
     def _call_tokens(self) -> dict[int, str]:
-        added, ids = self.tokenizer.added_tokens_decoder, self._sample_ids([_SAMPLE_CALL]) or []
+        added, ids = self.tokenizer.added_tokens_decoder, self._sample_ids([SAMPLE_CALL]) or []
         return {token: added[token].content for token in ids[:-1] if token in added and added[token].special}
-
-    def _with_calls(self, reply: Message, form: _CallForm | None = None) -> dict[str, Any]:
-        form = form or self._call_form or _CallForm()
-        calls = json.loads(reply.tool_fields or "{}")["tool_calls"]
-        for function in (call["function"] for call in calls if form.arguments_as_text):
-            function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
-        content, fields = reply.content * form.takes_content, {}
-        if content.startswith(THINK) and not form.takes_thinking:
-            thought, _, content = content.removeprefix(THINK).partition(END_THINK)
-            content, fields = content.lstrip(), dict.fromkeys(_REASONING_KEYS, thought.strip())
-        return {"role": "assistant", "content": content or form.no_content, "tool_calls": calls, **fields}
-
-    @functools.cached_property
-    def _call_form(self) -> _CallForm | None:
-        fields = _reply_with([_SAMPLE_CALL]).tool_fields
-
-        def shown(content: str, form: _CallForm) -> str:
-            reply = self._with_calls(Message("assistant", content, None, fields), form)
-            return self._after_question([reply, _SAMPLE_RESULT])
-
-        for form in (_CallForm(nothing, as_text) for as_text in (False, True) for nothing in ("", None)):
-            text = shown("", form)
-            if all(part in text for part in ("sample_tool", "sample_value", _ANSWER)) and "{'sample" not in text:
-                has_own_thinking = self._has_reasoning_key or END_THINK in text
-                return form._replace(
-                    takes_content="sample_value" in shown("a", form), takes_thinking=not has_own_thinking
-                )
-        return None
-
-    def _render(self, messages: Iterable[Message], tools: str | None = None) -> str:
-        return self._apply([self._as_turn(message, 0, {}) for message in messages], tools)
-
-    def _apply(self, turns: Turns, tools: str | None, opened: bool = True) -> str:
-        turns = [_in_parts(turn) if self._wants_parts or IMAGE in (turn["content"] or "") else turn for turn in turns]
-        schemas = None if tools is None else json.loads(tools)
-        template = self.tokenizer.get_chat_template(tools=schemas)
-        return self.tokenizer.apply_chat_template(
-            turns,
-            tools=schemas,
-            chat_template=self._calendar + template if "strftime_now" in template else template,
-            tokenize=False,
-            add_generation_prompt=opened,
-            enable_thinking=self._enable_thinking,
-            thinking=self._enable_thinking,  # DeepSeek's name for it
-        )
-
-    def _after_question(self, turns: Turns, opened: bool = False) -> str:
-        """What the template writes after a first user message, if `turns` follow it. Empty if it refuses them."""
-        try:
-            return self._apply([_ASKED, *turns], None, opened).rpartition(_QUESTION)[2]
-        except _REFUSALS:
-            return ""
-
-    def _probe_template(self) -> bool:
-        """Check that the template shows a user's message, and tell whether it shows a system message too."""
-        try:
-            self._wants_parts = _QUESTION not in self._apply([_ASKED], None)  # as those of some vision models do
-            works = _QUESTION in self._apply([_ASKED], None)
-        except _REFUSALS as error:
-            raise ConfigError(f"The chat template fails: {error}. Correct custom_chat_template.") from None
-        if not works:
-            raise ConfigError("The chat template leaves out the messages' content. Correct custom_chat_template.")
-        try:
-            return _BREAK in self._render([Message("system", _BREAK), Message("user", "a")])
-        except jinja2.TemplateError:
-            return False
-
-    def _probe_replies(self) -> None:
-        """Find what the template writes around a reply, and what it does with a reply's thinking."""
-        opened = self._after_question([], opened=True)
-        last, past = self._after_question([_ANSWERED]), self._after_question([_ANSWERED, _ASKED_AGAIN])
-        reasoned = self._after_question([_ANSWERED | dict.fromkeys(_REASONING_KEYS, _THOUGHT)])
-        tagged = _ANSWERED | {"content": THINK + _THOUGHT + END_THINK + _ANSWER}
-        self._closers = [text.partition(_ANSWER)[2].lstrip() for text in (last, past)]
-        self._has_reasoning_key = _THOUGHT in reasoned
-        self._writes_thinking = END_THINK in past
-        """Whether it gives each earlier reply a think block of its own making."""
-        self._leaves_thinking_open = THINK in past and not self._writes_thinking
-        """Whether it writes only that block's opening tag."""
-        self._reads_thinking = self._after_question([tagged, _ASKED_AGAIN]).count(END_THINK) < 2
-        """Whether it takes a think block in the content for that block."""
-
-        def between(start: str, text: str, end: str) -> str | None:
-            return text.partition(end)[0].removeprefix(start) if text.startswith(start) and end in text else None
-
-        header = between(opened, last, _ANSWER) or ""
-        self._header = "" if END_THINK in header else header
-        """What stands between the generation prompt and an answer, such as gpt-oss's `final` channel."""
-        before_tag = between(opened, reasoned, THINK)
-        self._think_header = self._header if before_tag is None else before_tag
-        thinking = _OPEN_THINKING.search(opened)
-        self._think_opener = thinking[0] if thinking else ""
-        """The end of the generation prompt, where that opens a think block."""
-        unthought = between(opened[: thinking.start()], last, _ANSWER) if thinking else None
-        self._no_thinking = THINK + END_THINK if unthought is None else unthought
-        """What it writes for a reply with no thought, in place of the think block that its generation prompt opens."""
 
 
 class TextChat(Chat):
@@ -475,36 +328,13 @@ class TextChat(Chat):
         return None
 
 
-def call_id(number: int) -> str:
-    """The id of a reply's call, by its place. Mistral's templates insist on nine letters or digits."""
-    return f"call{number:05}"
-
-
 def unmarked(text: str) -> str:
     """The result of `Chat.plain` as it was, for a reader that has no tokenizer of ours."""
     return text.replace(_BREAK, "")
 
 
-def _reply_with(functions: list[dict[str, Any]]) -> Message:
-    calls = [{"type": "function", "id": call_id(n), "function": function} for n, function in enumerate(functions)]
-    return Message("assistant", "", None, json.dumps({"tool_calls": calls}))
-
-
-def _in_parts(turn: dict[str, Any]) -> dict[str, Any]:
-    pieces = [piece for piece in re.split(f"({IMAGE})", turn["content"] or "") if piece] or [""]
-    return turn | {"content": [{"type": "image"} if p == IMAGE else {"type": "text", "text": p} for p in pieces]}
-
-
 def _result_fields(result: Message) -> dict[str, Any]:
     return {"tool_call_id": call_id(0), **json.loads(result.tool_fields or "{}")}
-
-
-def _calendar(today: date) -> str:
-    """Jinja that makes `strftime_now` tell of `today`. It is a macro because a template can be given only data."""
-    values = {f"%{code}": today.strftime(f"%{code}") for code in "aAbBcdDeFGHIjmMpRSTuUVwWxXyYzZ"}
-    values |= {f"%-{code}": values[f"%{code}"].lstrip("0") or "0" for code in "dHIjmMS"}
-    filled = "".join(f"|replace({json.dumps(code)}, {json.dumps(value)})" for code, value in values.items())
-    return f"{{% macro strftime_now(format) %}}{{{{ format{filled} }}}}{{% endmacro %}}\n"
 
 
 def _starts_of(tokens: Iterable[str]) -> re.Pattern[str]:

@@ -19,7 +19,8 @@ import jinja2
 from ragen.engine.grammar import Grammar, GrammarError, Thinking
 from ragen.engine.interface import Message, Request, RequestFailed, ToolExchange
 from ragen.images import ImageSpan, images_in
-from ragen.llm_agent.context.chat import TextChat, call_id
+from ragen.llm_agent.context.chat import TextChat
+from ragen.llm_agent.context.chat_template import call_id
 from ragen.llm_agent.context.reply_format import as_local
 from ragen.llm_agent.ctx_manager import ContextManager
 from ragen.llm_agent.endpoint.interface import ChatMessage, ChatRequest, Choice, Completion, ContextTooLong, Refused

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from ragen.engine.interface import Message
 from ragen.errors import ConfigError
 from ragen.images import MARK, Image, ImageSpan
-from ragen.llm_agent.context.chat import IMAGE, Chat, TextChat
+from ragen.llm_agent.context.chat import Chat, TextChat
+from ragen.llm_agent.context.chat_template import IMAGE
 from ragen.model.processor import ImageProcessor, has_vision, image_processor
 from ragen.model.source import weights_folder
 from ragen.rollout import Ids

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ragen.engine.grammar import CallSpelling
-from ragen.llm_agent.context.chat import SAMPLE_TOOLS, Chat, Message, call_id
+from ragen.llm_agent.context.chat import Chat, Message
+from ragen.llm_agent.context.chat_template import SAMPLE_TOOLS, call_id
 from ragen.llm_agent.tools.readers import (
     NOT_JSON,
     CallReader,

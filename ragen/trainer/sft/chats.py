@@ -16,7 +16,8 @@ from ragen.env.data.chats import CHAT_FORM, ChatRecord, read_chat, read_tools, w
 from ragen.env.data.rows import Column, Row
 from ragen.env.data.tables import read_table
 from ragen.errors import DataError
-from ragen.llm_agent.context.chat import NO_THINKING, Chat, Message
+from ragen.llm_agent.context.chat import Chat, Message
+from ragen.llm_agent.context.chat_template import NO_THINKING
 from ragen.llm_agent.tools.syntax import results_in_text, spell_api_call, tools_in_text
 from ragen.rollout import END_THINK, THINK, ApiCall, Context, Episode, Reply, Turn
 

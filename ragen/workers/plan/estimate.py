@@ -20,6 +20,7 @@ from ragen.model.logprobs import LOGITS_PER_CHUNK
 from ragen.model.nf4 import BYTES_PER_WEIGHT
 from ragen.model.shape import Shape
 from ragen.model.source import base_of_adapter, is_random
+from ragen.model.vision import IMAGE_CACHE_BYTES
 from ragen.settings.schema import Config
 from ragen.settings.schema.models import CPU_CACHE_GB, FsdpConfig, ModelConfig
 from ragen.workers import Role
@@ -256,7 +257,8 @@ class MemoryEstimate:
     def _at_rest(self) -> tuple[MemoryUsage, MemoryUsage]:
         """What a rank holds for the whole run: on its device, and offloaded."""
         ranks = self._hardware.ranks
-        device, host = MemoryUsage(runtime=CUDA_CONTEXT * self._on_gpu), MemoryUsage()
+        device = MemoryUsage(runtime=CUDA_CONTEXT * self._on_gpu)
+        host = MemoryUsage(runtime=IMAGE_CACHE_BYTES * bool(self._actor.shape.tower))
         bases: dict[tuple[object, ...], float] = {("tower", False): self._actor.shape.tower * self._width}
         for network in self._networks:
             is_offloaded = self._on_gpu and bool(network.fsdp.param_offload)
