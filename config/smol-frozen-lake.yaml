@@ -1,37 +1,40 @@
-# SmolLM2 learns FrozenLake with its default slip, on two CPU cores. Warm it up first:
-#   python train.py --config-name smol-frozen-lake-sft
-#   python train.py --config-name smol-frozen-lake model_path=results/smol-frozen-lake-sft/global_step_30/actor
+# SmolLM2 learns FrozenLake with its default slip, by RL alone and on two CPU cores.
 defaults:
   - base
   - _self_
 
 model_path: HuggingFaceTB/SmolLM2-135M-Instruct
-ppo_mini_batch_size: 16
+ppo_mini_batch_size: 48
 micro_token_budget: 1536
 
 actor_rollout_ref:
   model:
-    enable_gradient_checkpointing: selective
-    # Role markers would be a fifth of the tokens that are not shared.
-    custom_chat_template: "{{ messages[-1].content ~ '\\n' }}"
+    enable_gradient_checkpointing: false
+    # The prompt is three lines: goal, holes, player. The line that changes comes last, so a group shares the others.
+    # The board's size never varies, and the start is a second position that the model takes for the player's.
+    custom_chat_template: >-
+      {% for line in messages[-1].content.splitlines() | sort if not line.startswith(('Board', 'Start')) %}{{ line ~ '\n' }}{% endfor %}
   actor:
-    entropy_coeff: 0.05
+    entropy_coeff: 0.02
     optim:
-      lr: 2e-5
+      lr: 4e-5
+      lr_warmup_steps: 3
+      warmup_style: cosine
+      min_lr_ratio: 0.25
   rollout:
     response_length: 16
     rollout_filter_ratio: 1.0
 
 algorithm:
   adv_estimator: gigpo
-  high_level_gamma: 0.8
+  high_level_gamma: 0.6
   step_advantage_weight: 3.0
   norm_adv_by_std_in_grpo: false
 
 trainer:
   experiment_name: smol-frozen-lake-${timestamp:}
-  total_training_steps: 30
-  test_freq: 15
+  total_training_steps: 40
+  test_freq: 20
 
 agent_proxy:
   max_turn: 10
@@ -43,7 +46,7 @@ agent_proxy:
 es_manager:
   train:
     env_groups: 16
-    group_size: 8
+    group_size: 24
     env_configs:
       tags: [FrozenLake]
   val:
