@@ -17,11 +17,19 @@ from ragen.settings.validation import schema_keys
 
 PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
 LONGEST_DEFAULT = 40
+INTRODUCTION = """\
+This page lists every config key, with its default in the `base` preset. A key's full name is its section's heading, a
+dot, and the name in the table, so you set the first key of `lora` as `lora.rank=16`. [Running](running.md#presets)
+explains presets and overrides. "The plan" is the [memory plan](memory.md), and a "pass" is one micro-batch.
+
+`python scripts/config_docs.py` writes this page from the schema in `ragen/settings/schema`."""
+TAG_INTRODUCTION = "Each [environment tag](environments.md) has these keys."
+ORIGINAL_INTRODUCTION = "These keys of the [original RAGEN](migrating.md) are renamed, fixed at one value, or refused."
 
 
 def render() -> str:
     base = load_config("base").model_dump()
-    parts = ["# Configuration", "The defaults are those of `base`. `python scripts/config_docs.py` writes this page."]
+    parts = ["# Configuration", INTRODUCTION]
     keys = sorted(((key, field) for key, field in schema_keys() if key != "custom_envs"), key=lambda k: "." in k[0])
     for section, members in itertools.groupby(keys, key=lambda item: _section(item[0])):
         rows = (
@@ -30,8 +38,8 @@ def render() -> str:
         )
         parts += [f"## {section or 'Top level'}", _table(("Key", "Default", "Meaning"), rows)]
     tag_rows = (_row(key, field.default, field) for key, field in schema_keys(TagConfig))
-    parts += ["## custom_envs.TAG", _table(("Key", "Default", "Meaning"), tag_rows)]
-    parts += ["## Keys of the original", _table(("Key", "Here"), _legacy_rows())]
+    parts += ["## custom_envs.TAG", TAG_INTRODUCTION, _table(("Key", "Default", "Meaning"), tag_rows)]
+    parts += ["## Keys of the original", ORIGINAL_INTRODUCTION, _table(("Key", "Here"), _legacy_rows())]
     return "\n\n".join(parts) + "\n"
 
 
@@ -58,7 +66,8 @@ def _legacy_rows() -> Iterator[tuple[str, str]]:
 
 
 def _code(value: Any) -> str:
-    return f"`{value if isinstance(value, str) and value else json.dumps(value)}`"
+    is_one_line = isinstance(value, str) and value and value.isprintable()  # a line break would end the table
+    return f"`{value if is_one_line else json.dumps(value)}`"
 
 
 def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:

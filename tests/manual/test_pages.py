@@ -10,6 +10,12 @@ def test_the_configuration_page_is_current():
     assert config_docs.PAGE.read_text() == config_docs.render(), "run python scripts/config_docs.py"
 
 
+def test_a_default_with_a_line_break_stays_in_its_row():
+    rows = [line for line in config_docs.render().splitlines() if line.startswith("|")]
+    assert any('`"Reward: {reward}\\n"`' in row for row in rows)
+    assert [row for row in rows if not row.endswith("|")] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)

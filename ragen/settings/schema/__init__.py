@@ -38,13 +38,13 @@ class Config(Section):
     system: SystemConfig
     seed: SeedConfig
     model_path: Text
-    """Feeds the actor's and the critic's `model.path`."""
+    """The [model](models.md) to train. It is the default of the actor's and the critic's `model.path`."""
     micro_batch_size_per_gpu: Count | None
-    """Feeds every role's micro-batch size."""
+    """The default of every model's micro-batch size."""
     micro_token_budget: Count | None
-    """Tokens in one pass over a prefix tree. Null derives it from a micro-batch size, or leaves it to the plan."""
+    """Tokens in one micro-batch. Null derives it from a micro-batch size, or leaves it to the [plan](memory.md)."""
     ppo_mini_batch_size: Count
-    """Feeds the actor's and the critic's mini-batch size."""
+    """The default of the actor's and the critic's mini-batch size, in episodes."""
     grpo_advantage_length_weight: bool
     """Divide GRPO's advantage by the episode's length relative to the batch's mean."""
     lora: LoraConfig

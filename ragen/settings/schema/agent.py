@@ -24,7 +24,7 @@ from ragen.settings.schema.kinds import (
 
 class RewardNormalizationConfig(Section):
     grouping: Literal["state", "inductive", "batch"]
-    """Normalise within a group, within a tag, or over the batch."""
+    """Normalise returns within each group (`state`), within each tag (`inductive`), or over the batch."""
     method: Literal["identity", "mean", "mean_std", "asym_clip"]
     """Leave returns alone, centre them, standardise them, or standardise and clip to [-1, 3]."""
 
@@ -97,7 +97,7 @@ class ToolConfig(PartConfig):
 
 class BestOfNConfig(Section):
     n: Several
-    """Replies to sample at each decision of training. The [best](multi-agent.md#best-of-n) is played."""
+    """Replies to sample at each turn in training, for [best-of-N](multi-agent.md#best-of-n). 1 turns it off."""
     gamma: Fraction
     """Discounts later turns' rewards in a candidate's score."""
     unplayed_future: Literal["group_mean", "zero"]
@@ -114,16 +114,16 @@ class MemoryConfig(Section):
     note_tokens: Count
     """The length of a note under `constrain_actions`."""
     note_chars: Count
-    """A longer note is cut."""
+    """The most characters in a note. A longer one is cut."""
     encoder: Text
-    """The sentence encoder that judges relevance: a folder, or a name on the Hugging Face hub."""
+    """The sentence encoder that judges relevance, as a folder or a hub name."""
 
 
 class AgentProxyConfig(Section):
     max_turn: Count
-    """Answers in an episode. Replies that call tools do not count."""
+    """The most turns in an episode. Replies that call tools do not count."""
     max_actions_per_turn: Several
-    """Further actions in a reply are dropped."""
+    """The most actions in one reply. Further ones are dropped."""
     action_sep: Text
     """Separates the actions of a reply."""
     enable_think: bool
@@ -137,29 +137,29 @@ class AgentProxyConfig(Section):
     drop_earlier_thinking: bool
     """Show earlier answers without their thinking."""
     parsers: list[ParserConfig]
-    """A [chain of parsers](tools.md#parsers) that reads replies. With none, replies take RAGEN's own form."""
+    """A [chain of parsers](tools.md#parsers) that reads replies. With none, replies use the default format."""
     end_on_no_action: bool
     """A reply with no valid action ends its episode as a failure."""
     tools: list[ToolConfig]
     """[Functions](tools.md#tools) and [MCP servers](tools.md#mcp-servers) that the model may call before it answers."""
     max_tool_calls: Count
-    """Tool calls before each answer."""
+    """The most tool calls before each answer."""
     tool_timeout_s: Positive | None
     """A tool that takes longer is reported to the model as failed. Null waits for ever."""
     max_tool_result_chars: Count
-    """A longer result is cut."""
+    """The most characters in a tool's result. A longer one is cut."""
     use_turn_scores: bool
-    """Pay each turn's reward at the end of that turn, not of the episode."""
+    """Place each turn's reward on that turn's last token, and not on the episode's last token."""
     reward_normalization: RewardNormalizationConfig
     best_of_n: BestOfNConfig
     memory: MemoryConfig
     api_players: dict[str, ServerConfig]
-    """What `api:NAME` can name in a game: each a `model`, and any other key of a pool's [server](api-models.md)."""
+    """API models that a game can seat as `api:NAME`. Each has a `model`, and any key of a [server](api-models.md)."""
 
 
 class EnvMixConfig(Section):
     tags: Annotated[list[str], Field(min_length=1)]
-    """Tags of `custom_envs`."""
+    """The [environments](environments.md) to play, as tags of `custom_envs`."""
     n_groups: list[Natural] | None
     """Groups for each tag, adding up to `env_groups`. Null splits them evenly."""
 
@@ -223,7 +223,7 @@ class CurriculumConfig(Section):
 
 class EsManagerConfig(Section):
     format_penalty: float
-    """Added to a turn that has no action, or an unknown one."""
+    """Added to the reward of a turn that has no action, or an unknown one."""
     train: SplitConfig
     val: ValidationConfig
     curriculum: CurriculumConfig
@@ -244,17 +244,17 @@ class PromptsConfig(Section):
     system: str
     """The system message. An empty one is left out."""
     task: str
-    """Opens the first user message."""
+    """The [template](environments.md#prompts) for the start of the first user message."""
     feedback: str
-    """Opens later user messages."""
+    """The template for the start of later user messages."""
     turn: str
-    """Ends every user message."""
+    """The template for the end of every user message."""
     warning: str
     """Fills `{warning}` after a turn with no valid action, unless a parser has given feedback."""
     cut_off: str
     """Fills `{warning}` instead when that reply reached `response_length`."""
     tools: str
-    """Joins the system message where the chat template knows no tools. `{tools}` stands for their schemas."""
+    """Added to the system message if the chat template does not list tools. `{tools}` stands for their schemas."""
     tools_spent: str
     """Follows the result of the last tool call that is allowed."""
 
@@ -269,7 +269,7 @@ class TagConfig(Section):
     env_type: Text
     """A registered type, `path/to/file.py:Class` or `module:Class`."""
     max_actions_per_traj: Count = 10
-    """Actions in an episode."""
+    """The most actions in an episode."""
     env_instruction: str = ""
     """Fills `{instruction}` in the prompt."""
     max_tokens: Count = 100
@@ -289,7 +289,7 @@ class TagConfig(Section):
     timeout_s: Positive | None = 60
     """An episode ends as `error` if its reset, a turn or its custom reward takes longer. Null waits for ever."""
     seats: dict[str, Text] = Field(default={})
-    """In a game, the [player](multi-agent.md#players) of any seat. If none is `learner`, it takes the rest in turn."""
+    """In a game, the seats that have a fixed [player](multi-agent.md#players), as a mapping from seat to player."""
     opponents: list[Text] = Field(default=["bot:random"], min_length=1)
     """In a game, the players that the remaining seats are drawn from, unless a league fills them."""
     warm_up: list[NoneOrSeveral] = Field(default=[0, 0], min_length=2, max_length=2)

@@ -66,7 +66,7 @@ class AlgorithmConfig(Section):
     step_advantage_weight: NonNegative
     """Weight of `gigpo`'s step advantage beside its episode advantage."""
     soft_advantage_reweight: bool
-    """Multiply a group's advantages by the spread of its raw returns over the widest in the batch."""
+    """Multiply a group's advantages by the spread of its raw returns, relative to the batch's widest spread."""
     use_kl_in_reward: bool | None
     """Subtract the KL to the reference model from the reward. Null means whenever `kl_coef` is above 0."""
     kl_penalty: KlEstimator
@@ -78,7 +78,7 @@ class AlgorithmConfig(Section):
 
 class SftConfig(Section):
     source: Text | None
-    """Imitate, in place of RL: `solver`, a file of chats, or the best episodes of a run folder or of scored groups."""
+    """Do [SFT](fine-tuning.md) in place of RL, on `solver`, a run folder, or a file of chats or scored groups."""
     episodes_per_task: Count
     """From a run or scored groups, take at most this many episodes of each task, the best first."""
     min_score: float | None
@@ -87,15 +87,15 @@ class SftConfig(Section):
 
 class CollapseConfig(Section):
     window: Annotated[int, Field(ge=2)]
-    """The monitor compares averages over this many steps."""
+    """The [collapse monitor](algorithms.md#collapse-monitor) compares averages over this many steps."""
     compute_freq: int
     """Measure mutual information every so many steps; 0 or less never does."""
     num_samples: Annotated[int, Field(ge=2)]
     """At most this many replies are scored, each under the prompts of them all."""
     first_turn_enabled: bool
-    """Measure it on first turns."""
+    """Measure mutual information on first turns."""
     multi_turn_enabled: bool
-    """Measure it on later turns, one from each group."""
+    """Measure mutual information on later turns, one from each group."""
 
 
 class RewardFunctionConfig(Section):

@@ -81,13 +81,13 @@ class ApiConfig(_Keyless):
     api_key_env: Variable | None
     """The environment variable that holds the key. Null is the provider's at its own address, and elsewhere no key."""
     max_concurrency: Count
-    """Requests that each server has in hand at once."""
+    """The most concurrent requests to each server."""
     servers: list[ServerConfig]
     """A pool, in place of `base_url`: addresses, or mappings with any of the five keys above."""
     timeout_s: Positive
     """A request that takes longer is tried again."""
     max_retries: Natural
-    """Further tries of a request, after which its episode ends as `error`."""
+    """How often a failed request is retried, after which its episode ends as `error`."""
     outage_timeout_s: Positive
     """When no server can answer for this long, the episodes that wait end as `error`."""
     logprobs: bool

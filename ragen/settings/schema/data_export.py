@@ -23,7 +23,7 @@ class ProcessConfig(Section):
     file: Annotated[Text, AfterValidator(_is_jsonl)] | None
     """The file that `ragen process` writes or continues. Null is `<local_log_dir>/<experiment_name>.jsonl`."""
     total_groups: Count
-    """It stops once the file has this many groups, one for each task."""
+    """`ragen process` stops once the file has this many groups, one for each task."""
     include_tokens: bool
     """Write tokens, masks and log-probs beside the messages and scores."""
 
@@ -40,7 +40,7 @@ class ServeConfig(Section):
     total_groups: Count | None
     """Stop after sending the groups of this many tasks. Null goes on until the trainer's last step."""
     max_queued_batches: Count
-    """Pause while the hub holds this many of the trainer's batches in our groups."""
+    """Pause while the groups that the hub holds from this command would fill this many of the trainer's batches."""
     keep_equal_scores: bool
     """Also send a group whose episodes all scored the same."""
     max_idle_batches: Count

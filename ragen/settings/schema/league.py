@@ -11,9 +11,9 @@ class SharesConfig(Section):
     self_play: NonNegative
     """How often an open seat goes to the learner. The three shares count relative to their sum."""
     checkpoints: NonNegative
-    """How often it goes to a checkpoint, drawn by the learner's chance of beating it."""
+    """How often an open seat goes to a checkpoint, drawn by the learner's chance of beating it."""
     fixed: NonNegative
-    """How often it goes to one of `league.players`, each as likely as the next."""
+    """How often an open seat goes to one of `league.players`, each as likely as the next."""
 
 
 class RatingsConfig(Section):
@@ -29,7 +29,7 @@ class MatchesConfig(Section):
     every: int
     """Play the fixed opponents every so many steps and at the last; 0 or less never does."""
     games: Episodes
-    """Games against each. The learner takes the seats in turn, so a multiple of their number is fair."""
+    """Games against each opponent. The learner rotates through the seats, so a multiple of their number is fair."""
     opponents: list[Text] | None
     """The players to meet. Null means `league.players`."""
 
@@ -46,13 +46,13 @@ class LeagueConfig(Section):
     admit_every: Count
     """Admit the learner as a checkpoint every so many steps, and at the first and the last."""
     thin_after: Annotated[int, Field(ge=2)] | None
-    """The interval doubles whenever the run is older than this many intervals. Null keeps it."""
+    """The interval of `admit_every` doubles whenever the run is older than this many intervals. Null keeps it."""
     max_checkpoints: Count
     """How many of the run's checkpoints stay in play and on disk. The others keep only their ratings."""
     shares: SharesConfig
     weighting: Literal["hard", "even"]
-    """With p the learner's chance of winning, a checkpoint's weight is (1-p)^k for `hard`, or (p(1-p))^k for `even`."""
+    """[Matchmaking](league.md#matchmaking) prefers the strongest checkpoints (`hard`), or close matches (`even`)."""
     exponent: Annotated[float, Field(ge=0, le=20)]
-    """That k. With 0 all checkpoints are as likely."""
+    """How strong that preference is. With 0, all checkpoints are equally likely."""
     ratings: RatingsConfig
     matches: MatchesConfig

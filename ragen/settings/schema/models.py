@@ -37,11 +37,11 @@ class OptimConfig(Section):
     lr: NonNegative
     """AdamW's learning rate, at the peak of its [schedule](algorithms.md#learning-rates)."""
     lr_warmup_steps: Annotated[int, Field(ge=-1), AfterValidator(lambda steps: max(0, steps))]
-    """The rate rises evenly over this many training steps; 0 or -1 is no warm-up."""
+    """The learning rate rises linearly over this many training steps; 0 or -1 is no warm-up."""
     warmup_style: Literal["constant", "linear", "cosine"]
     """How the rate falls after the warm-up, until the run's end."""
     min_lr_ratio: Fraction
-    """The share of `lr` that it falls towards."""
+    """The share of `lr` that the schedule decays towards."""
     betas: Annotated[list[Annotated[float, Field(ge=0, lt=1)]], Field(min_length=2, max_length=2)]
     """AdamW's two decay rates."""
     weight_decay: NonNegative
@@ -50,13 +50,13 @@ class OptimConfig(Section):
 
 class LoraConfig(Section):
     rank: NoneOrSeveral
-    """Feeds both models' `lora_rank`."""
+    """Sets the actor's and the critic's `lora_rank`. 0 trains all weights."""
     alpha: Positive
-    """Feeds both models' `lora_alpha`."""
+    """Sets the actor's and the critic's `lora_alpha`."""
     target_modules: Text | list[Text]
-    """Feeds both models' `target_modules`."""
+    """Sets the actor's and the critic's `target_modules`."""
     base_dtype: Literal["auto", "nf4"]
-    """Feeds both models' `base_dtype`."""
+    """Sets the actor's and the critic's `base_dtype`."""
 
 
 class ModelConfig(Section):
@@ -65,7 +65,7 @@ class ModelConfig(Section):
     override_config: dict[str, Any]
     """Fields of the Hugging Face config to change, in any model."""
     random_shape: dict[str, Any] | None = Field(default=None, exclude=True)
-    """Fields of the Hugging Face config for a `random:` model alone. `override_config` is laid over them."""
+    """Fields of the Hugging Face config for a `random:` model alone. `override_config` takes precedence."""
     revisions: dict[str, Text] = Field(default={})
     """The commit to load for each hub name, players' included. A run keeps those that it began with."""
     trust_remote_code: bool
@@ -145,17 +145,17 @@ class ActorConfig(LearnerConfig):
     use_kl_loss: bool
     """Add the KL to the reference model to the loss."""
     kl_loss_coef: NonNegative
-    """Weight of that KL term."""
+    """Weight of the KL term in the loss."""
     kl_loss_type: KlEstimator
-    """Estimator of that KL term."""
+    """Estimator of the KL term in the loss."""
     clip_ratio_low: Fraction
     """The probability ratio is clipped below at 1 minus this."""
     clip_ratio_high: NonNegative
     """The probability ratio is clipped above at 1 plus this."""
     clip_ratio_c: Annotated[float, Field(gt=1)] | None
-    """Dual clip: a token with a negative advantage costs at most this times its size. Null is no limit."""
+    """Dual-clip PPO: where the advantage is negative, the probability ratio is capped at this. Null is no cap."""
     tis_imp_ratio_cap: Annotated[float, Field(ge=1)] | None
-    """Weigh each token by the trainer's probability over the sampler's, up to this. Null is off, or 2 with lag."""
+    """The cap of [truncated importance sampling](async.md#importance-correction). Null is off, or 2 with lag."""
     filter_loss_scaling: Literal["none", "linear", "sqrt"]
     """Multiply advantages by 1, by the share of groups that the filter kept, or by its root."""
     fsdp_config: FsdpConfig
@@ -179,7 +179,7 @@ class TeacherConfig(Section):
     path: Text | None
     """A model to [distil](algorithms.md#distillation), named as `model_path` is. It needs the student's tokenizer."""
     kl_coef: Positive
-    """Weight of the reverse KL to it, beside the advantages that rewards give."""
+    """Weight of the reverse KL to the teacher, beside the advantages that rewards give."""
 
 
 class ValSamplingConfig(Section):
@@ -245,9 +245,9 @@ class RolloutConfig(Section):
     rollout_filter_strategy: Literal["top_p", "top_k", "top_k_abs", "min_p"]
     """How `rollout_filter_value` decides how many groups are kept."""
     rollout_filter_value: Positive | None
-    """A share of the metric's sum (`top_p`), of the groups (`top_k`) or of the best metric (`min_p`), or a count."""
+    """The share or count that `rollout_filter_strategy` uses. See [the filter](algorithms.md#the-rollout-filter)."""
     rollout_filter_top_p_prob_mode: Literal["linear", "softmax"]
-    """`top_p` adds up the groups' metrics, or their softmax."""
+    """Whether the `top_p` filter adds up the groups' metrics, or their softmax."""
     rollout_filter_selection_eps: NonNegative
     """Linear `top_p` stops this far short of its sum, so that a batch with no signal keeps nothing."""
     rollout_filter_include_zero: bool

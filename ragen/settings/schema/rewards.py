@@ -10,22 +10,22 @@ MODEL_PARTS = ("vr_cli", "latro", "self_likelihood")
 
 class VrCliConfig(Section):
     thresholds: list[float]
-    """Rising percentages by which a reply may lower the perplexity of what followed it."""
+    """The improvements in perplexity, in percent and in rising order, at which [VR-CLI](rewards.md#vr-cli) rises."""
     levels: list[float]
     """The reward from each threshold on. Below the first it is 0."""
     max_target_tokens: Count
-    """Only this many tokens of what followed are scored."""
+    """Only this many tokens of the text that followed the reply are scored."""
     lead_in: str
-    """Opens the user's message that tells what followed. It is not scored."""
+    """The start of the user message that holds that text. It is not scored."""
 
 
 class LatroConfig(Section):
     kl_coef: NonNegative
-    """The paper's beta: what a rationale pays for being likelier under the policy than under the reference."""
+    """[LaTRO's](rewards.md#latro) beta: the weight of the KL penalty on the thinking."""
     answer_loss_coef: NonNegative
-    """The weight of the supervised term, which teaches the gold answer after each rationale."""
+    """The weight of the supervised term, which teaches the gold answer after the thinking."""
     unfinished_penalty: NonNegative
-    """Taken from the reward of a rationale that the model did not close."""
+    """Subtracted from the reward if the model did not close its thinking."""
 
 
 class RewardsConfig(Section):

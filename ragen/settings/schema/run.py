@@ -38,7 +38,7 @@ class TrainerConfig(Section):
     local_log_dir: Text
     """The folder that holds runs."""
     seed: Annotated[int, Field(ge=0, lt=2**32)]
-    """One replicate: initial weights, sampling, shuffling, and its own stream of training tasks."""
+    """The run's seed, which sets the initial weights, the sampling, the shuffling and the stream of training tasks."""
     launcher: Literal["ray", "inline"]
     """`inline` runs one worker in this process, without Ray, for debuggers and profilers."""
     device: Literal["auto", "cpu", "cuda"]
@@ -54,11 +54,11 @@ class TrainerConfig(Section):
     cluster_timeout_s: Positive
     """How long to wait for room on that cluster, at the start and after a node has died. Raise it for an autoscaler."""
     max_lag: NoneOrSeveral
-    """Rollouts go on during updates, and may be this many policy versions old when trained on. 0 is synchronous."""
+    """[Asynchronous training](async.md): rollouts may be this many updates old when trained on. 0 is synchronous."""
     deterministic: bool | None
     """Form the engine's batches in a fixed order, so that timing changes nothing. Null means on a CPU, with no lag."""
     total_training_steps: Count
-    """A step is one batch of rollouts and the update on it."""
+    """The run's length in steps. A step is one batch of rollouts and the update on it."""
     total_epochs: Positive | None
     """The run's length in passes over its dataset. It replaces `total_training_steps`."""
     best_metric: Text | None
@@ -72,7 +72,7 @@ class TrainerConfig(Section):
     save_freq: int
     """Save a checkpoint every so many steps and at the last; with 0 or less, only on SIGINT or SIGTERM."""
     max_actor_ckpt_to_keep: Annotated[int | Literal["auto"] | None, PlainValidator(_how_many_to_keep)]
-    """Older checkpoints are removed. Null keeps all. `auto` is what the run's last start chose, or else 1."""
+    """How many checkpoints to keep. Null keeps all. `auto` is 1, or in a resumed run the number that it had."""
     resume_mode: Literal["auto", "disable", "resume_path"]
     """`auto` continues the run in the folder, `disable` refuses to, and `resume_path` needs `resume_from_path`."""
     resume_from_path: Text | None

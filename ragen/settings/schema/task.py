@@ -48,13 +48,13 @@ class TaskConfig(Section):
     agent: Text | None
     """A function that [plays an episode](agents.md) by calling the endpoint: `file.py:name` or `module:name`."""
     command: Annotated[list[Text], Field(min_length=1)] | None
-    """A [program](agents.md#a-program) that does so, as a list of arguments. No shell reads them."""
+    """A [program](agents.md#a-program) that plays an episode, as a list of arguments. It runs without a shell."""
     response_format: Annotated[ResponseFormat | None, BeforeValidator(_as_format)]
     """What [replies must follow](tasks.md#the-form-of-a-reply): a JSON schema, a regular expression or some choices."""
     max_concurrency: Several | None
-    """A batch's agents, or a reward's calls, at once; also `custom_reward_function`'s. Null is 256, or 64 programs."""
+    """The most concurrent agents, or calls of a reward or `custom_reward_function`. Null is 256, or 64 programs."""
     max_calls: Count
-    """Replies that an agent may have in one episode. Further calls are refused."""
+    """The most replies that an agent gets in one episode. Further calls are refused."""
     timeout_s: Positive | None
     """A reward that takes longer, or an agent that makes no call for this long, fails. Null waits for ever."""
 
