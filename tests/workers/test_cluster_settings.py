@@ -1,21 +1,24 @@
 """What is settled about a cluster before Ray is asked."""
 
+import contextlib
 import http.server
+import os
 import socket
 import threading
 from concurrent.futures import Future
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from ragen import load_config
-from ragen.errors import ClusterError, ConfigError, WorkerDied
+from ragen.errors import ClusterError, ConfigError, RagenError, WorkerDied
 from ragen.runtime.preflight import check_training_settings
 from ragen.settings.checks import JOB_VARIABLE, split_address
 from ragen.tracking.manifest import write_manifest
 from ragen.workers import hardware
 from ragen.workers.cluster import node_checks
-from ragen.workers.cluster.cluster import find_head
+from ragen.workers.cluster.cluster import Cluster, find_head
 from ragen.workers.cluster.launcher import Watchdog
 from ragen.workers.cluster.placement import Node, describe
 from ragen.workers.hardware import choose_hardware
@@ -65,6 +68,15 @@ def test_an_address_with_no_head_is_told_from_one_with_another_server():
         threading.Thread(target=server.handle_request).start()
         with pytest.raises(ClusterError, match="is not a Ray head; it may be the dashboard"):
             find_head(f"127.0.0.1:{server.server_port}")
+
+
+def test_a_private_ray_that_does_not_start_is_explained(monkeypatch):
+    monkeypatch.setattr("ragen.workers.cluster.cluster.loopback_only", contextlib.nullcontext)  # its settings last
+    config = load_config("tiny", ["trainer.device=cpu"])
+    too_slow = mock.patch("ray.init", side_effect=Exception("The current node timed out during startup."))
+    said = "Ray did not start: The current node timed out during startup. On a busy .* trainer.launcher=inline"
+    with mock.patch.dict(os.environ), too_slow, pytest.raises(RagenError, match=said):
+        Cluster(config, choose_hardware(config, True))
 
 
 def test_a_driver_with_no_gpu_asks_the_cluster_for_some_if_the_model_is_large():

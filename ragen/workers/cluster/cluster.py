@@ -115,6 +115,11 @@ class Cluster:
                     logging_level=logging.ERROR,
                     log_to_driver=False,
                 )
+            except Exception as error:  # Ray has no narrower type for a start that fails
+                raise RagenError(
+                    f"Ray did not start: {str(error).rstrip('.')}. On a busy machine it can take too long, so try "
+                    "again. A run with one worker needs no Ray if you set trainer.launcher=inline."
+                ) from error
             finally:
                 roots |= set(psutil.Process().children()) - others
         if ranks:
