@@ -35,11 +35,14 @@ def train(
     reward: Any = None,
     agent: Any = None,
 ) -> "TrainResult":
-    """Do what `ragen train --config-name NAME OVERRIDES...` does. `config_name` may also be a YAML file's path.
+    """Train a model, as `ragen train` does, and return when the run has ended.
 
-    A run's folder in its place resumes that run, as `ragen train RUN` does. With none, it is `base`, or given `data`,
-    `task`. The other arguments set the `task` keys of their names: rows may be a list or a `datasets.Dataset`, and a
-    reward or an agent may be a function.
+    `config_name` is a preset's name, the path of a YAML file, or a run's folder, which resumes that run. By default it
+    is `base`, or `task` if `data` is given. `overrides` are written as on the command line, such as
+    `["trainer.seed=1"]`.
+
+    `data`, `val_data`, `reward` and `agent` set the `task` keys of the same names. Besides what those keys take, rows
+    may be a list of dicts, a data frame or a `datasets.Dataset`, and a reward or an agent may be a function.
     """
     config_name = config_name or ("base" if data is None else "task")
     path = Path(config_name).expanduser()
@@ -63,9 +66,10 @@ def evaluate(
     reward: Any = None,
     agent: Any = None,
 ) -> dict[str, float]:
-    """Do what `ragen eval` does. `config_name` may also be a YAML file, or a run or checkpoint folder.
+    """Play the validation tasks once, as `ragen eval` does, and return the metrics, such as `val-env/success`.
 
-    The other arguments are as for `train`.
+    `config_name` is a preset's name, the path of a YAML file, or the folder of a run or a checkpoint. A folder brings
+    its run's own prompts and tasks. The episodes are saved under `output.dir`. The other arguments are as for `train`.
     """
     given = {"data": data, "val_data": val_data, "reward": reward, "agent": agent}
     return evaluate_config(load_with_task(config_name, overrides, **given))
@@ -74,7 +78,11 @@ def evaluate(
 def plan(
     config_name: str = "base", overrides: Sequence[str] = (), gpu_gb: float | None = None, *, training: bool = True
 ) -> "Plan":
-    """Do what `ragen plan` does: work out a run's memory from its model's `config.json`. See `fits` and `peak_gb`."""
+    """Work out the memory that a run would take, as `ragen plan` does, without starting it.
+
+    `gpu_gb` plans for cards of that size in place of this machine, and `training=False` plans an evaluation. A run that
+    does not fit raises no error, so look at the result's `fits`.
+    """
     from ragen.runtime.preflight import plan_only
 
     return plan_only(load_config(config_name, overrides), training, gpu_gb)
@@ -84,7 +92,10 @@ def plan(
 def evaluate_checkpoints(
     run: str | Path, overrides: Sequence[str] = (), *, val_data: Any = None, reward: Any = None, agent: Any = None
 ) -> dict[int, dict[str, float]]:
-    """Do what `ragen eval RUN --all-checkpoints` does. It returns each checkpoint's metrics, by step."""
+    """Evaluate every checkpoint in a run's folder, as `ragen eval RUN --all-checkpoints` does.
+
+    It returns each checkpoint's metrics, by step. The other arguments are as for `train`.
+    """
     from ragen.model.source import check_weights
     from ragen.runtime.preflight import preflight
     from ragen.tracking.digests import check_digests
@@ -115,7 +126,12 @@ def sweep(
     parallel: int = 1,
     dry_run: bool = False,
 ) -> "SweepResult":
-    """Do what `ragen sweep` does, with a file or a dict like one. A failed job raises nothing: see `failed`."""
+    """Train the runs of an ablation with each of its seeds and compare them, as `ragen sweep` does.
+
+    `ablation` is a YAML file, or a dict with the same keys. `overrides` apply to every job. `runs` chooses some of the
+    jobs by name, `parallel` is how many run at a time, and `dry_run` only checks them. A job that fails raises no
+    error, so look at the result's `failed`.
+    """
     from ragen.sweeps.ablation import select, sweep_of
     from ragen.sweeps.sweep import run_sweep
     from ragen.trainer import agent_trainer
@@ -129,21 +145,32 @@ def sweep(
 def compare(
     runs: str | Path | Sequence[str | Path], *, metrics: Sequence[str] = (), step: int | None = None
 ) -> "RunComparison":
-    """Do what `ragen compare` does, but write nothing: the result prints as the table, and can write a plot or CSV."""
+    """Compare the runs found in some folders, as `ragen compare` does, but write no file.
+
+    Runs that differ only in their seed form a group, which gets a mean and a 95% interval. `metrics` names what to
+    compare, by default each tag's success in validation. `step` compares at that step in place of each run's last.
+    """
     from ragen.sweeps.comparison import compare_runs
 
     return compare_runs([Path(run).expanduser() for run in _listed(runs)], _listed(metrics), step)
 
 
 def compare_evaluations(evaluations: Sequence[str | Path], overrides: Sequence[str] = ()) -> "PairedComparison":
-    """Do what `ragen compare` does with checkpoints or the files of evaluations. See `rows` and `notes`."""
+    """Compare models task by task, as `ragen compare` does when it is given checkpoints.
+
+    Each path is a checkpoint, which is evaluated with `overrides`, or the episodes file of an earlier evaluation. Each
+    one after the first is compared with the first.
+    """
     from ragen.sweeps import evaluations as paired
 
     return paired.compare_evaluations([Path(path).expanduser() for path in _listed(evaluations)], overrides)
 
 
 def export(checkpoint: str | Path, destination: str | Path) -> None:
-    """Do what `ragen export` does: write a run's checkpoint as a whole model, with any adapter merged in."""
+    """Write a run's checkpoint as a whole Hugging Face model, with any adapter merged in, as `ragen export` does.
+
+    `checkpoint` may be the run's folder, which stands for its last checkpoint. `destination` must be new or empty.
+    """
     from ragen.runtime.model_export import export_model
     from ragen.tracking.digests import check_digests
 
@@ -155,17 +182,27 @@ def export(checkpoint: str | Path, destination: str | Path) -> None:
 
 
 def process(config_name: str = "eval", overrides: Sequence[str] = ()) -> "ProcessResult":
-    """Do what `ragen process` does: write scored groups to a file. `config_name` is as for `evaluate`."""
+    """Play and score groups of episodes, and write them to a file without training, as `ragen process` does.
+
+    `config_name` is as for `evaluate`. The result has the `file`, the number of `groups` in it, and how many of those
+    are `new_groups`.
+    """
     return process_config(load_config(config_name, overrides))
 
 
 def serve(config_name: str = "eval", overrides: Sequence[str] = ()) -> "ServeResult":
-    """Do what `ragen serve` does: send scored groups to an Atropos hub. `config_name` is as for `evaluate`."""
+    """Play and score groups of episodes, and send them to an Atropos hub, as `ragen serve` does.
+
+    `config_name` is as for `evaluate`. The result counts the tasks that were `sent`, and by reason those `dropped`.
+    """
     return serve_config(load_config(config_name, overrides))
 
 
 def league_table(run: str | Path) -> "Registry":
-    """Do what `ragen league RUN` does: read the members of a run's league, with their ratings and results."""
+    """Read the league of the run in this folder, as `ragen league RUN` does.
+
+    The result has the `members` with their ratings, their results `head_to_head`, and the name of the `best`.
+    """
     from ragen.league.folder import LeagueFolder
 
     return LeagueFolder(Path(run).expanduser()).read()
@@ -180,7 +217,12 @@ def tournament(
     config_name: str | None = None,
     overrides: Sequence[str] = (),
 ) -> "Registry":
-    """Do what `ragen league --tournament GAMES` does: play `games` between each pair, and rate those alone."""
+    """Play `games` between each pair of players and rate them by those alone, as `ragen league --tournament` does.
+
+    With `run`, the players are by default the members of that run's league. Without it, give the game's `tag` and the
+    `players`, such as `["bot:random", "base"]`, and `config_name` chooses the preset. The result is as for
+    `league_table`.
+    """
     from ragen.env.registry import shipped_tags
     from ragen.league.tournament import play_tournament, tournament_of_run
     from ragen.settings.presets import preset_of

@@ -236,12 +236,15 @@ class Turn:
     context: Context
     reply: Reply
     observation: str = ""
+    """What the environment showed, or in a user's task, the messages that were new in the prompt."""
     text: str = ""
+    """The reply, decoded."""
     actions: list[str] = field(default_factory=list)
     """The actions read from the reply, whether or not the environment knew them."""
     reward: float = 0.0
+    """What the environment paid for the turn's actions."""
     penalty: float = 0.0
-    """The format penalty plus the parsers' rewards. `reward` is the environment's."""
+    """The format penalty plus the parsers' rewards."""
     feedback: str = ""
     """The parsers' message about the reply, which the next prompt shows."""
     notes: list[str] = field(default_factory=list)
@@ -249,6 +252,7 @@ class Turn:
     tool_calls: list[ToolCall] = field(default_factory=list)
     """A turn that calls tools has no actions, and the environment waits for the next."""
     info: dict[str, Any] = field(default_factory=dict)
+    """What the environment's `step` reported besides the reward."""
     train_reward: float = 0.0
     """Set by training: the reward that this turn is trained on, after penalties and normalisation."""
     reward_parts: dict[str, float] = field(default_factory=dict)
@@ -313,9 +317,12 @@ class Episode:
     seed: int
     group: int
     turns: list[Turn] = field(default_factory=list)
+    """One for each call of the model."""
     outcome: Outcome | None = None
+    """How it ended: `success`, `failure`, `max_turn`, `overflow`, `error` or `unscored`."""
     error: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+    """Its numbers by name, such as `success` and `num_actions`."""
     custom_score: float | None = None
     """In place of the turns' rewards: what `custom_reward_function` gave, or an extension has set."""
     policy: str = LEARNER
@@ -342,6 +349,7 @@ class Episode:
 
     @property
     def penalty(self) -> float:
+        """The sum of its turns' penalties."""
         return sum(turn.penalty for turn in self.turns)
 
     @property

@@ -29,13 +29,17 @@ class Targets:
 
     weights: Tensor
     advantages: Tensor
+    """What the advantage estimator gave the token."""
     returns: Tensor
+    """The critic's target for the token."""
     turn: Tensor
     """A number that the tokens of one turn share."""
     sampler_logprobs: Tensor
+    """The log-prob that the engine reported when it sampled the token."""
     old_logprobs: Tensor = NOTHING
-    """The trainer's, from before this batch's first optimiser step."""
+    """The trainer's log-prob, from before this batch's first optimiser step."""
     ref_logprobs: Tensor = NOTHING
+    """The reference model's log-prob, where there is a KL term."""
     old_values: Tensor = NOTHING
     sft_mask: Tensor = NOTHING
     """True at the tokens of an auxiliary SFT loss, which the policy loss does not see."""

@@ -26,7 +26,7 @@ StepResult = tuple[str, float, bool, dict[str, Any]]
 
 
 class BaseEnv(ABC):
-    """A task that one agent acts in, observed as text.
+    """The rules of a game for one agent.
 
     `reset(seed)` starts a task, `render()` gives the text that the model sees, and `step(action)` plays one action and
     returns its reward. An instance plays one episode at a time and is reused for later ones. Many instances run side by
@@ -42,11 +42,15 @@ class BaseEnv(ABC):
 
     @abstractmethod
     def step(self, action: Any) -> StepResult:
-        """Return (observation, reward, done, info). `info` has `success` and `action_is_valid`."""
+        """Play one action, and return `(observation, reward, done, info)`.
+
+        `info["success"]` marks a win. It and `done` must be a bool, 0 or 1. The numbers in `info`, such as
+        `action_is_valid`, become metrics, averaged over the turns.
+        """
 
     @abstractmethod
     def render(self) -> str:
-        """The current observation. Rendering changes nothing."""
+        """The current observation, which is the text or images that the model sees. Rendering changes nothing."""
 
     def legend(self) -> str:
         """How to read an observation, for the prompt. By default it explains `config.grid_vocab`, if there is one."""
@@ -61,13 +65,14 @@ class BaseDiscreteActionEnv(BaseEnv):
     """An environment with named actions. `step` receives an action's id, or its name in any letter case."""
 
     def action_names(self) -> dict[int, str]:
-        """The name of each action id. By default this is `config.action_lookup`."""
+        """The name of each action id, as in `{1: "Left", 2: "Right"}`. By default this is `config.action_lookup`."""
         return getattr(self.config, "action_lookup", None) or {}
 
     def get_all_actions(self) -> list[int]:
         return list(self.action_names())
 
     def legal_actions(self) -> list[str]:
+        """The names of the actions that are allowed now. By default, all of them."""
         names = self.action_names()
         return [names.get(action, str(action)) for action in self.get_all_actions()]
 

@@ -14,6 +14,8 @@ class FreeText:
 
 @dataclass(frozen=True)
 class OneOf:
+    """Exactly one of these texts."""
+
     options: tuple[str, ...]
 
 

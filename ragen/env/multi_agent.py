@@ -35,9 +35,11 @@ class SeatStep(NamedTuple):
     """What one step of a game gives to one seat."""
 
     reward: float
+    """What the seat has earned in this step."""
     done: bool
     """This seat's episode is over, though the game may go on."""
     info: dict[str, Any]
+    """As in an environment with one seat: its numbers become metrics."""
 
 
 def random_bot(game: Any, seat: str, rng: random.Random) -> str:
@@ -71,7 +73,7 @@ class BaseMultiAgentEnv(ABC):
 
     @abstractmethod
     def render(self, seat: str) -> str:
-        """What `seat` may know, and no more. Rendering changes nothing."""
+        """What `seat` may know. Nothing else from the game reaches its context. Rendering changes nothing."""
 
     @abstractmethod
     def step(self, actions: Mapping[str, str]) -> Mapping[str, SeatStep]:

@@ -108,7 +108,7 @@ def shipped_tags() -> dict[str, dict[str, Any]]:
 
 
 def make(tag: str, **env_config: Any) -> Any:
-    """Build a tag of `envs.yaml`, with `env_config` laid over its own: `make("SimpleSokoban", num_boxes=2)`."""
+    """Build the environment of a shipped tag. Keywords change its settings: `make("SimpleSokoban", num_boxes=2)`."""
     entry = find_tag(tag, shipped_tags())
     return env_factory(entry["env_type"], {**(entry.get("env_config") or {}), **env_config})()
 

@@ -59,6 +59,7 @@ class PairedComparison:
     """The result of comparing evaluations or checkpoints. It prints as a table."""
 
     rows: list[PairedDifference]
+    """One for each `tag` and pair of models, with the `difference` in success and its interval, `low` to `high`."""
     notes: list[str]
     """What only one of two evaluations has."""
 

@@ -46,7 +46,9 @@ _PLAIN_VALUES = {
 
 
 def load_config(config_name: str = "base", overrides: Sequence[str] = ()) -> Config:
-    """Compose a shipped preset, or the YAML file at a path, with command-line style overrides.
+    """Compose a shipped preset, or the YAML file at a path, with overrides as on the command line.
+
+    The result has been checked, and has each key as an attribute. A wrong key or value raises `ConfigError`.
 
     >>> load_config("tiny", ["trainer.seed=3"]).trainer.seed
     3

@@ -46,6 +46,7 @@ class RunComparison:
     """The result of `ragen compare`. It prints as a table for each metric, and can be written as a CSV or a plot."""
 
     rows: list[ComparisonRow]
+    """One for each `metric` and `group`, with its `mean`, the interval from `low` to `high`, and its `seeds`."""
     notes: list[str]
     """What was left out, and what to know before trusting the rows."""
     metrics: list[str]
@@ -58,6 +59,7 @@ class RunComparison:
         return "\n\n".join(filter(None, [*tables, notes]))
 
     def write_csv(self, file: str | Path) -> None:
+        """Write the rows as a CSV file."""
         text = io.StringIO()
         writer = csv.DictWriter(text, [field.name for field in fields(ComparisonRow)])
         writer.writeheader()
@@ -68,7 +70,7 @@ class RunComparison:
         write_file(Path(file), text.getvalue().encode())
 
     def write_plot(self, file: str | Path) -> None:
-        """In the format that the name ends in, such as `.png`, `.svg` or `.pdf`."""
+        """Draw each group's mean curve, in the format that the name ends in, such as `.png`, `.svg` or `.pdf`."""
         from ragen.sweeps.plot import draw  # matplotlib is slow to import
 
         baselines = {metric: [row.random for row in self.rows if row.metric == metric] for metric in self.metrics}

@@ -49,12 +49,15 @@ class SweepResult:
     """What became of each job of a sweep, by name, and the comparison of the finished runs."""
 
     folder: Path
+    """The folder that holds the jobs' run folders."""
     skipped: list[str] = field(default_factory=list)
     """The jobs that had finished before this start."""
     ran: list[str] = field(default_factory=list)
+    """The jobs that this start has finished."""
     failed: dict[str, str] = field(default_factory=dict)
-    """What went wrong with each of the others."""
+    """What went wrong with each job that failed."""
     comparison: RunComparison | None = None
+    """The finished runs side by side, if there are any."""
 
 
 def run_sweep(

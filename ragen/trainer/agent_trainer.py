@@ -47,11 +47,14 @@ _TO_SAVE_SPACE = (
 
 @dataclass(frozen=True)
 class TrainResult:
+    """What a training run has left behind."""
+
     run_dir: Path
+    """The run's folder."""
     checkpoint: Path | None
     """The last actor that was saved, which loads with `from_pretrained`."""
     metrics: dict[str, float]
-    """Those of the last step. `metrics.jsonl` has every step's."""
+    """The metrics of the last step. `metrics.jsonl` has every step's."""
     best: Path | None = None
     """The actor that was best by `trainer.best_metric`."""
 

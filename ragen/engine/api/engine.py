@@ -21,7 +21,7 @@ REJECTIONS_AT_START = 3
 
 
 class ApiEngine(Engine):
-    """Takes `Request.messages`, and gives `Reply.written`. Engines share nothing, so several can run at once."""
+    """Calls a model behind an API. `api` is a config's `actor_rollout_ref.rollout.api`."""
 
     def __init__(self, api: ApiConfig, setting: str = KEY) -> None:
         self.endpoints = endpoints_of(api, setting)
@@ -36,7 +36,10 @@ class ApiEngine(Engine):
         return ", ".join(f"{endpoint.model} at {endpoint.url}" for endpoint in self.endpoints)
 
     async def generate(self, request: Request) -> Reply:
-        """Raises `RequestFailed` where only this request is lost, and `RagenError` where the settings are wrong."""
+        """Send the request's `messages`, and return a reply whose `written` has the `text`. It is a coroutine.
+
+        It raises `RequestFailed` where only this request is lost, and `RagenError` where the settings are wrong.
+        """
         if not request.messages or request.constraint is not None or request.adapter is not None:
             raise ValueError("An API model takes messages, with no constraint and no adapter.")
         try:
@@ -48,10 +51,11 @@ class ApiEngine(Engine):
         return reply
 
     def metrics(self) -> dict[str, float]:
-        """Counts since the engine was built."""
+        """The counts of replies, tokens and failures since the engine was built."""
         return self._usage.metrics()
 
     async def close(self) -> None:
+        """Close the connections. It is a coroutine."""
         for client in self._clients.values():
             await client.close()
 

@@ -188,10 +188,11 @@ _loaded: list[tuple[str, object, Any]] = []
 
 
 def once_per_process(load: Callable[Arguments, Loaded]) -> Callable[Arguments, Loaded]:
-    """As `functools.cache`, but threads that ask at the same time wait for one load instead of each making its own.
+    """Decorate a function that loads a dataset, so that all the instances of an environment share one copy.
 
-    A loader reads one dataset. Given one that has validation data beside it, it is called for each of the two, and
-    the pools that it returns are joined.
+    It is like `functools.cache`, but threads that ask at the same time wait for one load. The function reads one
+    dataset. Given one that has validation data beside it, it is called for each of the two, and the pools that it
+    returns are joined.
     """
     lock = threading.RLock()
 

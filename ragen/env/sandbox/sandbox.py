@@ -117,7 +117,10 @@ class Sandbox:
 def run_python(
     code: str, stdin: str = "", kind: SandboxKind = "bubblewrap", limits: Limits = _DEFAULT_LIMITS
 ) -> Result:
-    """Run `code` as a script, with this interpreter and its standard library only."""
+    """Run `code` as a script, with this interpreter and its standard library only.
+
+    The result has its `stdout`, `stderr` and `exit_code`, and in `exceeded` the limit that ended it, if one did.
+    """
     argv = [PYTHON, "-S", "-B", "-X", "utf8", "-X", "int_max_str_digits=0", "-c", _RUN_MAIN]
     return Sandbox(kind, limits).run(argv, stdin, {"main.py": code})
 

@@ -39,6 +39,7 @@ class Plan:
 
     @property
     def fits(self) -> bool:
+        """Whether every phase of a step stays within the memory that the run may use."""
         return self.fullness <= 1 and not self.vllm_shortfall
 
     @property
@@ -49,7 +50,7 @@ class Plan:
 
     @property
     def peak_gb(self) -> float:
-        """On one GPU. With no GPU, of all the processes on a node."""
+        """The most memory in use on one GPU, or with no GPU, by all the processes on a node."""
         return max(phase.device.total for phase in self.phases) / GB if self._on_gpu else self.host_peak_gb
 
     @property
