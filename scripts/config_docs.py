@@ -20,7 +20,8 @@ LONGEST_DEFAULT = 40
 INTRODUCTION = """\
 This page lists every config key, with its default in the `base` preset. A key's full name is its section's heading, a
 dot, and the name in the table, so you set the first key of `lora` as `lora.rank=16`. [Running](running.md#presets)
-explains presets and overrides. "The plan" is the [memory plan](memory.md), and a "pass" is one micro-batch.
+explains presets and overrides. [Concepts](concepts.md) defines the words, and "the plan" is the
+[memory plan](memory.md).
 
 `python scripts/config_docs.py` writes this page from the schema in `ragen/settings/schema`."""
 TAG_INTRODUCTION = "Each [environment tag](environments.md) has these keys."

@@ -15,7 +15,9 @@ quiet_libraries()
 take_shortcuts()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
-LONGEST = re.compile(r"test_(two_ranks|cli|commands|faults|resuming|every_tag|gpu_check|sweep_runs|vllm_replicas).py")
+LONGEST = re.compile(
+    r"test_(two_ranks|cli|commands|tutorials|faults|resuming|every_tag|gpu_check|sweep_runs|vllm_replicas).py"
+)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -10,7 +10,7 @@ from unittest import mock
 from ragen import cli
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SPELLINGS = {
     "python train.py": "ragen train",
     "python -m ragen.llm_agent.agent_proxy": "ragen eval",

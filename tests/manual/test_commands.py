@@ -1,4 +1,7 @@
-"""The manual's commands run, page by page. One that needs a GPU or a service only has its settings checked."""
+"""The manual's commands run, page by page. One that needs a GPU or a service only has its settings checked.
+
+The tutorials bring their own files, and have test_tutorials.py.
+"""
 
 import ast
 import importlib
@@ -13,6 +16,7 @@ import pytest
 
 from ragen import load_config
 from tests.manual.commands import PAGES, SHORT, SMALL, blocks, commands, ragen
+from tests.manual.tutorials import TUTORIALS
 from tests.support import ROOT
 from tests.vision_models import saved_vision_model
 
@@ -22,7 +26,7 @@ MODEL = "results/NAME/global_step_2/actor"
 
 
 def by_page(has_one):
-    pages = [page for page in PAGES if any(map(has_one, commands(page)))]
+    pages = [page for page in PAGES if page not in TUTORIALS and any(map(has_one, commands(page)))]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 

@@ -2,8 +2,10 @@ import re
 
 import pytest
 
-from scripts import config_docs
+import ragen
+from scripts import api_docs, config_docs
 from tests.manual.commands import PAGES
+from tests.support import ROOT
 
 
 def test_the_configuration_page_is_current():
@@ -14,6 +16,12 @@ def test_a_default_with_a_line_break_stays_in_its_row():
     rows = [line for line in config_docs.render().splitlines() if line.startswith("|")]
     assert any('`"Reward: {reward}\\n"`' in row for row in rows)
     assert [row for row in rows if not row.endswith("|")] == []
+
+
+def test_the_api_page_is_current_and_has_every_function_of_the_package():
+    page = api_docs.PAGE.read_text()
+    assert page == api_docs.render(), "run python scripts/api_docs.py"
+    assert [name for name in ragen.__all__ if f"\nragen.{name}(" not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -28,5 +36,5 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_topic():
     readme, *pages = PAGES
-    topics = [page.name for page in pages if page.parent.name == "docs"]
-    assert [name for name in topics if f"(docs/{name})" not in readme.read_text()] == []
+    topics = [page.relative_to(ROOT) for page in pages if page.parent.name != "environments"]
+    assert [path for path in topics if f"]({path}) |" not in readme.read_text()] == []
