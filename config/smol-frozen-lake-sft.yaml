@@ -1,4 +1,5 @@
-# The warm start for `smol-frozen-lake`: SmolLM2 imitates the solver.
+# SmolLM2 imitates the solver. To go on with RL from there:
+#   python train.py --config-name smol-frozen-lake model_path=results/smol-frozen-lake-sft/global_step_30/actor
 defaults:
   - smol-frozen-lake
   - _self_

@@ -11,7 +11,7 @@ actor_rollout_ref:
   model:
     enable_gradient_checkpointing: false
     # The prompt is three lines: goal, holes, player. The line that changes comes last, so a group shares the others.
-    # The board's size never varies, and the start is a second position that the model takes for the player's.
+    # The board's size never varies, and the start has no bearing on the next move.
     custom_chat_template: >-
       {% for line in messages[-1].content.splitlines() | sort if not line.startswith(('Board', 'Start')) %}{{ line ~ '\n' }}{% endfor %}
   actor:

@@ -26,7 +26,8 @@ class Batch:
     There is one entry for each token that the model sampled, in order of episode, turn and position, and no padding.
     A tensor's shape is [token], [turn] or [episode]. Index tensors lead from one to another: `batch.episode` is the
     episode of each token, so `batch.scores()[batch.episode]` gives each token its episode's score. `batch.turn` and
-    `batch.group` do the same for turns and groups.
+    `batch.group` do the same for turns and groups. `batch.episode_of_turn` is [turn], and `batch.group_of_episode` is
+    [episode]. The lists `batch.episodes` and `batch.turns` hold the episodes and turns themselves.
 
     `values` and the old, the reference's and the teacher's log-probs are [token], or None where the step has no use
     for them.
