@@ -19,6 +19,7 @@ from ragen.rollout import Group
 from ragen.runtime.pinning import start_of_checkpoints_run
 from ragen.seeds import seeded_globals
 from ragen.settings.schema import Config
+from ragen.tracking.thresholds import MANY_TRUNCATED
 from ragen.workers.cluster.cluster import Cluster
 from ragen.workers.hardware import Hardware
 
@@ -26,10 +27,6 @@ if TYPE_CHECKING:
     from ragen.workers.group import WorkerGroup
 
 log = logging.getLogger(__name__)
-
-
-MANY_TRUNCATED = 0.05
-
 
 TrainingRows = Callable[[], Hashes | None]
 """Gives the rows that validation must leave out. By default, they are those of the config's own training tags."""

@@ -14,11 +14,10 @@ from ragen.rollout import Context, Turn
 from ragen.runtime.metrics import Metrics
 from ragen.runtime.session import Session
 from ragen.settings.schema import Config
+from ragen.tracking.thresholds import ROUNDING_GAP
 
 log = logging.getLogger(__name__)
 
-ROUNDING = {"float32": 1e-3, "bfloat16": 0.05}
-"""The mean gap for each token that rounding can explain."""
 _KEY = "actor_rollout_ref.rollout"
 
 
@@ -28,7 +27,7 @@ class DriftMonitor:
     def __init__(self, config: Config, dtype: str) -> None:
         """`config` names the engine itself, not `auto`."""
         self._rollout = config.actor_rollout_ref.rollout
-        self._rounding = self._limit = ROUNDING[dtype]
+        self._rounding = self._limit = ROUNDING_GAP[dtype]
         self._has_agreed = False
 
     def observe(self, step: int, metrics: Mapping[str, float]) -> None:
@@ -51,7 +50,7 @@ class DriftMonitor:
         return f"They agreed before, so the logits have probably outgrown their precision. {self._in_fp32()}"
 
     def _lasting_cause(self, gap: float) -> str:
-        if self._rollout.name == "vllm_server" and gap <= ROUNDING["bfloat16"]:
+        if self._rollout.name == "vllm_server" and gap <= ROUNDING_GAP["bfloat16"]:
             return f"The server probably computes in another precision. Give it the --dtype of {_KEY}.dtype."
         if self._rollout.name == "vllm_server":
             return "They never agreed, so the server probably holds another model, or a quantised one."
