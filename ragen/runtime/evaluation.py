@@ -34,7 +34,9 @@ from ragen.settings.schema.run import OutputConfig
 from ragen.settings.stored import run_of, step_of
 from ragen.tracking.atomic_writes import explain_disk_full, write_atomically
 from ragen.tracking.console import api_summary, evaluation_table
-from ragen.tracking.episodes import to_json, write_episodes, write_games, write_tokens
+from ragen.tracking.episodes import to_json, write_episodes, write_games, write_tokenizer, write_tokens
+from ragen.tracking.manifest import write_config
+from ragen.tracking.reading import EVALUATION_METRICS
 from ragen.workers.hardware import Hardware
 
 log = logging.getLogger(__name__)
@@ -60,7 +62,7 @@ def evaluate_model(config: Config, hardware: Hardware) -> Evaluation:
     log.info("\n%s\n%s", table, _coverage(session))
     if session.api is not None:
         log.info("%s", api_summary(metrics))
-    file = _save(config.output, groups, metrics, scores, has_tokens=session.api is None)
+    file = _save(config, session, groups, metrics, scores)
     log.info(
         "The rollouts took %.1f s. They are in %s, with all metrics beside them.", metrics["timing_s/testing"], file
     )
@@ -73,10 +75,12 @@ def run_evaluations(config: Config, hardware: Hardware, checkpoints: Sequence[Pa
     by_step: dict[int, dict[str, float]] = {}
     name, first, changes = Path(config.output.filename), None, list[PairedDifference]()
     with contextlib.closing(_sessions(config, hardware, checkpoints, trained)) as sessions:
-        for step, session in zip(map(step_of, checkpoints), sessions, strict=True):
+        for checkpoint, session in zip(checkpoints, sessions, strict=True):
             groups, metrics, scores = _validate(session)
-            output = config.output.with_changes({"filename": str(name.with_stem(f"{name.stem}_step_{step}"))})
-            file = _save(output, groups, metrics, scores, has_tokens=True)
+            step = step_of(checkpoint)
+            output = {"filename": str(name.with_stem(f"{name.stem}_step_{step}"))}
+            own = _with_model(config, checkpoint / "actor").with_changes({"output": output})
+            file = _save(own, session, groups, metrics, scores)
             header, *rows = evaluation_table(metrics, _task_counts(scores), config.es_manager.val.group_size).split(
                 "\n"
             )
@@ -103,12 +107,15 @@ def _sessions(
     """A session on each checkpoint in turn. If the engine can swap models, one session serves them all."""
     paths = deque(str(checkpoint / "actor") for checkpoint in checkpoints)
     while paths:
-        own = config.with_changes({"actor_rollout_ref": {"model": {"path": paths.popleft()}}})
-        with open_session(own, hardware, training=False, trained=trained) as session:
+        with open_session(_with_model(config, paths.popleft()), hardware, training=False, trained=trained) as session:
             yield session
             while paths and session.workers.can_load_another:
                 session.workers.load_another(paths.popleft())
                 yield session
+
+
+def _with_model(config: Config, path: str | Path) -> Config:
+    return config.with_changes({"model_path": str(path), "actor_rollout_ref": {"model": {"path": str(path)}}})
 
 
 def _validate(session: Session) -> tuple[list[Group], dict[str, float], TaskScores]:
@@ -130,17 +137,18 @@ def _coverage(session: Session) -> str:
     return "".join(["\n", *lines]) if lines else ""
 
 
-def _save(
-    output: OutputConfig, groups: list[Group], metrics: dict[str, float], scores: TaskScores, has_tokens: bool
-) -> Path:
-    file = _output_file(output)
+def _save(config: Config, session: Session, groups: list[Group], metrics: dict[str, float], scores: TaskScores) -> Path:
+    """The metrics go last, because the viewer lists an evaluation once it has them."""
+    file = _output_file(config.output)
     with explain_disk_full(file.parent, "Free some space, or set output.dir."):
         write_episodes(file, groups)
         write_games(file.with_suffix(".games.jsonl"), groups)
-        if has_tokens:
+        if session.api is None:
             write_tokens(file.with_suffix(".safetensors"), groups, {})
-        write_atomically(file.with_suffix(".metrics.json"), to_json(metrics).encode())
+            write_tokenizer(file.with_suffix(".tokenizer.json"), session.proxy.tokenizer)
+        write_config(file.with_suffix(".config.yaml"), config)
         write_scores(file, scores)
+        write_atomically(file.with_suffix(EVALUATION_METRICS), to_json(metrics).encode())
     return file
 
 

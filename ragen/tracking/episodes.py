@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors import SafetensorError
@@ -16,6 +16,9 @@ from ragen.errors import DataError
 from ragen.images import as_image
 from ragen.rollout import Context, Episode, Group, Reply, Seating, TextCompletion, ToolCall, Turn
 from ragen.tracking.atomic_writes import write_atomically
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 IMAGES = "images"
 """Beside the files of episodes, the folder that holds each of their images once."""
@@ -51,6 +54,12 @@ def write_tokens(path: Path, groups: Sequence[Group], advantages: Mapping[int, S
         "advantages": per_token,
     }
     write_atomically(path, save(arrays))
+
+
+def write_tokenizer(path: Path, tokenizer: "PreTrainedTokenizerBase | None") -> None:
+    """So that the stored tokens can be read without the model. One written in Python has no such file."""
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        write_atomically(path, backend.to_str().encode())
 
 
 def write_games(path: Path, groups: Sequence[Group]) -> None:

@@ -46,8 +46,13 @@ def write_manifest(
     manifest["inputs"] = {key: files for key, files in inputs.items() if key in manifest.get("inputs", inputs)}
     if any((private := private_part(config)).values()):
         write_atomically(run / SECRETS_FILE, json.dumps(private, indent=2).encode(), mode=0o600)
-    write_atomically(run / "config.yaml", OmegaConf.to_yaml(public_part(config)).encode())
+    write_config(run / "config.yaml", config)
     write_atomically(run / "run.json", json.dumps(manifest, indent=2).encode())
+
+
+def write_config(file: Path, config: Config) -> None:
+    """Every setting, without credentials."""
+    write_atomically(file, OmegaConf.to_yaml(public_part(config)).encode())
 
 
 def copy_manifest(run: Path, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Finds runs and reads their metrics, while they may be live, killed or damaged."""
+"""Finds runs and evaluations, and reads runs' metrics, while they may be live, killed or damaged."""
 
 import codecs
 import json
@@ -12,6 +12,8 @@ from pydantic_core import from_json
 MAX_DEPTH = 6
 ABANDONED = "abandoned"
 """In a run's folder, the records of steps that were done again."""
+EVALUATION_METRICS = ".metrics.json"
+"""`ragen eval` writes NAME.jsonl, and then its metrics under NAME with this ending."""
 
 
 def is_run(folder: Path) -> bool:
@@ -20,7 +22,19 @@ def is_run(folder: Path) -> bool:
 
 def find_runs(folder: Path) -> list[Path]:
     """The runs at or under `folder`, by name. Links to folders are not followed."""
-    return sorted(_runs_under(folder, MAX_DEPTH))
+    return sorted(path for path, _ in _folders_under(folder, MAX_DEPTH) if is_run(path))
+
+
+def is_evaluation(file: Path) -> bool:
+    """Whether `file` is the name of an evaluation's episodes."""
+    return file.suffix == ".jsonl" and os.path.isfile(file.with_suffix(EVALUATION_METRICS))  # noqa: PTH113
+
+
+def find_evaluations(folder: Path) -> list[Path]:
+    """The files of episodes that `ragen eval` wrote at or under `folder`, by name."""
+    paths = (entry.path for _, entries in _folders_under(folder, MAX_DEPTH) for entry in entries)
+    stems = (path.removesuffix(EVALUATION_METRICS) for path in paths if path.endswith(EVALUATION_METRICS))
+    return sorted(filter(is_evaluation, (Path(f"{stem}.jsonl") for stem in stems)))
 
 
 def read_metrics(run: Path) -> list[dict[str, Any]]:
@@ -44,14 +58,14 @@ def json_object(line: bytes, parse: Callable[[bytes], Any] = json.loads) -> dict
     return value if isinstance(value, dict) else None
 
 
-def _runs_under(folder: Path, depth: int) -> Iterator[Path]:
+def _folders_under(folder: Path, depth: int) -> Iterator[tuple[Path, list[os.DirEntry[str]]]]:
+    """Each folder with its entries, but for hidden folders and those in which a run keeps its own files."""
     try:
         entries = list(os.scandir(folder))
     except OSError:
         return
-    if found := is_run(folder):
-        yield folder
+    yield folder, entries
+    own = ("episodes", "games", "global_step_", ABANDONED) if is_run(folder) else ()
     for entry in entries if depth else ():
-        is_its_own = found and entry.name.startswith(("episodes", "games", "global_step_", ABANDONED))
-        if entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".") and not is_its_own:
-            yield from _runs_under(Path(entry.path), depth - 1)
+        if entry.is_dir(follow_symlinks=False) and not entry.name.startswith((".", *own)):
+            yield from _folders_under(Path(entry.path), depth - 1)

@@ -32,7 +32,7 @@ from ragen.tracking.atomic_writes import (
     write_atomically,
 )
 from ragen.tracking.digests import check_digests, write_digests
-from ragen.tracking.episodes import IMAGES, to_json, write_episodes, write_games, write_tokens
+from ragen.tracking.episodes import IMAGES, to_json, write_episodes, write_games, write_tokenizer, write_tokens
 from ragen.tracking.inputs import Inputs, changed_files, inputs_of, refuse_changes
 from ragen.tracking.manifest import (
     changed_secrets,
@@ -126,9 +126,7 @@ class RunFolder:
         return changed_files(before, self._inputs) + changed_secrets(self.path, self.config)
 
     def keep_tokenizer(self, tokenizer: "PreTrainedTokenizerBase | None") -> None:
-        """So that the stored tokens can be read without the model. One written in Python has no such file."""
-        if backend := getattr(tokenizer, "backend_tokenizer", None):
-            write_atomically(self.path / "tokenizer.json", backend.to_str().encode())
+        write_tokenizer(self.path / "tokenizer.json", tokenizer)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         return read_metrics(self.path)

@@ -22,6 +22,7 @@ def test_all_checkpoints_in_one_call_score_as_each_does_alone(tmp_path, capsys, 
         assert without_timings([together[step]]) == without_timings([alone])
         [ours], [theirs] = tmp_path.glob(f"all/*_step_{step}_*.safetensors"), tmp_path.glob(f"{step}/*.safetensors")
         assert ours.read_bytes() == theirs.read_bytes()
+        assert f"model_path: {checkpoint / 'actor'}" in ours.with_suffix(".config.yaml").read_text()
         tokens.append(ours.read_bytes())
     assert tokens[0] != tokens[1]  # they hold the log-probs, so the weights did change
 
