@@ -34,6 +34,14 @@ def curves_of(run: ServedRun) -> dict[str, Curve]:
         return {}
 
 
+def damaged_lines(run: ServedRun) -> int:
+    """How many whole lines of `metrics.jsonl` were left out of the curves when they were last read."""
+    try:
+        return _metrics_tail(run.file("metrics.jsonl")).damaged
+    except NotFound:
+        return 0
+
+
 def chosen_curves(run: ServedRun, names: Collection[str]) -> dict[str, Any]:
     found = curves_of(run)
     return {n: {"steps": found[n].steps.tolist(), "values": found[n].values.tolist()} for n in names if n in found}
@@ -84,6 +92,7 @@ def _at(steps: np.ndarray, curve: Curve) -> np.ndarray:
 class _MetricsTail:
     """Follows a growing `metrics.jsonl`, as `tail -f` does: `read` parses only the lines that are new."""
 
+    damaged: int
     _end: int
     _last_line: bytes
     _curves: dict[str, Curve]
@@ -100,18 +109,20 @@ class _MetricsTail:
                 self._start_over()
                 file.seek(0)
             pieces = {name: [curve] for name, curve in self._curves.items()}
-            end, last_line = self._end, self._last_line
+            end, last_line, damaged = self._end, self._last_line, self.damaged
             while new := b"".join(lines := [line for line in file.readlines(_CHUNK_BYTES) if line.endswith(b"\n")]):
                 end, last_line = end + len(new), lines[-1]
-                for name, piece in _curves_in([line for line in metrics_in(new) if 0 <= line["step"] < sys.maxsize]):
+                steps = [line for line in metrics_in(new) if 0 <= line["step"] < sys.maxsize]
+                damaged += max(0, sum(not line.isspace() for line in lines) - len(steps))
+                for name, piece in _curves_in(steps):
                     pieces.setdefault(name, []).append(piece)
                 file.seek(end)  # back to the start of any line that is still being written
             self._curves = {name: _joined(own) for name, own in pieces.items()}
-            self._end, self._last_line = end, last_line
+            self._end, self._last_line, self.damaged = end, last_line, damaged
             return dict(self._curves)
 
     def _start_over(self) -> None:
-        self._end, self._last_line = 0, b""
+        self._end, self._last_line, self.damaged = 0, b"", 0
         self._curves = {}
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,14 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
 
+from ragen.env.registry import shipped_tags
 from ragen.errors import DataError, RagenError
 from ragen.images import FILE_NAME, BadImage, as_image
-from ragen.tracking.episodes import IMAGES
+from ragen.settings.dotted import dotted
 from ragen.tracking.reading import json_object
 from ragen.web.boards import board_of, phase_of
 from ragen.web.episodes import EpisodeHeader, StepEpisodes, StoredEpisode, header_of
-from ragen.web.library import NotFound, ServedRun
+from ragen.web.library import NotFound, ServedRun, stamp
 from ragen.web.runs import config_of
 
 _ABOUT_A_SEAT = {"seat", "player", "outcome"}
@@ -33,35 +34,43 @@ def replay(batch: StepEpisodes, line: int) -> dict[str, Any]:
         shown["no_tokens"] = str(error)
     headers = [(number, header) for number, header in batch.headers() if header]
     in_game = [(number, header) for number, header in headers if header.seat and header.game == episode.game]
+    try:
+        shown["saved_game"] = _saved_game(batch, episode.game) if episode.seat else None
+    except (DataError, OSError) as error:
+        shown |= {"saved_game": None, "no_game": str(error)}
     return shown | {
-        "images": _images(batch.run, episode.images),
+        "images": _images(batch, episode.images),
         "in_group": [number for number, header in headers if header.group == episode.group],
         "seats": [header.model_dump(include=_ABOUT_A_SEAT) | {"line": number} for number, header in in_game],
-        "saved_game": _saved_game(batch, episode.game) if episode.seat else None,
     }
 
 
 def group(batch: StepEpisodes, wanted: int) -> dict[str, Any]:
     episodes, images, groups, advantages = [], list[str](), set(), dict[int, float]()
+    damaged = 0
     with contextlib.suppress(RagenError, OSError):
         advantages = _mean_advantages(batch)
     for number, line in batch.lines():
         if header := EpisodeHeader.parse(header_of(line)):
             groups.add(header.group)
-            if header.group == wanted and (episode := StoredEpisode.parse(line)):
+        if header is None or header.group == wanted:
+            if episode := StoredEpisode.parse(line):
                 episodes.append(_with_boards(batch, number, episode) | {"advantage": advantages.get(number)})
                 images += episode.images
+            else:
+                damaged += 1
     if not episodes:
-        raise NotFound(f"Step {batch.step} has no group {wanted}.")
-    return {"episodes": episodes, "groups": sorted(groups), "images": _images(batch.run, images)}
+        cause = " It may be in the lines of the file that are damaged." if damaged else ""
+        raise NotFound(f"Step {batch.step} has no group {wanted}.{cause}")
+    return {"episodes": episodes, "groups": sorted(groups), "images": _images(batch, images), "damaged": damaged}
 
 
-def _images(run: ServedRun, names: Sequence[str]) -> dict[str, str]:
+def _images(batch: StepEpisodes, names: Sequence[str]) -> dict[str, str]:
     """Data URLs by mark, which serve a report too. The page shows the mark of an image that is lost."""
     found = {}
     for name in filter(FILE_NAME.fullmatch, set(names)):
         with contextlib.suppress(NotFound, BadImage, OSError):
-            image = as_image(run.file(f"episodes/{IMAGES}/{name}"))
+            image = as_image(batch.run.file(f"{batch.files.images}/{name}"))
             found[image.mark] = image.data_url()
     return found
 
@@ -76,12 +85,15 @@ def _with_boards(batch: StepEpisodes, line: int, episode: StoredEpisode) -> dict
     shown, draw = episode.model_dump(exclude={"images"}) | batch.place(line), _board_reader(batch.run, episode)
     for turn in shown["turns"]:
         turn |= {"board": draw(turn["observation"]), "phase": phase_of(turn["observation"])}
-    return shown | {"last_board": draw(episode.last_observation), "is_task": episode.is_task}
+    kind = {"is_task": episode.is_task, "is_evaluation": batch.is_evaluation}
+    return shown | kind | {"run": batch.run.name, "last_board": draw(episode.last_observation)}
 
 
 def _board_reader(run: ServedRun, episode: EpisodeHeader) -> Callable[[str], dict[str, Any] | None]:
     try:
         config = config_of(run)
+    except NotFound:  # an older release's evaluation has none
+        config = _shipped_environments()
     except (RagenError, OSError):
         config = {}
     entry = f"custom_envs.{episode.tag}."
@@ -90,10 +102,22 @@ def _board_reader(run: ServedRun, episode: EpisodeHeader) -> Callable[[str], dic
     return functools.partial(board_of, str(config.get(f"{entry}env_type")), {"grid_lookup": symbols}, seat=episode.seat)
 
 
+@functools.cache
+def _shipped_environments() -> Mapping[str, Any]:
+    return dict(dotted({"custom_envs": shipped_tags()}))
+
+
 def _saved_game(batch: StepEpisodes, number: int | None) -> dict[str, Any] | None:
-    with contextlib.suppress(NotFound, OSError), batch.run.file(f"games/{batch.stem}.jsonl").open("rb") as file:
-        games = (json_object(line) for line in file if f'"game": {number}'.encode() in line)
-        return next((game for game in games if game and game.get("game") == number), None)
+    """None for a game that cannot save itself, or that ended in an error."""
+    with contextlib.suppress(NotFound), batch.run.file(batch.files.games).open("rb") as file:
+        has_damage = False
+        for line in file:
+            if f'"game": {number}'.encode() in line or not line.rstrip().endswith(b"}"):
+                if (game := json_object(line)) and game.get("game") == number:
+                    return game
+                has_damage |= game is None and line.startswith(b"{")
+        if has_damage:
+            raise DataError(f"{batch.files.games} is damaged, so the game is shown as text.")
     return None
 
 
@@ -141,7 +165,7 @@ def _mean_advantages(batch: StepEpisodes) -> dict[int, float]:
 
 @contextmanager
 def _token_file(batch: StepEpisodes) -> Iterator[Any]:
-    name = f"episodes/{batch.stem}.safetensors"
+    name = batch.files.tokens
     try:
         with safe_open(batch.run.file(name), "numpy") as file:
             turns, lengths = file.get_tensor("turns"), file.get_tensor("reply_length")
@@ -179,13 +203,12 @@ def _pieces(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:
 
 
 def _tokenizer_of(run: ServedRun) -> Tokenizer:
-    file = run.file("tokenizer.json")
-    return _tokenizer(file, file.stat().st_mtime)
+    return _tokenizer(*stamp(run.tokenizer_file()))
 
 
 @functools.lru_cache(1)  # a large vocabulary takes over 100 MB
-def _tokenizer(file: Path, changed: float) -> Tokenizer:
+def _tokenizer(file: Path, size: int, changed: float) -> Tokenizer:
     try:
         return Tokenizer.from_file(str(file))
     except Exception as error:  # the tokenizers library raises no narrower type
-        raise DataError(f"tokenizer.json is damaged ({error}). Copy it from a checkpoint's actor folder.") from None
+        raise DataError(f"{file.name} is damaged ({error}). Copy it from a checkpoint's actor folder.") from None

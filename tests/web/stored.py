@@ -7,7 +7,7 @@ import ragen
 from ragen.rollout import Context, Episode, Group, Reply, ToolCall, Turn
 from ragen.tracking.episodes import write_episodes, write_tokens
 from tests.llm_agent.scripted import TOKENIZER, play
-from tests.support import SMALL_RUN, small_config
+from tests.support import SMALL_RUN, read_lines, small_config
 
 TAGS = "[SimpleSokoban,FrozenLake]"
 MIXED = [f"es_manager.train.env_configs.tags={TAGS}", f"es_manager.val.env_configs.tags={TAGS}"]
@@ -25,6 +25,48 @@ def train(folder, name, *overrides, preset="tiny"):
 def train_mixed(folder, name="mixed", *overrides):
     """Two steps of Sokoban and FrozenLake, in which the filter keeps half of the groups."""
     return train(folder, name, *MIXED, "actor_rollout_ref.rollout.rollout_filter_ratio=0.5", *overrides)
+
+
+def make_runs(folder):
+    """Two runs of Sokoban and FrozenLake, an agent's, a league, a game of Diplomacy, and two evaluations."""
+    mixed = train_mixed(folder)
+    add_validation(mixed, 3, HOSTILE)
+    add_task_run(folder, mixed)
+    faster = train_mixed(folder, "faster", "actor_rollout_ref.actor.optim.lr=0.01")
+    train(folder, "duel", "league.matches.games=4", "agent_proxy.max_turn=5", preset="tic-tac-toe-league")
+    press = [
+        f"es_manager.{split}={{env_groups: 1, group_size: 2, env_configs: {{tags: [DiplomacyPress]}}}}"
+        for split in ("train", "val")
+    ]
+    rules = "horizon: 1, observation: compact, analysis_tokens: 0, min_messages: 1, message_tokens: 8"
+    game = f"custom_envs.DiplomacyPress.env_config={{{rules}}}"
+    room = ["actor_rollout_ref.rollout.response_length=400", "agent_proxy.max_turn=8", "trainer.val_only=true"]
+    train(folder, "press", *press, game, *room)
+    for run in (mixed, faster):
+        evaluate(run, folder / "eval", run.name)
+
+
+def evaluate(run, folder, name, *overrides):
+    """Four tries at each of 16 tasks, which gives even an untrained model some successes."""
+    tasks = ["es_manager.val.env_groups=16", "es_manager.val.group_size=4", "agent_proxy.max_turn=6"]
+    output = f"output={{dir: {folder}, filename: {name}.jsonl, append_timestamp: false}}"
+    ragen.evaluate(str(run), [*tasks, output, *overrides])
+    return folder / f"{name}.jsonl"
+
+
+def rewrite_episodes(file, change):
+    """`change(line, episode)` edits each one in place."""
+    episodes = read_lines(file)
+    for line, episode in enumerate(episodes):
+        change(line, episode)
+    file.write_text("".join(json.dumps(episode) + "\n" for episode in episodes))
+
+
+def add_step(run, step, **metrics):
+    """What a live run writes in one more step: here step 2's episodes and metrics again, but for `metrics`."""
+    for file in list(run.glob("episodes/*_step_2.*")):
+        shutil.copyfile(file, file.with_stem(file.stem.replace("_2", f"_{step}")))
+    append_metrics(run, read_lines(run / "metrics.jsonl")[2] | {"step": step} | metrics)
 
 
 def add_validation(run, step, thinking, *overrides):

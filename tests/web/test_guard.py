@@ -153,6 +153,21 @@ def test_nothing_outside_the_folder_is_served(tmp_path):
     assert client_of(own).get("/api/run?run=leaky").status_code == 404  # its sibling
 
 
+def test_an_evaluations_files_cannot_lead_outside_the_folder(tmp_path):
+    (outside := tmp_path / "outside.json").write_text('{"secret": 1}')
+    (served := tmp_path / "served").mkdir()
+    for ending in ("jsonl", "metrics.json", "config.yaml"):
+        (served / f"linked.{ending}").symlink_to(outside)
+    (served / "own.jsonl").touch()
+    (served / "own.metrics.json").write_text("{}")
+    (served / "own.config.yaml").symlink_to(outside)
+    client = client_of(served)
+    answers = [
+        client.get(f"/api/{path}") for path in ("runs", "evaluation?run=own.jsonl", "evaluation?run=linked.jsonl")
+    ]
+    assert [(each.status_code, "secret" in each.text) for each in answers] == [(200, False), (200, False), (404, False)]
+
+
 def test_mistakes_in_the_command_name_their_fix(tmp_path, monkeypatch):
     with pytest.raises(ConfigError, match="is not a folder"):
         serve(str(tmp_path / "missing"), "127.0.0.1", 0, None)

@@ -9,13 +9,23 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ragen.tracking.episodes import read_episodes
-from ragen.web import episodes as episode_files
+from ragen.web import search
 from ragen.web.app import create_app
-from ragen.web.library import Library
+from ragen.web.episodes import StepEpisodes
+from ragen.web.library import Library, ServedRun
 from ragen.web.report import write_report
 from tests.llm_agent.scripted import TOKENIZER
 from tests.support import read_lines
-from tests.web.stored import HOSTILE, add_task_run, add_validation, append_metrics, train_mixed
+from tests.web.stored import (
+    HOSTILE,
+    add_step,
+    add_task_run,
+    add_validation,
+    append_metrics,
+    evaluate,
+    rewrite_episodes,
+    train_mixed,
+)
 
 AT = {"mode": "train", "step": 2}
 
@@ -28,6 +38,18 @@ def trained(tmp_path_factory):
 @pytest.fixture
 def run(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "sweep" / "mixed")
+
+
+@pytest.fixture(scope="module")
+def evaluated(trained, tmp_path_factory):
+    secret = "custom_envs.Unplayed={env_type: sokoban, env_config: {api_key: a-secret-of-some-length}}"
+    return evaluate(trained, tmp_path_factory.mktemp("evaluated"), "last", "es_manager.val.env_groups=2", secret).parent
+
+
+@pytest.fixture
+def evaluation(evaluated, tmp_path):
+    """Moved away from where it was made, and from its model."""
+    return shutil.copytree(evaluated, tmp_path / "eval")
 
 
 @pytest.fixture
@@ -128,7 +150,7 @@ def test_a_search_finds_each_match_once_however_it_is_cut(run, get, monkeypatch,
     stored = {step: read_lines(run / "episodes" / f"train_step_{step}.jsonl") for step in (2, 1)}
     expected = [(step, line) for step in stored for line, e in enumerate(stored[step]) if wanted(step, e)]
     assert expected and search_all(get, **query) == expected
-    monkeypatch.setattr(episode_files, "SECONDS", 0)
+    monkeypatch.setattr(search, "SECONDS", 0)
     assert search_all(get, **query, limit=3) == expected
 
 
@@ -232,6 +254,8 @@ def test_no_damage_to_a_file_fails_a_route_or_the_report(run, trained, client, g
         for route in ("curves", "league", "step", "group", "episode", "prompt"):
             answer = client.get(f"/api/{route}", params={"run": "sweep/mixed", **AT, "line": 5, "group": 1, "turn": 0})
             assert answer.status_code == 200 or answer.json()["error"]
+        answer = client.get("/api/compare", params={"first": "sweep/mixed", "second": "sweep/mixed", "second_step": 2})
+        assert answer.status_code == 200 or answer.json()["error"]
     finally:
         (run / name).write_bytes(whole)
 
@@ -239,15 +263,16 @@ def test_no_damage_to_a_file_fails_a_route_or_the_report(run, trained, client, g
 def test_a_run_names_its_tags_and_the_steps_whose_episodes_it_saved(run, get):
     on_disk = {mode: sorted(run.glob(f"episodes/{mode}_step_*.jsonl")) for mode in ("train", "val")}
     steps = {mode: [int(file.stem.rpartition("_")[2]) for file in files] for mode, files in on_disk.items()}
-    assert steps["train"] and get("saved") == {"tags": get("run")["tags"], "steps": steps}
+    kind = {"has_games": False, "is_evaluation": False}
+    assert steps["train"] and get("saved") == {"tags": get("run")["tags"], "steps": steps, **kind}
 
 
 def test_a_long_search_lists_the_runs_files_a_fixed_number_of_times(run, get, monkeypatch):
     for step in range(3, 40):
         (run / "episodes" / f"train_step_{step}.jsonl").symlink_to("train_step_2.jsonl")
-    listings, saved_steps = [], episode_files.saved_steps
-    monkeypatch.setattr(episode_files, "saved_steps", lambda *where: listings.append(where) or saved_steps(*where))
-    monkeypatch.setattr(episode_files, "SECONDS", -1)  # each request reads one step
+    listings, saved_steps = [], ServedRun.saved_steps
+    monkeypatch.setattr(ServedRun, "saved_steps", lambda *where: listings.append(where) or saved_steps(*where))
+    monkeypatch.setattr(search, "SECONDS", -1)  # each request reads one step
     assert {step for step, _ in search_all(get, tag="FrozenLake")} == set(range(1, 40))
     assert len(listings) == 2
 
@@ -256,3 +281,103 @@ def test_curves_that_are_read_in_many_pieces_are_whole(run, get, monkeypatch):
     monkeypatch.setattr("ragen.web.curves._CHUNK_BYTES", 100)
     append_metrics(run, *({"step": step, "own": step / 2} for step in range(3, 50)))
     assert get("curves", metric="own")["own"] == {"steps": [*range(3, 50)], "values": [n / 2 for n in range(3, 50)]}
+
+
+def test_no_page_reads_more_than_a_few_steps_episodes_before_it_opens(run, get, monkeypatch):
+    for step in range(3, 40):
+        add_step(run, step)
+    read, lines = set(), StepEpisodes.lines
+    monkeypatch.setattr(StepEpisodes, "lines", lambda batch: read.add(batch.step) or lines(batch))
+    for route in ("runs", "run", "saved", "episodes"):
+        get(route)
+    get("compare", first="sweep/mixed", second="sweep/mixed", second_step=39)
+    assert read == {0, 35, 36, 37, 38, 39}
+
+
+def health(get, name):
+    return next((check["state"], check["figure"]) for check in get("run")["health"] if check["name"] == name)
+
+
+@pytest.mark.parametrize(
+    ("name", "metrics", "expected"),
+    [
+        ("Errors", {}, ("good", "None")),
+        ("Errors", {"train/errors": 5, "val-env/errors": 2}, ("warn", "7 episodes")),
+        ("Cut-off replies", {}, ("good", "None")),
+        ("Cut-off replies", {"train/FrozenLake/truncated": 0.04}, ("minor", "4%")),
+        ("Cut-off replies", {"val-env/FrozenLake/truncated": 0.05}, ("warn", "5%")),
+        ("Drift", {"rollout/logprob_gap_mean": 0.001}, ("good", "None")),
+        ("Drift", {"rollout/logprob_gap_mean": 0.002}, ("warn", "0.002 a token")),
+        ("Collapse", {}, ("good", "None")),
+        ("Collapse", {"collapse/warning": 1}, ("warn", "1 warning")),
+    ],
+)
+def test_a_health_check_warns_from_its_threshold(run, get, name, metrics, expected):
+    append_metrics(run, {"step": 3, **metrics})
+    assert health(get, name) == expected
+
+
+@pytest.mark.parametrize(
+    ("flat", "outcome", "expected"),
+    [
+        (0, "failure", ("good", "None")),
+        (1, "failure", ("minor", "25%")),
+        (2, "failure", ("warn", "50%")),
+        (4, "success", ("minor", "100%")),
+    ],
+)
+def test_flat_groups_are_a_warning_only_if_many_are_unsolved(run, get, flat, outcome, expected):
+    for file in run.glob("episodes/train_*.jsonl"):
+        rewrite_episodes(file, lambda line, e: e.update(outcome=outcome, score=0 if e["group"] < flat else line))
+    assert health(get, "Flat groups") == expected
+
+
+def test_a_run_with_no_steps_claims_no_health(run, get):
+    (run / "metrics.jsonl").unlink()
+    shutil.rmtree(run / "episodes")
+    assert {check["state"] for check in get("run")["health"]} == {"unknown"}
+
+
+EVALUATED = {"run": "eval/last.jsonl", "mode": "val", "step": 0}
+
+
+def test_an_evaluation_names_its_model_and_decodes_its_tokens_wherever_it_is_moved(evaluation, trained, get):
+    (row,) = get("runs")["evaluations"]
+    assert (row["name"], row["model"], row["problems"]) == ("eval/last.jsonl", f"{trained}/global_step_2/actor", [])
+    first = read_episodes(evaluation / "last.jsonl")[0].turns[0]
+    assert get("prompt", **EVALUATED, line=0, turn=0)["text"] == TOKENIZER.decode(first.context.ids())
+    assert get("evaluation", run=row["name"])["config"]["es_manager.val.group_size"] == 4
+    assert "a-secret" not in (evaluation / "last.config.yaml").read_text()
+
+
+def test_an_evaluation_with_no_config_or_tokenizer_still_has_its_scores_and_boards(evaluation, get):
+    scores = get("runs")["evaluations"][0]["validation"]
+    for name in ("last.config.yaml", "last.tokenizer.json"):
+        (evaluation / name).unlink()
+    details, shown = get("evaluation", run="eval/last.jsonl"), get("episode", **EVALUATED, line=0)
+    assert scores and (details["validation"], details["model"], details["problems"]) == (scores, None, [])
+    assert shown["turns"][0]["board"] and "has no last.tokenizer.json" in shown["no_tokens"]
+
+
+@pytest.mark.parametrize(
+    "ending", ["jsonl", "metrics.json", "tasks.json", "config.yaml", "tokenizer.json", "safetensors"]
+)
+def test_a_damaged_file_of_an_evaluation_is_named_and_fails_no_report(evaluation, get, client, ending):
+    file = evaluation / f"last.{ending}"
+    file.write_bytes(file.read_bytes()[:100] + b"\n[")
+    query = EVALUATED | {"line": 0, "first": "eval/last.jsonl", "second": "eval/last.jsonl"}
+    answers = [client.get(f"/api/{route}", params=query) for route in ("evaluation", "episode", "compare")]
+    assert any(f"{ending} is damaged" in each.text or f"{ending} file of" in each.text for each in answers)
+    assert len(get("runs")["evaluations"]) == 1 and write_report(evaluation).is_file()
+
+
+def test_two_runs_are_not_compared_on_a_seed_that_gave_them_different_tasks(run, get):
+    def another_first_task(line, episode):
+        episode["outcome"] = "success"
+        episode["turns"][0]["observation"] += "?" * (episode["group"] == 0)
+
+    other = shutil.copytree(run, run.parent / "other") / "episodes/val_step_0.jsonl"
+    rewrite_episodes(other, another_first_task)
+    tasks = {(episode["tag"], episode["seed"]) for episode in read_lines(other)}
+    found = get("compare", first="sweep/mixed", second="sweep/other")
+    assert sum(row["tasks"] for row in found["rows"]) == len(tasks) - 1 and "in both count" in found["notes"][0]

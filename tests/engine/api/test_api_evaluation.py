@@ -15,6 +15,8 @@ from ragen.rollout import Reply, TextCompletion
 from ragen.runtime.preflight import preflight
 from ragen.runtime.session import open_session
 from ragen.settings.secrets import public_part
+from ragen.web.evaluations import summary
+from ragen.web.library import Library
 from tests.engine.api.mock_api import API, Answer, chat, error
 from tests.support import ROOT, read_lines, run_python
 
@@ -73,6 +75,7 @@ def test_scores_and_token_counts_of_episodes_that_end_in_every_way(serve, tmp_pa
     assert (metrics["api/prompt_tokens"], metrics["api/completion_tokens"]) == (70, 21)
     assert episodes[3]["turns"][0]["api"]["usage"]["prompt_tokens"] == 10
     assert json.loads(next(tmp_path.glob("*.metrics.json")).read_text()) == metrics
+    assert summary(Library(tmp_path).evaluations()[0])["model"] == server.calls[0].body["model"]
     assert all(call.body["messages"][-1]["role"] == "user" for call in server.calls)
 
 
