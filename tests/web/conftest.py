@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from urllib.parse import urlencode
 
 import pytest
 
@@ -28,6 +29,24 @@ def _serving(folder, *arguments, **variables):
 def serving():
     """`with serving(folder, *flags, **variables) as url` runs `ragen ui`. It gives the printed link, with its token."""
     return _serving
+
+
+@pytest.fixture(scope="session")
+def stored_runs(tmp_path_factory):
+    """The runs of `make_runs`, trained once. Tests work on copies."""
+    from tests.web.stored import make_runs
+
+    make_runs(folder := tmp_path_factory.mktemp("stored"))
+    return folder
+
+
+@pytest.fixture
+def visit(page, url):
+    """`visit(page_name, **params)` opens a page of the viewer at `url`. It may ask no other server for anything."""
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    yield lambda name, **params: page.goto(f"{url}#/{name}?{urlencode(params, doseq=True)}")
+    assert all(address.startswith(url.partition("?")[0]) for address in asked)
 
 
 @pytest.fixture(scope="module")

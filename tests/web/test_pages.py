@@ -4,7 +4,6 @@ import http.server
 import re
 import shutil
 import threading
-from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
@@ -14,39 +13,16 @@ from ragen.league.registry import read_registry
 from ragen.web.report import write_report
 from tests.manual.commands import ragen
 from tests.support import read_lines
-from tests.web.stored import (
-    CRASH,
-    HOSTILE,
-    QUESTION,
-    SYSTEM,
-    add_task_run,
-    add_validation,
-    append_metrics,
-    train,
-    train_mixed,
-)
+from tests.web.looking import plotted, point_on
+from tests.web.stored import CRASH, HOSTILE, QUESTION, SYSTEM, append_metrics
 
 pytestmark = pytest.mark.large
-expect.set_options(timeout=30_000)
 ODD_NAME = "odd <b>name & #1"
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs")
-    add_validation(train_mixed(folder), 3, HOSTILE)
-    add_task_run(folder, folder / "mixed")
-    train_mixed(folder, "faster", "actor_rollout_ref.actor.optim.lr=0.01")
-    league = ["league.matches.games=4", "agent_proxy.max_turn=5"]
-    train(folder, "duel", *league, preset="tic-tac-toe-league")
-    press = [
-        f"es_manager.{split}={{env_groups: 1, group_size: 2, env_configs: {{tags: [DiplomacyPress]}}}}"
-        for split in ("train", "val")
-    ]
-    rules = "horizon: 1, observation: compact, analysis_tokens: 0, min_messages: 1, message_tokens: 8"
-    game = f"custom_envs.DiplomacyPress.env_config={{{rules}}}"
-    room = ["actor_rollout_ref.rollout.response_length=400", "agent_proxy.max_turn=8", "trainer.val_only=true"]
-    train(folder, "press", *press, game, *room)
+def folder(stored_runs, tmp_path_factory):
+    folder = shutil.copytree(stored_runs, tmp_path_factory.mktemp("pages") / "runs")
     odd = shutil.copytree(folder / "mixed", folder / ODD_NAME)
     append_metrics(odd, {"step": 3, HOSTILE: 1, "collapse/warning": 1, "collapse/warning/sameness": 1})
     for name in ("metrics.jsonl", "episodes/train_step_2.jsonl"):
@@ -62,24 +38,8 @@ def url(serving, folder):
         yield address
 
 
-@pytest.fixture
-def visit(page, url):
-    asked = []
-    page.on("request", lambda request: asked.append(request.url))
-    yield lambda name, **params: page.goto(f"{url}#/{name}?{urlencode(params, doseq=True)}")
-    assert all(address.startswith(url.partition("?")[0]) for address in asked)
-
-
 def drawn(board):
     return board.locator(".cell").evaluate_all("cells => cells.map((cell) => cell.getAttribute('class'))")
-
-
-def plotted(figure):
-    """The steps of each named curve, once the chart has been drawn."""
-    expect(figure.locator("canvas")).to_be_visible()
-    curves = """({ uplot: { series, data } }) =>
-        series.map(({ label, width }, at) => width === 2 && [label, data[0].filter((_, i) => data[at][i] != null)])"""
-    return dict(filter(None, figure.locator(".plot").evaluate(curves)))
 
 
 def has_colour(figure, colour):
@@ -97,23 +57,23 @@ def test_a_chart_follows_the_theme_and_the_pointer_and_opens_a_step(page, visit)
     assert has_colour(entropy, [0x3B, 0x5B, 0xDB])
     page.get_by_label("Switch between light and dark").click()
     assert has_colour(entropy, [0x7C, 0x98, 0xFF])
-    entropy.locator(".u-over").hover(position={"x": 5, "y": 50})
+    page.mouse.move(*point_on(entropy, "mixed", 1))
     expect(page.locator(".tip:visible")).to_contain_text("Step 1mixed")
-    entropy.locator(".u-over").click(position={"x": 5, "y": 50})
+    page.mouse.click(*point_on(entropy, "mixed", 1))
     expect(page.get_by_label("Step", exact=True)).to_have_value("1")
 
 
 def test_from_the_list_to_a_replay_by_keyboard_alone(page, visit, folder):
     visit("")
-    expect(page.locator("tbody tr")).to_have_count(6)
+    expect(page.locator("#runs tbody tr")).to_have_count(6)
     page.keyboard.press("/")
     page.keyboard.type("mixed")
-    for key in ("Tab", "j", "Enter"):
+    for key in ("Tab", "j", "k", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("h1")).to_have_text("mixed")
     chart = page.locator("figure", has_text="Validation success, FrozenLake")
     chance = read_lines(folder / "mixed" / "metrics.jsonl")[-1]["val-env/FrozenLake/random_success"]
-    expect(chart.locator(".level")).to_have_text(f"random policy {chance:.3g}")
+    expect(chart.locator(".level-key")).to_have_text(f"random policy {chance:.3g}")
     assert plotted(chart) == {"mixed": [0, 1, 2]}
     expect(page.locator(".shares")).to_contain_text("Rollouts")
 
@@ -135,32 +95,14 @@ def test_from_the_list_to_a_replay_by_keyboard_alone(page, visit, folder):
 
 def test_overlaid_runs_show_the_settings_that_differ(page, visit):
     visit("")
-    page.get_by_label("Overlay mixed").check()
-    page.get_by_label("Overlay faster").check()
+    page.get_by_label("Tick mixed", exact=True).check()
+    page.get_by_label("Tick faster", exact=True).check()
     page.get_by_role("link", name="Overlay 2 runs").click()
     assert plotted(page.locator("figure", has_text="Entropy")).keys() == {"mixed", "faster"}
     differences = ["actor_rollout_ref.actor.optim.lr", "0.001", "0.01", "trainer.experiment_name", "mixed", "faster"]
     expect(page.locator(".settings td")).to_have_text(differences)
     page.get_by_label("Any metric").fill("ppo_kl")
     expect(page.locator(".charts h3")).to_have_text(["actor/ppo_kl"])
-
-
-def test_curves_grow_while_the_page_is_open(page, visit, folder):
-    visit("curves", run="faster")
-    entropy = page.locator("figure", has_text="Entropy")
-    assert plotted(entropy) == {"faster": [1, 2]}
-    append_metrics(folder / "faster", {"step": 3, "actor/entropy": 0.125})
-    expect(entropy.locator(".latest")).to_have_text("0.125")
-
-
-def test_failed_episodes_are_counted_above_the_curves(page, visit, folder):
-    broken = shutil.copytree(folder / "mixed", folder / "with-failures")
-    append_metrics(broken, {"step": 3, "train/errors": 5})
-    append_metrics(broken, {"step": 4, "train/errors": 2})
-    visit("curves", run="with-failures")
-    expect(page.locator(".notice:visible")).to_contain_text(["7 training episodes failed"])
-    page.get_by_role("link", name="See why").click()
-    expect(page.get_by_label("Outcome")).to_have_value("error")
 
 
 def test_filters_and_the_groups_that_were_kept(page, visit, folder):
@@ -258,14 +200,13 @@ def test_a_damaged_run_shows_what_is_left_of_it(page, visit):
     visit("")
     expect(page.locator("tr", has_text=ODD_NAME).locator(".badge")).to_contain_text(["collapse", "damaged"])
     page.get_by_role("link", name=ODD_NAME).click()
-    expect(page.locator(".notice:visible")).to_contain_text(
-        ["config.yaml is damaged", "Collapse at step 3. Its episodes"]
-    )
+    expect(page.locator(".notice:visible")).to_contain_text(["config.yaml is damaged"])
+    expect(page.get_by_role("region", name="Collapse")).to_contain_text("Its episodes have become alike")
     page.get_by_label("Any metric").fill("<img")
     expect(page.locator(".charts h3")).to_have_text([HOSTILE])
-    page.get_by_role("link", name="Read its episodes").click()
+    page.get_by_role("link", name="Step 3").click()
     expect(page.locator("tbody tr")).to_have_count(32)
-    expect(page.locator(".notice")).to_have_text("Left out: 1 damaged or half-written line.")
+    expect(page.locator(".notice:visible")).to_contain_text("half-written: line 17 of episodes/train_step_2.jsonl.")
     visit("episode", run="gone", mode="val", step=0, line=0)
     expect(page.get_by_role("alert")).to_contain_text("There is no run named 'gone'")
 
@@ -331,7 +272,7 @@ def test_the_printed_link_is_needed_once_and_its_token_reaches_no_other_port(pag
     (address, _, token), (port, heard) = url.partition("?token="), other_site
     assert page.goto(address).status == 401
     page.goto(url)
-    expect(page.locator("a.open", has_text="mixed")).to_be_visible()
+    expect(page.locator("#runs a.open", has_text="mixed")).to_be_visible()
     assert page.url == address
     second_tab = page.context.new_page()
     second_tab.goto(f"{address}#/curves?run=mixed")

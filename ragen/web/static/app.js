@@ -1,28 +1,32 @@
 // The frame around the pages, and the choice of a page by the address.
 
 import "./api.js"; // which takes the token out of the address at once
-import { fill, h, link, onKeys } from "./dom.js";
+import { fill, h, link, onKeys, patch } from "./dom.js";
+import { arrive, depart, watchPlaces } from "./place.js";
 import { themeButton } from "./theme.js";
 
 // For each page: its section, and the module and function that build it from (params, signal).
 const PAGES = {
   "": ["Runs", "./runs.js", "runsPage"],
   curves: ["Runs", "./curves.js", "curvesPage"],
+  evaluation: ["Runs", "./evaluation.js", "evaluationPage"],
   episodes: ["Episodes", "./episodes.js", "episodesPage"],
   group: ["Episodes", "./group.js", "groupPage"],
   episode: ["Episodes", "./episode.js", "episodePage"],
   task: ["Episodes", "./task.js", "taskPage"],
+  compare: ["Compare", "./compare.js", "comparePage"],
   league: ["League", "./league.js", "leaguePage"],
   play: ["Play", "./play.js", "playPage"],
 };
-const SECTIONS = { Runs: "", Episodes: "episodes", League: "league", Play: "play" };
+const SECTIONS = { Runs: "", Episodes: "episodes", Compare: "compare", League: "league", Play: "play" };
 const KEYS = [
   ["?", "This list"],
-  ["g, then r, e, l or p", "Go to Runs, Episodes, League or Play"],
+  ["g, then r, e, c, l or p", "Go to Runs, Episodes, Compare, League or Play"],
   ["/", "The page's search field"],
   ["j, k", "The next or previous row of a table. Enter opens it"],
   ["←, →", "The previous or next turn or call of an episode, or point of a chart"],
-  ["[, ]", "The previous or next episode, group or step"],
+  ["↑, ↓", "Another curve of a chart. Enter opens its episodes"],
+  ["[, ]", "The previous or next episode, group, step or task"],
 ];
 
 const main = document.querySelector("main");
@@ -43,30 +47,39 @@ let run = null; // the last that a page was about, which the other sections then
 async function show() {
   const [, name, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
   const params = new URLSearchParams(query);
-  const [section, file, builder] = Object.hasOwn(PAGES, name) ? PAGES[name] : PAGES[""];
+  const [section, file, builder] = Object.hasOwn(PAGES, name) ? PAGES[name] : [];
+  const place = depart();
   leaving.abort();
   const { signal } = (leaving = new AbortController());
-  run = params.get("run") ?? run;
+  run = params.get("run") ?? params.get("first") ?? run;
   showSections(section);
   main.setAttribute("aria-busy", "true");
-  const page = await import(file).then((module) => module[builder](params, signal)).catch(failure);
+  const loading = file ? import(file) : Promise.reject(new Error(`The viewer has no page named '${name}'.`));
+  const { page, error } = await loading
+    .then(async (module) => ({ page: await module[builder](params, signal) }))
+    .catch((error) => ({ error }));
   if (signal.aborted) return;
+  if (error?.status === 404)
+    run = null; // or the other sections would only say that it is missing
+  else run = params.get("run") ?? run;
+  showSections(section);
   const focused = main.contains(document.activeElement) && document.activeElement.id;
   const isSamePage = main.dataset.page === name;
-  fill(main, page).removeAttribute("aria-busy");
+  fill(main, error ? failure(error) : page).removeAttribute("aria-busy");
   main.dataset.page = name;
   document.title = [main.querySelector("h1")?.textContent, "RAGEN"].filter(Boolean).join(" · ");
   if (!isSamePage) scrollTo(0, 0);
   const wanted = (isSamePage && focused && document.getElementById(focused)) || main.querySelector("[autofocus]");
   (wanted ?? main).focus({ preventScroll: true });
+  arrive(place, signal);
 }
 
 function showSections(current) {
   const tab = ([section, page]) => {
-    const href = link(page, page === "episodes" || page === "league" ? { run } : {});
+    const href = link(page, { episodes: { run }, league: { run }, compare: { first: run } }[page]);
     return h("a", { href, "aria-current": section === current && "page" }, section);
   };
-  fill(nav, Object.entries(SECTIONS).map(tab));
+  patch(nav, Object.entries(SECTIONS).map(tab));
 }
 
 function failure(error) {
@@ -95,7 +108,7 @@ function moveInTable(by) {
   rows[Math.min(Math.max(0, here + by), rows.length - 1)]?.focus();
 }
 
-const keysButton = h("button", { class: "quiet", onclick: () => help.showModal() }, "Keys");
+const keysButton = h("button", { class: "quiet keys", onclick: () => help.showModal() }, "Keys");
 const brand = h("a", { class: "brand", href: link("") }, h("img", { src: "icon.svg", alt: "" }), "RAGEN");
 fill(document.getElementById("top"), brand, nav, keysButton, themeButton(), help);
 onKeys({
@@ -105,5 +118,6 @@ onKeys({
   j: () => moveInTable(1),
   k: () => moveInTable(-1),
 });
+watchPlaces();
 addEventListener("hashchange", show);
 show();

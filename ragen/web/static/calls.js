@@ -1,19 +1,23 @@
 // An episode of a user's task or agent: how it was scored, an outline of its calls, and all that was said in them.
 
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { cutOff, facts, pairs, toolCall, wholeError, wholePrompt } from "./facts.js";
 import { forestOf } from "./forest.js";
 import { withImages } from "./images.js";
 import { asText, badge, counted, firstLine, isScored, notice, number } from "./parts.js";
-import { colouredReplies, replyText } from "./reply.js";
+import { replyColours, replyText } from "./reply.js";
 
 const FOLDED_FROM = 200; // characters
 
 /** It takes the same options as `replay`, and has `keys` too. */
-export function calls(episode, { first = 0, prompt, onTurn } = {}) {
+export function calls(episode, { first = 0, colour, prompt, onTurn, onColour } = {}) {
   const { turns, no_tokens } = episode;
   const { conversations, order } = forestOf(turns);
-  const { choices, replies } = colouredReplies(episode, turns);
+  const { choices, reply } = replyColours(episode, colour, (name) => {
+    turns.forEach((turn, index) => fill(replies[index], reply(turn)));
+    onColour?.(name);
+  });
+  const replies = turns.map((turn) => h("div", {}, reply(turn)));
   const [marks, sections] = [[], []];
   let at = order.find(({ index }) => index === first) ?? order[0];
 

@@ -4,6 +4,7 @@ import { drawBoard } from "./boards.js";
 import { briefCalls, message } from "./calls.js";
 import { h } from "./dom.js";
 import { episodeLink } from "./episodes.js";
+import { cutOff } from "./facts.js";
 import { sharedMessages } from "./forest.js";
 import { hasImages, withImages } from "./images.js";
 import { badge, firstLine, notice, signed } from "./parts.js";
@@ -12,25 +13,28 @@ import { replyText } from "./reply.js";
 const MOST_BOARDS = 12;
 
 /** What the episodes start from, and a column for each. `label(episode)` gives its title, and a line about it. */
-export function sideBySide(run, episodes, label) {
+export function sideBySide(episodes, label) {
   const shared = sharedMessages(episodes);
-  const columns = episodes.map((episode) => column(run, episode, shared.length, ...label(episode)));
+  const columns = episodes.map((episode) => column(episode, shared.length, ...label(episode)));
   return [
     sharedStart(episodes, shared),
     h("div", { class: "columns", tabindex: 0, role: "group", "aria-label": "Episodes, side by side" }, columns),
   ];
 }
 
-function column(run, episode, skipped, title, about) {
-  const { turns, last_board, outcome, error, kept } = episode;
-  const turn = ({ board, observation, reply, reward }, index) => {
+function column(episode, skipped, title, about) {
+  const { run, turns, last_board, outcome, error, kept } = episode;
+  const turn = ({ board, observation, reply, reward, finish_reason }, index) => {
     const label = h(
       "div",
       { class: "row spread small" },
       h("span", { class: "muted" }, `Turn ${index + 1}`),
+      cutOff({ finish_reason }),
       Boolean(reward) && h("span", { class: `paid ${reward > 0 ? "good" : "bad"}` }, signed(reward)),
     );
-    const seen = board ? () => drawBoard(board) : hasImages(observation) && (() => h("pre", {}, withImages(observation)));
+    const seen = board
+      ? () => drawBoard(board)
+      : hasImages(observation) && (() => h("pre", {}, withImages(observation)));
     return h("li", {}, label, seen && index < MOST_BOARDS && seen(), replyText(reply));
   };
   const top = h(

@@ -1,28 +1,17 @@
-// One run, or several overlaid: warnings, curves, time and settings.
+// One run, or several overlaid: health, curves, time and settings. All of it grows in place while a run trains.
 
 import { get, isReport } from "./api.js";
 import { lineChart } from "./chart.js";
-import { fill, h, link } from "./dom.js";
-import {
-  asText,
-  button,
-  counted,
-  empty,
-  field,
-  heading,
-  keepFresh,
-  notice,
-  rewrite,
-  seriesColour,
-  swatch,
-} from "./parts.js";
+import { h, link, patch } from "./dom.js";
+import { healthTiles, healthWarnings } from "./health.js";
+import { asText, button, counted, empty, field, heading, keepFresh, notice, seriesColour, swatch } from "./parts.js";
+import { addressKeeper, holdStill } from "./place.js";
 import { states } from "./runs.js";
 import { settings } from "./settings.js";
 import { remembered } from "./theme.js";
 import { timeCard } from "./time.js";
 
-const MOST_CHARTS = 24;
-const MOST_WARNINGS = 4;
+const CHARTS_AT_A_TIME = 24;
 const USUAL = {
   "val-env/Task/episode_reward": "Validation reward, Task",
   "train/episode_score": "Reward",
@@ -35,84 +24,46 @@ const USUAL = {
   "train/response_length": "Sampled tokens in an episode",
   "rollout/logprob_gap_max": "Log-prob gap, sampler to trainer",
 };
-const SIGNS = {
-  sameness:
-    "Its episodes have become alike: entropy and the spread of returns have fallen, with success low and not rising.",
-  template: "Its replies no longer depend on the prompt.",
-  crash: "Reward has crashed, with a leap in the gradient's norm.",
-};
 
 export async function curvesPage(params, signal) {
-  const names = params.getAll("run");
-  const [top, charts, time] = [
-    h("div", { class: "stack" }),
-    h("div", { class: "charts" }),
-    h("div", { class: "stack" }),
-  ];
-  const search = h("input", { type: "search", placeholder: "kl, critic/, timing_s…", value: params.get("metric") });
-  const smoothing = h("input", { type: "range", min: 0, max: 0.98, step: 0.02, value: remembered("smoothing") ?? 0.8 });
-  let runs = [];
-  let curves = [];
+  const keep = addressKeeper(params, signal);
+  const [top, time] = [h("div", { class: "stack" }), h("div", { class: "stack" })];
+  const charts = chartGrid(params, keep);
+  let [runs, drawn] = [[], null];
 
-  const drawCharts = () => {
-    const figures = chosenMetrics(runs, search.value).map((metric) =>
-      chart(metric, runs, curves, Number(smoothing.value)),
-    );
-    fill(
-      charts,
-      figures.some(Boolean)
-        ? figures
-        : empty("No curves", search.value ? "No metric has that in its name." : "No step has finished yet."),
-    );
-  };
-  const loadCurves = async () => {
-    const wanted = search.value;
-    const metric = chosenMetrics(runs, wanted).flatMap(withCompanions);
-    const loaded = await Promise.all(runs.map(({ name }) => get("/api/curves", { run: name, metric })));
-    if (wanted !== search.value) return;
-    curves = loaded;
-    drawCharts();
-  };
   const refresh = async () => {
-    const fresh = await Promise.all(names.map((run) => get("/api/run", { run })));
-    const progress = (each) => asText(each.map((run) => [run.updated, run.status]));
-    const isBeingRead = document.querySelector(".plot.pointed");
-    if (runs.length && (progress(fresh) === progress(runs) || isBeingRead)) return;
-    runs = fresh;
-    await loadCurves();
-    fill(
-      top,
+    const { found, missing } = await load(params.getAll("run"));
+    const progress = asText([found.map((run) => [run.updated, run.status, run.problems]), missing]);
+    if (progress === drawn) return;
+    await charts.show(found);
+    [runs, drawn] = [found, progress];
+    const isAlone = runs.length === 1;
+    const findings = [
       title(runs),
-      runs.map((run) => notices(run, runs.length > 1)),
-    );
-    const cards = runs.map((run) => run.time && timeCard(runs.length > 1 ? run.name : "Seconds in a step", run.time));
-    fill(time, cards.some(Boolean) && h("h2", {}, "Where the time went"), cards);
+      missing.map((message) => notice("bad", message)),
+      runs.map(({ name, problems }) => problems.map((problem) => notice("bad", !isAlone && `${name}: `, problem))),
+      isAlone ? healthTiles(runs[0]) : runs.map(healthWarnings),
+    ];
+    top.style.minHeight = charts.element.matches(":hover") ? `${top.offsetHeight}px` : ""; // or the charts would rise
+    holdStill(() => patch(top, findings));
+    const cards = runs.map((run) => run.time && timeCard(isAlone ? "Seconds in a step" : run.name, run.time));
+    patch(time, cards.some(Boolean) && h("h2", {}, "Where the time went"), cards);
   };
 
-  search.addEventListener("input", () => {
-    params.set("metric", search.value);
-    if (!isReport) rewrite(params);
-    loadCurves();
-  });
-  smoothing.addEventListener("input", () => remembered("smoothing", smoothing.value) && drawCharts());
   await refresh();
-  const controls = h(
-    "div",
-    { class: "row chart-controls" },
-    field("Any metric", search),
-    field("Smoothing", smoothing),
-  );
-  return h(
-    "div",
-    { class: "stack" },
-    top,
-    !isReport && keepFresh(refresh, signal),
-    h("div", { class: "row spread" }, h("h2", {}, "Curves"), controls),
-    charts,
-    runs.length > 1 && settings(runs),
-    time,
-    runs.length === 1 && settings(runs),
-  );
+  const table = settings(runs, params, keep);
+  const trouble = !isReport && keepFresh(refresh, signal);
+  return h("div", { class: "stack" }, top, trouble, charts.element, runs.length > 1 ? [table, time] : [time, table]);
+}
+
+/** An overlay goes on without a run that is gone, and says so. */
+async function load(names) {
+  if (!names.length) throw new Error("The address names no run.");
+  const answers = await Promise.allSettled(names.map((run) => get("/api/run", { run })));
+  const [found, errors] = [answers.flatMap(({ value }) => value ?? []), answers.flatMap(({ reason }) => reason ?? [])];
+  const fatal = errors.find(({ status }) => status !== 404 || !found.length);
+  if (fatal) throw fatal;
+  return { found, missing: errors.map(({ message }) => message) };
 }
 
 function title(runs) {
@@ -122,51 +73,78 @@ function title(runs) {
     return heading(counted(runs.length, "run"), runs.map(entry));
   }
   const [run] = runs;
-  const facts = [
-    run.step != null && `step ${run.step} of ${run.total_steps ?? "?"}`,
-    run.model,
-    run.algorithm,
-    ...run.tags,
-  ];
+  const step = run.step != null && `step ${run.step} of ${run.total_steps ?? "?"}`;
+  const facts = [step, run.model, run.algorithm, ...run.tags];
   const pages = [
     button("Episodes", link("episodes", { run: run.name })),
+    button("Compare steps", run.validated_at != null && link("compare", { first: run.name })),
     run.has_league && button("League", link("league", { run: run.name })),
   ];
   return heading(run.name, [states(run), facts.filter(Boolean).map(asText).join(" · ")], !isReport && pages);
 }
 
-function notices({ name, problems, failed, warnings }, isOneOfSeveral) {
-  const whose = isOneOfSeveral && `${name}: `;
-  const warning = ({ first, last, signs }) => {
-    const steps = first === last ? `step ${first}` : `steps ${first} to ${last}`;
-    const read = !isReport && h("a", { href: link("episodes", { run: name, from_step: last }) }, "Read its episodes");
-    return notice(
-      "warn",
-      h("b", {}, whose, `Collapse at ${steps}. `),
-      signs.map((sign) => `${SIGNS[sign] ?? sign} `),
-      read,
+/** The charts, with the fields that choose and smooth them. `show(runs)` loads their curves and draws them. */
+function chartGrid(params, keep) {
+  const [grid, count] = [h("div", { class: "charts" }), h("span", { class: "muted", role: "status" })];
+  const trouble = h("div", { hidden: true });
+  const most = () => Math.max(CHARTS_AT_A_TIME, Number(params.get("charts")) || 0);
+  const choose = (changes) => {
+    keep(changes);
+    show(wanted).catch((error) => (patch(trouble, notice("bad", error.message)).hidden = false));
+  };
+  const search = h("input", {
+    type: "search",
+    placeholder: "kl, critic/, timing_s…",
+    value: params.get("metric"),
+    oninput: () => choose({ metric: search.value, charts: null }),
+  });
+  const smoothing = h("input", {
+    ...{ type: "range", min: 0, max: 0.98, step: 0.02 },
+    value: params.get("smoothing") ?? remembered("smoothing") ?? 0.8,
+    oninput: () => draw(),
+    onchange: () => keep({ smoothing: remembered("smoothing", smoothing.value) }),
+  });
+  const more = h("button", { onclick: () => choose({ charts: most() + CHARTS_AT_A_TIME }) });
+  let [wanted, loaded, requests] = [[], null, 0];
+
+  async function show(runs) {
+    const [request, matches] = [++requests, matchingMetrics((wanted = runs), search.value)];
+    const metrics = matches.slice(0, most());
+    const metric = metrics.flatMap(withCompanions);
+    const curves = await Promise.all(runs.map(({ name }) => get("/api/curves", { run: name, metric })));
+    if (request !== requests) return;
+    loaded = { runs, curves, metrics };
+    const rest = matches.length - metrics.length;
+    patch(count, rest > 0 && `${metrics.length} of ${counted(matches.length, "matching metric")}`);
+    patch(
+      more,
+      `Show ${Math.min(rest, CHARTS_AT_A_TIME)} more${rest > CHARTS_AT_A_TIME ? ` of the other ${rest}` : ""}`,
     );
-  };
-  const failures = ([mode, count]) => {
-    const what = counted(count, mode === "val" ? "validation episode" : "training episode");
-    const read = !isReport && h("a", { href: link("episodes", { run: name, mode, outcome: "error" }) }, "See why");
-    return count > 0 && notice("warn", h("b", {}, whose, `${what} failed. `), read);
-  };
-  const earlier = warnings.length - MOST_WARNINGS;
-  return [
-    problems.map((problem) => notice("bad", whose, problem)),
-    Object.entries(failed).map(failures),
-    earlier > 0 && notice("warn", whose, `${counted(earlier, "earlier collapse warning")}, shaded in the charts.`),
-    warnings.slice(-MOST_WARNINGS).map(warning),
-  ];
+    [more.hidden, trouble.hidden] = [rest === 0, true];
+    draw();
+  }
+  function draw() {
+    const { runs, curves, metrics } = loaded;
+    const figures = metrics.map((metric) => chart(metric, runs, curves, Number(smoothing.value)));
+    const why = search.value.trim() ? "No metric has that in its name." : "No step has finished yet.";
+    patch(grid, figures.some(Boolean) ? figures : empty("No curves", why));
+  }
+
+  const controls = h(
+    "div",
+    { class: "row chart-controls" },
+    field("Any metric", search),
+    field("Smoothing", smoothing),
+  );
+  const top = h("div", { class: "row spread" }, h("div", { class: "row" }, h("h2", {}, "Curves"), count), controls);
+  return { show, element: h("div", { class: "stack" }, top, trouble, grid, more) };
 }
 
-function chosenMetrics(runs, wanted) {
+function matchingMetrics(runs, wanted) {
   const all = [...new Set(runs.flatMap((run) => run.metrics))].sort();
-  if (wanted.trim())
-    return all.filter((name) => name.toLowerCase().includes(wanted.trim().toLowerCase())).slice(0, MOST_CHARTS);
+  if (wanted.trim()) return all.filter((name) => name.toLowerCase().includes(wanted.trim().toLowerCase()));
   const successes = ["val-env", "train"].flatMap((mode) => all.filter((name) => successOf(name)?.mode === mode));
-  return [...successes.slice(0, MOST_CHARTS), ...Object.keys(USUAL).filter((name) => all.includes(name))];
+  return [...successes, ...Object.keys(USUAL).filter((name) => all.includes(name))];
 }
 
 function successOf(metric) {
@@ -189,10 +167,12 @@ function chart(metric, runs, curves, smoothing) {
       : [];
   });
   const chances = new Set(curves.flatMap((own) => own[chance]?.values.slice(-1) ?? []));
-  const onStep = (step) => (location.hash = link("episodes", { run: runs[0].name, mode, step, tag: success?.tag }));
+  const tag = runs.flatMap(({ tags }) => tags).find((tag) => tag === metric.split("/")[1]);
+  const onPoint = (step, { name }) => (location.hash = link("episodes", { run: name, mode, step, tag }));
   return (
     lines.length > 0 &&
     lineChart({
+      id: `chart ${metric}`,
       title: success
         ? `${mode === "val" ? "Validation" : "Training"} success, ${success.tag}`
         : (USUAL[metric] ?? metric),
@@ -200,7 +180,7 @@ function chart(metric, runs, curves, smoothing) {
       lines,
       levels: [...chances].map((value) => ({ name: "random policy", value })),
       shades: runs.flatMap((run) => run.warnings),
-      onStep: runs.length === 1 && !isReport ? onStep : null,
+      onPoint: isReport ? null : onPoint,
     })
   );
 }

@@ -3,8 +3,9 @@
 import { get } from "./api.js";
 import { calls } from "./calls.js";
 import { h, link, onKeys } from "./dom.js";
-import { episodeLink } from "./episodes.js";
-import { badge, button, heading, keptBadge, number, rewrite } from "./parts.js";
+import { episodeLink, whence } from "./episodes.js";
+import { badge, button, heading, number, trainingBadge } from "./parts.js";
+import { addressKeeper } from "./place.js";
 import { replay } from "./replay.js";
 
 export async function episodePage(params, signal) {
@@ -14,26 +15,22 @@ export async function episodePage(params, signal) {
   const toLine = (other) => (other === undefined ? null : episodeLink(run, { mode, step, line: other }));
   const neighbour = (by) => toLine(in_group[in_group.indexOf(episode.line) + by]);
   const [previous, next] = [
-    button("←", neighbour(-1), { "aria-label": "Previous episode" }),
-    button("→", neighbour(1), { "aria-label": "Next episode" }),
+    button("←", neighbour(-1), { id: "previous", "aria-label": "Previous episode" }),
+    button("→", neighbour(1), { id: "next", "aria-label": "Next episode" }),
   ];
 
+  const keep = addressKeeper(params, signal);
   const player = playerOf(episode, {
+    colour: params.get("colour"),
+    onColour: (colour) => keep({ colour }),
     first: Number(params.get("turn") ?? 1) - 1 || 0,
     prompt: async (turn) => (await get("/api/prompt", { run, mode, step, line, turn })).text,
-    onTurn: (turn) => {
-      params.set("turn", turn + 1);
-      if (!signal.aborted) rewrite(params);
-    },
+    onTurn: (turn) => keep({ turn: turn + 1 }),
   });
   onKeys({ ...player.keys, "[": () => previous.click(), "]": () => next.click() }, signal);
 
-  const whence = h(
-    "a",
-    { href: link("episodes", { run, mode, step }) },
-    `${run}, ${mode === "val" ? "validation" : "training"} step ${step}`,
-  );
-  const follow = mode === "val" && button("Follow this task across training", link("task", { run, tag, seed }));
+  const isOfRun = mode === "val" && !episode.is_evaluation;
+  const follow = isOfRun && button("Follow this task across training", link("task", { run, tag, seed }));
   const seat = (other) =>
     h(
       "a",
@@ -46,7 +43,7 @@ export async function episodePage(params, signal) {
     { class: "stack" },
     heading(
       `${tag}, episode ${line}`,
-      [aboutEpisode(episode), whence],
+      [aboutEpisode(episode), whence(episode)],
       follow,
       button(`Group ${group}`, link("group", { run, mode, step, group })),
       in_group.length > 1 && [previous, next],
@@ -58,6 +55,7 @@ export async function episodePage(params, signal) {
 
 export const playerOf = (episode, options) => (episode.is_task ? calls : replay)(episode, options);
 
-export function aboutEpisode({ outcome, kept, reward, seed }) {
-  return [badge(outcome), keptBadge(kept), `reward ${number(reward)} · task ${seed} · `];
+export function aboutEpisode(episode) {
+  const { outcome, reward, seed } = episode;
+  return [badge(outcome), trainingBadge(episode), `reward ${number(reward)} · task ${seed} · `];
 }

@@ -26,10 +26,18 @@ export function pairs(values) {
   return Object.entries(values ?? {}).map(pair);
 }
 
-function lazily(summary, load) {
+/** A fold that calls `load` when it is opened. Its `reload()` does so again if it is open, and else at the next time. */
+export function wholePrompt(load) {
   const text = h("pre", { class: "observation" });
-  const ontoggle = async () => (text.textContent ||= await load().catch((error) => error.message));
-  return h("details", { ontoggle }, h("summary", {}, summary), text);
+  let requests = 0;
+  const reload = async () => {
+    const request = ++requests;
+    const loaded = fold.open ? await load().catch((error) => error.message) : "";
+    if (request === requests) text.textContent = loaded;
+  };
+  const summary = h("summary", {}, "The whole prompt, as the model saw it");
+  const fold = h("details", { ontoggle: () => text.textContent || reload() }, summary, text);
+  return Object.assign(fold, { reload });
 }
 
 export function toolCall({ name, arguments: given, result, failed }) {
@@ -45,4 +53,3 @@ export function toolCall({ name, arguments: given, result, failed }) {
 
 export const cutOff = ({ finish_reason }) => finish_reason === "length" && badge("cut off", "warn");
 export const wholeError = (error) => error && h("pre", { class: "notice bad fault", tabindex: 0 }, error);
-export const wholePrompt = (load) => lazily("The whole prompt, as the model saw it", load);

@@ -2,15 +2,27 @@
 
 import { get } from "./api.js";
 import { lineChart } from "./chart.js";
-import { fill, h } from "./dom.js";
-import { asText, counted, empty, heading, keepFresh, runChooser, seriesColour, swatch, table } from "./parts.js";
+import { h, patch } from "./dom.js";
+import {
+  asText,
+  counted,
+  empty,
+  heading,
+  keepFresh,
+  newestFirst,
+  runChooser,
+  seriesColour,
+  swatch,
+  table,
+} from "./parts.js";
 
 const HEIGHT = 260;
 const TEXT_COLUMNS = ["player", "kind"];
 const RESULTS = { win: "var(--good)", draw: "var(--series-7)", loss: "var(--bad)" };
 
 export async function leaguePage(params, signal) {
-  const { run, chooser } = await runChooser("league", params, ({ has_league }) => has_league);
+  const withLeagues = ({ runs }) => newestFirst(runs.filter(({ has_league }) => has_league));
+  const { run, chooser } = await runChooser("league", params, withLeagues, signal);
   if (!run)
     return empty(
       "No run here has a league",
@@ -22,9 +34,9 @@ export async function leaguePage(params, signal) {
   let shown;
   const refresh = async () => {
     const league = await get("/api/league", { run }).catch((error) => ({ error: error.message }));
-    if (asText(league) === shown || document.querySelector(".plot.pointed")) return;
+    if (asText(league) === shown) return;
+    patch(content, league.error ? empty("This league cannot be shown", league.error) : await leagueParts(run, league));
     shown = asText(league);
-    fill(content, league.error ? empty("This league cannot be shown", league.error) : await leagueParts(run, league));
   };
   await refresh();
   return h("div", { class: "stack" }, heading("League", null, chooser), keepFresh(refresh, signal), content);
@@ -78,8 +90,8 @@ function ratings(title, note, scale, { members }, curves) {
   ];
   const levels = others
     .filter((other) => !checkpoints.includes(other))
-    .map(([name, member]) => ({ name, value: member[scale] }));
-  return lines.length > 0 && lineChart({ title, note, lines, levels, height: HEIGHT });
+    .map(([name, member], index) => ({ name, value: member[scale], colour: seriesColour(2 + (index % 6)) }));
+  return lines.length > 0 && lineChart({ id: `chart ${scale}`, title, note, lines, levels, height: HEIGHT });
 }
 
 function matches(opponent, curves) {
@@ -89,6 +101,7 @@ function matches(opponent, curves) {
   return (
     lines.length > 0 &&
     lineChart({
+      id: `matches ${opponent}`,
       title: opponent,
       note: lines.map(({ name, colour }) => h("span", { class: "key" }, swatch(colour), name)),
       lines,

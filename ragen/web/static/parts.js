@@ -2,6 +2,9 @@
 
 import { get } from "./api.js";
 import { h, link } from "./dom.js";
+import { addressKeeper } from "./place.js";
+
+export { rewrite } from "./place.js";
 
 const TONES = { success: "good", error: "bad", overflow: "warn", running: "accent", finished: "good" };
 const REFRESH_MS = 3000;
@@ -22,6 +25,8 @@ export function extent(values) {
 export const signed = (value) => (value > 0 ? "+" : "") + number(value);
 export const mean = (values) => (values.length ? values.reduce((sum, value) => sum + value) / values.length : null);
 export const isScored = ({ outcome }) => outcome !== "error" && outcome !== "unscored";
+export const isOpponent = ({ player }) => (player ?? "learner") !== "learner";
+export const newestFirst = (runs) => runs.toSorted((a, b) => b.updated - a.updated);
 export const firstLine = (text) => text.trim().split("\n", 1)[0];
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value ?? null));
@@ -38,21 +43,21 @@ export function duration(seconds) {
 
 export const badge = (word, tone = TONES[word]) => h("span", { class: `badge ${tone ?? ""}` }, word?.replace("_", " "));
 export const keptBadge = (kept) => kept != null && badge(kept ? "trained on" : "left out", kept ? "accent" : "");
+/** An opponent's episodes never reach the rollout filter. */
+export const trainingBadge = (episode) => (isOpponent(episode) ? badge("opponent") : keptBadge(episode.kept));
 export const swatch = (colour) => h("span", { class: "swatch", style: { background: colour } });
 export const notice = (tone, ...content) => h("p", { class: `notice ${tone}` }, content);
 export const empty = (title, ...advice) => h("div", { class: "empty" }, h("h2", {}, title), h("p", {}, advice));
 export const field = (label, input) => h("label", { class: "field" }, h("span", {}, label), input);
 export const button = (label, href, attributes) => h("a", { class: "button", href, ...attributes }, label);
 
-/** `options` are values, or pairs of a value and its label. */
+/** `options` are values, or pairs of a value and its label. A `chosen` value that is not among them is added. */
 export function select(attributes, options, chosen) {
-  const option = ([value, label = value]) =>
-    h("option", { value, selected: String(value) === String(chosen ?? "") }, label);
-  return h(
-    "select",
-    attributes,
-    options.map((each) => option([each].flat())),
-  );
+  const pairs = options.map((each) => [each].flat().map(String));
+  const wanted = String(chosen ?? "");
+  if (wanted && !pairs.some(([value]) => value === wanted)) pairs.push([wanted]);
+  const option = ([value, label = value]) => h("option", { value, selected: value === wanted }, label);
+  return h("select", attributes, pairs.map(option));
 }
 
 export function heading(title, about, ...actions) {
@@ -65,31 +70,29 @@ export function table(labels, body) {
   const head = labels.map((label) => h("th", { class: label[0] === "#" && "number" }, label.replace(/^#/, "")));
   const onclick = (event) => {
     if (event.target.closest("a, input, label") || String(getSelection())) return;
-    event.target.closest("tr")?.querySelector("a.open")?.click();
+    const opener = event.target.closest("tr")?.querySelector("a.open");
+    opener?.focus({ preventScroll: true }); // so that Back returns to this row
+    opener?.click();
   };
   return h("div", { class: "card flush" }, h("table", { onclick }, h("thead", {}, h("tr", {}, head)), body));
 }
 
 export const numberCell = (value) => h("td", { class: "number" }, typeof value === "string" ? value : number(value));
 
-/** A field that opens `page` for another run, and the run that is open. With none named, it is the latest. */
-export async function runChooser(page, params, fits = () => true) {
-  const runs = (await get("/api/runs")).runs.filter(fits);
-  const latest = runs.toSorted((a, b) => b.updated - a.updated)[0];
-  const run = runs.find(({ name }) => name === params.get("run"))?.name ?? latest?.name;
+/**
+ * A field that opens `page` for another of the runs that `offered(listing)` gives, and the run that is open.
+ * If the address names none, the first on offer is written into it, so that a bookmark stays with that run.
+ */
+export async function runChooser(page, params, offered, signal) {
+  const names = offered(await get("/api/runs")).map(({ name }) => name);
+  const run = params.get("run") ?? names[0];
+  addressKeeper(params, signal)({ run });
   const onchange = (event) => (location.hash = link(page, { run: event.target.value }));
-  return {
-    run,
-    chooser: select(
-      { id: "run", onchange, "aria-label": "Run" },
-      runs.map(({ name }) => name),
-      run,
-    ),
-  };
+  return { run, chooser: select({ id: "run", onchange, "aria-label": "Run" }, names.toSorted(), run) };
 }
 
 /** Calls `refresh` every few seconds while the page is open and in sight. A failure shows until the next success. */
-export function keepFresh(refresh, signal) {
+export function keepFresh(refresh, signal, firstWait = REFRESH_MS) {
   const trouble = h("p", { class: "notice bad", role: "alert", hidden: true });
   const again = async () => {
     if (signal.aborted) return;
@@ -101,11 +104,6 @@ export function keepFresh(refresh, signal) {
     }
     setTimeout(again, REFRESH_MS);
   };
-  setTimeout(again, REFRESH_MS);
+  setTimeout(again, firstWait);
   return trouble;
-}
-
-/** Changes the address without opening the page anew. */
-export function rewrite(params) {
-  history.replaceState(null, "", `${location.hash.split("?")[0]}?${params}`);
 }

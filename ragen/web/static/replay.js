@@ -5,28 +5,45 @@ import { fill, h } from "./dom.js";
 import { cutOff, facts, pairs, toolCall, wholeError, wholePrompt } from "./facts.js";
 import { withImages } from "./images.js";
 import { asText, badge, notice, number, signed } from "./parts.js";
-import { colouredReplies } from "./reply.js";
+import { replyColours } from "./reply.js";
 
 const PLAY_MS = 800;
 
-/** `prompt(turn)` fetches a turn's whole context. The result's `keys` are for the caller to bind. */
-export function replay(episode, { first = 0, prompt, onTurn } = {}) {
-  const { turns } = episode;
+/**
+ * `prompt(turn)` fetches a turn's whole context. The result's `keys` are for the caller to bind.
+ * The folds and the buttons are made once, so they stay open and keep the focus from turn to turn.
+ */
+export function replay(episode, { first = 0, colour, prompt, onTurn, onColour } = {}) {
+  const { turns, no_tokens, no_game } = episode;
   const frames = [...turns, { observation: episode.last_observation, board: episode.last_board }];
-  const [scene, story] = [h("div", { class: "card scene" }), h("div", { class: "card stack story" })];
   const marks = frames.map((frame, index) =>
     h("button", { class: "turn", onclick: () => go(index) }, mark(frame, index)),
   );
   const playButton = h("button", { class: "primary", onclick: () => play(!timer) }, "Play");
+  const scene = sceneOf(episode, frames);
+  const [title, told] = [h("h2"), h("div", { class: "stack" })];
+  const context = wholePrompt(() => prompt(at));
+  const { choices, reply } = replyColours(episode, colour, (name) => {
+    tell();
+    onColour?.(name);
+  });
   let [at, timer] = [0, null];
 
   function go(index) {
-    at = Math.max(0, Math.min(turns.length, index));
+    at = Math.max(0, Math.min(turns.length, Math.floor(index)));
     marks.forEach((button, place) => button.setAttribute("aria-pressed", String(place === at)));
-    const shown = at;
-    sceneOf(episode, frames, at).then((content) => shown === at && fill(scene, content));
-    fill(story, at === turns.length ? ending(episode) : turnStory());
+    scene.show(at);
+    tell();
+    context.hidden = !(prompt && turns[at]?.tokens?.length);
+    if (!context.hidden) context.reload();
     onTurn?.(at);
+  }
+  function tell() {
+    const turn = turns[at];
+    const without = no_tokens && h("p", { class: "muted small" }, `No tokens to colour: ${no_tokens}`);
+    fill(title, turn ? `Turn ${at + 1} of ${turns.length}` : "The end");
+    fill(told, turn ? [reply(turn), without, consequences(turn)] : ending(episode));
+    choices.hidden = !turn;
   }
   function play(isOn) {
     clearInterval(timer);
@@ -36,25 +53,20 @@ export function replay(episode, { first = 0, prompt, onTurn } = {}) {
     fill(playButton, isOn ? "Pause" : "Play");
     if (isOn && at === turns.length) go(0);
   }
-  function turnStory() {
-    const turn = turns[at];
-    const { choices, replies } = colouredReplies(episode, [turn]);
-    const top = h("div", { class: "row spread" }, h("h2", {}, `Turn ${at + 1} of ${turns.length}`), choices);
-    const without = episode.no_tokens && h("p", { class: "muted small" }, `No tokens to colour: ${episode.no_tokens}`);
-    return [
-      top,
-      replies,
-      without,
-      consequences(turn),
-      prompt && turn.tokens?.length > 0 && wholePrompt(() => prompt(at)),
-    ];
-  }
 
+  const story = h(
+    "div",
+    { class: "card stack story" },
+    h("div", { class: "row spread" }, title, choices),
+    told,
+    context,
+  );
   const element = h(
     "div",
     { class: "stack replay" },
+    no_game && notice("warn", no_game),
     h("div", { class: "row turns" }, playButton, marks),
-    h("div", { class: `stage ${episode.saved_game ? "wide" : ""}` }, scene, story),
+    h("div", { class: `replay-stage ${episode.saved_game ? "wide" : ""}` }, scene.element, story),
   );
   go(first);
   const keys = {
@@ -73,15 +85,24 @@ function mark({ actions, tool_calls, reward }, index) {
   return [h("span", { class: "muted" }, index + 1), h("span", { class: "did" }, did), paid];
 }
 
-async function sceneOf({ saved_game, seat }, frames, at) {
-  const [seen, isEnd] = [frames[at], at === frames.length - 1];
-  const text = h("pre", { class: "observation" }, withImages(seen.observation || "None was recorded."));
-  const picture = seen.board
-    ? drawBoard(seen.board, { before: frames[at - 1]?.board })
-    : await mapOf(saved_game, seat, isEnd || seen.phase);
-  return picture
-    ? [picture, h("details", {}, h("summary", {}, "The observation, as text"), text)]
-    : [h("h3", {}, "Observation"), text];
+/** `show(at)` draws a frame's board or map, with its text folded below it, or else only the text. */
+function sceneOf({ saved_game, seat }, frames) {
+  const view = h("div", { class: "stack" }, h("p", { class: "muted", "aria-busy": "true" }, "Drawing the map…"));
+  const folded = h("pre", { class: "observation" });
+  const fold = h("details", { hidden: true }, h("summary", {}, "The observation, as text"), folded);
+  let wanted;
+  const show = async (at) => {
+    const { board, phase, observation } = frames[(wanted = at)];
+    const picture = board
+      ? drawBoard(board, { before: frames[at - 1]?.board })
+      : await mapOf(saved_game, seat, at === frames.length - 1 || phase);
+    if (at !== wanted) return;
+    const text = withImages(observation || "None was recorded.");
+    fill(view, picture || [h("h3", {}, "Observation"), h("pre", { class: "observation" }, text)]);
+    fill(folded, picture && text);
+    fold.hidden = !picture;
+  };
+  return { show, element: h("div", { class: "card scene" }, view, fold) };
 }
 
 /** `wanted` is the name of a phase, or true for the last. */
@@ -123,5 +144,5 @@ function ending({ outcome, error, reward, penalty, score, metrics }) {
     ["Score", h("b", {}, number(score))],
     ["Metrics", pairs(metrics)],
   ];
-  return [h("h2", {}, "The end"), wholeError(error), facts(rows)];
+  return [wholeError(error), facts(rows)];
 }

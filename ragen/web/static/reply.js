@@ -1,31 +1,36 @@
 // A reply, as thinking and answer, or token by token.
 
-import { fill, h } from "./dom.js";
+import { h } from "./dom.js";
 import { extent, number, signed } from "./parts.js";
 import { remembered } from "./theme.js";
 
 const COLOURS = { text: "Text", logprob: "Log-prob", advantage: "Advantage" };
 const SUREST_SHADE = 0.05;
-let colour = remembered("colour") ?? "text";
 
-/** An element for the reply of each of `turns`, and the buttons that choose how they are all coloured. */
-export function colouredReplies(episode, turns) {
+/**
+ * The buttons that choose how an episode's replies are coloured, and `reply(turn)`, which draws one in that way.
+ * `colour` is the choice to start with, and `onColour(name)` hears of another.
+ */
+export function replyColours(episode, colour, onColour) {
   const sizes = episode.turns.flatMap(({ tokens }) => tokens ?? []).map(({ advantage }) => Math.abs(advantage));
-  const [largest, hasTokens] = [extent(sizes)[1], turns.some(({ tokens }) => tokens?.length)];
-  const replies = turns.map(() => h("div"));
-  const buttons = Object.entries(COLOURS).map(([name, label]) =>
-    h("button", { value: name, disabled: !hasTokens, onclick: () => colourBy(name) }, label),
-  );
-  const colourBy = (name) => {
-    colour = remembered("colour", name);
-    const shown = hasTokens ? name : "text";
-    buttons.forEach((button) => button.setAttribute("aria-pressed", String(button.value === shown)));
-    turns.forEach(({ tokens, reply }, index) =>
-      fill(replies[index], name !== "text" && tokens?.length ? replyTokens(tokens, name, largest) : replyText(reply)),
-    );
+  const [largest, hasTokens] = [extent(sizes)[1], sizes.length > 0];
+  const choose = (name) => {
+    colour = hasTokens && Object.hasOwn(COLOURS, name) ? name : "text";
+    buttons.forEach((button) => button.setAttribute("aria-pressed", String(button.value === colour)));
   };
-  colourBy(colour);
-  return { choices: h("div", { class: "row segments" }, buttons), replies };
+  const onclick = ({ currentTarget: { value } }) => {
+    choose(remembered("colour", value));
+    onColour(value);
+  };
+  const buttons = Object.entries(COLOURS).map(([value, label]) =>
+    h("button", { value, disabled: !hasTokens, onclick }, label),
+  );
+  choose(colour ?? remembered("colour"));
+  return {
+    choices: h("div", { class: "row segments" }, buttons),
+    reply: ({ tokens, reply }) =>
+      colour !== "text" && tokens?.length ? replyTokens(tokens, colour, largest) : replyText(reply),
+  };
 }
 
 export function replyText(text) {

@@ -3,8 +3,10 @@
 import { fill, h } from "./dom.js";
 import { asText, table } from "./parts.js";
 
-export function settings(runs) {
+/** `keep` writes the filter into the address. */
+export function settings(runs, params, keep) {
   const keys = [...new Set(runs.flatMap((run) => Object.keys(run.config)))];
+  if (!keys.length) return h("p", { class: "muted" }, "There are no settings to show.");
   const values = (key) => runs.map(({ config }) => (key in config ? asText(config[key]) : "–"));
   const row = (key) =>
     h(
@@ -17,10 +19,15 @@ export function settings(runs) {
     const differences = table(["Key", ...runs.map(({ name }) => ` ${name}`)], h("tbody", {}, differing.map(row)));
     return h("section", { class: "stack settings" }, h("h2", {}, "Settings that differ"), differences);
   }
-  const body = h("tbody", {}, keys.map(row));
-  const oninput = ({ target }) =>
-    fill(body, keys.filter((key) => key.toLowerCase().includes(target.value.toLowerCase())).map(row));
-  const search = h("input", { type: "search", placeholder: "Filter keys", "aria-label": "Filter keys", oninput });
+  const body = h("tbody");
+  const draw = () => fill(body, keys.filter((key) => key.toLowerCase().includes(search.value.toLowerCase())).map(row));
+  const oninput = () => {
+    keep({ setting: search.value });
+    draw();
+  };
+  const labels = { placeholder: "Filter keys", "aria-label": "Filter keys" };
+  const search = h("input", { type: "search", ...labels, value: params.get("setting"), oninput });
+  draw();
   const command = Array.isArray(runs[0]?.command) && h("pre", { class: "card" }, runs[0].command.join(" "));
   return h(
     "section",

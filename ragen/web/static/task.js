@@ -3,38 +3,60 @@
 import { get } from "./api.js";
 import { lineChart } from "./chart.js";
 import { sideBySide } from "./column.js";
-import { fill, h, link } from "./dom.js";
-import { episodeLink, searchOn } from "./episodes.js";
-import { badge, counted, empty, heading, mean, notice, number, numberCell, seriesColour, table } from "./parts.js";
+import { h, link, patch } from "./dom.js";
+import { damageNotice, episodeLink, searchOn } from "./episodes.js";
+import { badge, counted, empty, heading, keepFresh, mean, number, numberCell, seriesColour, table } from "./parts.js";
 
 const SIDE_BY_SIDE = 6;
 
+/** It opens on a few validations, since a long run has many. It then reads the others, and later any that are new. */
 export async function taskPage(params, signal) {
   const { run, tag, seed } = Object.fromEntries(params);
-  const [about, content] = [h("span", { role: "status" }), h("div", { class: "stack" })];
-  const page = h(
-    "div",
-    { class: "stack" },
-    heading(`${tag}, task ${seed}`, [about, h("a", { href: link("curves", { run }) }, run)]),
-    content,
-  );
-  const rows = [];
-  return new Promise((resolve, reject) => {
-    const found = async (part, next) => {
-      rows.push(...part.filter(({ player }) => (player ?? "learner") === "learner"));
-      const steps = next ? [] : [...Map.groupBy(rows, ({ step }) => step)].reverse();
-      if (!next) fill(content, steps.length ? await history(run, steps) : empty("No validation has this task"));
-      fill(about, next ? `Searching step ${next.from_step}… ` : `${counted(steps.length, "validation")} of `);
-      resolve(page);
-    };
-    searchOn({ run, mode: "val", tag, seed }, Infinity, found, signal).catch((error) => {
-      fill(content, notice("bad", error.message));
-      reject(error);
-    });
-  });
+  const [about, content] = [h("span", { role: "status", "aria-busy": "true" }), h("div", { class: "stack" })];
+  const savedSteps = async () => (await get("/api/saved", { run })).steps.val;
+  const search = async (places) => {
+    const [query, parts] = [{ run, mode: "val", tag, seed, player: "learner" }, []];
+    await Promise.all(places.map((at) => searchOn({ ...query, ...at }, Infinity, (part) => parts.push(part), signal)));
+    return parts;
+  };
+  let [columns, found, newest] = [[], [], null];
+
+  const draw = async (parts) => {
+    const rows = parts.flatMap(({ rows }) => rows);
+    const steps = [...Map.groupBy(rows, ({ step }) => step)].sort(([a], [b]) => a - b);
+    if (columns.length < SIDE_BY_SIDE) columns = await firstTries(run, evenlySpaced(steps)); // after that, they stay
+    const nothing = newest !== null && empty("No validation has this task");
+    patch(about, newest === null ? "Reading the validations of " : `${counted(steps.length, "validation")} of `);
+    patch(content, damageNotice(parts), steps.length ? history(run, steps, columns) : nothing);
+  };
+  const refresh = async () => {
+    const saved = await savedSteps();
+    const unread = newest === null ? [{ from_step: saved.at(-1) }] : saved.filter((step) => step > newest).map(atStep);
+    if (!unread.length) return;
+    [found, newest] = [[...found, ...(await search(unread))], saved.at(-1) ?? -1];
+    await draw(found);
+    about.ariaBusy = "false";
+  };
+
+  await draw(await search(evenlySpaced(await savedSteps()).map(atStep)));
+  const whose = h("a", { href: link("curves", { run }) }, run);
+  const title = heading(`${tag}, task ${seed}`, h("span", {}, about, whose));
+  return h("div", { class: "stack" }, title, keepFresh(refresh, signal, 0), content);
 }
 
-async function history(run, steps) {
+const atStep = (step) => ({ step });
+
+function evenlySpaced(all) {
+  const length = Math.min(SIDE_BY_SIDE, all.length);
+  return Array.from({ length }, (_, index) => all[Math.round((index * (all.length - 1)) / (length - 1 || 1))]);
+}
+
+async function firstTries(run, steps) {
+  const load = ([, [{ mode, step, line }]]) => get("/api/episode", { run, mode, step, line });
+  return (await Promise.allSettled(steps.map(load))).flatMap(({ value }) => value ?? []);
+}
+
+function history(run, steps, episodes) {
   const scored = steps.filter(([, tries]) => meanReward(tries) !== null);
   const line = {
     name: "reward",
@@ -42,19 +64,10 @@ async function history(run, steps) {
     steps: scored.map(([step]) => step),
     values: scored.map(([, tries]) => meanReward(tries)),
   };
-  const onStep = (wanted) => (location.hash = episodeLink(run, steps.find(([step]) => step === wanted)[1][0]));
-  const count = Math.min(SIDE_BY_SIDE, steps.length);
-  const spaced = Array.from(
-    { length: count },
-    (_, index) => steps[Math.round((index * (steps.length - 1)) / (count - 1 || 1))][1][0],
-  );
-  const loaded = await Promise.allSettled(
-    spaced.map(({ mode, step, line }) => get("/api/episode", { run, mode, step, line })),
-  );
-  const episodes = loaded.flatMap(({ value }) => value ?? []);
+  const onPoint = (wanted) => (location.hash = episodeLink(run, steps.find(([step]) => step === wanted)[1][0]));
   return [
-    scored.length > 0 && lineChart({ title: "Reward on this task", lines: [line], height: 130, onStep }),
-    sideBySide(run, episodes, ({ step, reward }) => [`Step ${step}`, `reward ${number(reward)}`]),
+    scored.length > 0 && lineChart({ title: "Reward on this task", lines: [line], height: 130, onPoint }),
+    sideBySide(episodes, ({ step, reward }) => [`Step ${step}`, `reward ${number(reward)}`]),
     table(
       ["Validation", "Outcomes", "#Reward", "Summary"],
       h(

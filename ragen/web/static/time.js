@@ -42,7 +42,8 @@ export function timeCard(title, { bars, phases }) {
   const tops = parts.map((_, index) => bars.map((_, bar) => below(bar, index + 1))).reverse();
   const style = { paths: uPlot.paths.bars({ size: [0.85] }), width: 0, points: { show: false } };
   const series = parts.map(({ colour }) => ({ ...style, fill: paint(colour) })).reverse();
-  const describe = (bar) => {
+  const describe = (middle) => {
+    const bar = middles.indexOf(middle);
     const [first, last] = bars[bar];
     const line = ({ name, colour, per_step }) =>
       per_step[bar] > 0 &&
@@ -64,9 +65,11 @@ export function timeCard(title, { bars, phases }) {
   const caption = h(
     "figcaption",
     {},
-    h("div", {}, h("h3", {}, title), h("span", { class: "muted small" }, `${duration(whole)} in all`)),
+    h("h3", {}, title),
+    h("span", { class: "muted small about" }, `${duration(whole)} in all`),
   );
-  const frame = plot({ label: title, data: [middles, ...tops], series, xRange, yRange, describe });
+  const tracks = [{ steps: middles, heights: tops[0] }];
+  const frame = plot({ label: title, data: [middles, ...tops], series, xRange, yRange, tracks, describe });
   return h(
     "figure",
     { class: "card chart" },
