@@ -40,7 +40,7 @@ __all__ = [
 
 
 def report(run: str | Path) -> Path:
-    """Do what `ragen report` does: write a run's curves and sample replays as one HTML file."""
+    """Do what `ragen report` does: write a run, or the evaluations in a folder, as one HTML file with some replays."""
     from ragen.web.report import write_report  # the web builds on `ragen.api`, so this cannot be there
 
     return write_report(Path(run).expanduser())

@@ -61,16 +61,16 @@ def add_commands(commands: Commands) -> None:
     add = commands.add(
         "ui",
         _ui_command,
-        "read runs and episodes, and play, in a browser",
+        "read runs and evaluations, and play, in a browser",
         epilog="It prints a link with a new token, and answers nobody without it. RAGEN_UI_TOKEN sets your own.",
     )
-    add("folder", nargs="?", help="a run, or a folder that holds runs; results by default")
+    add("folder", nargs="?", help="a run, or a folder that holds runs or evaluations; results by default")
     add("--port", type=int, help="by default 8700, or the next that is free; 0 takes any")
     add("--host", default="127.0.0.1", help="the address to listen on; by default, this machine alone")
     add("--config-name", help="a YAML file with your own tags or API players, to play with")
 
-    add = commands.add("report", _report_command, "write a run's curves and sample replays as one HTML file")
-    add("run", help="a run's folder, which gets report.html")
+    add = commands.add("report", _report_command, "write a run or evaluations, with replays, as one HTML file")
+    add("run", help="a run's folder or a folder of evaluations, which gets report.html; or one evaluation's .jsonl")
 
 
 def _sweep_command(options: Namespace) -> None:
