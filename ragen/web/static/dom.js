@@ -40,6 +40,7 @@ export function patch(element, ...children) {
 }
 
 function update(old, fresh) {
+  if (old === fresh) return old;
   if (old.takeOver) return old.takeOver(fresh);
   if (old instanceof Text) return old.data === fresh.data ? old : Object.assign(old, { data: fresh.data });
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {

@@ -8,6 +8,7 @@ import { damageNotice, episodeLink, searchOn } from "./episodes.js";
 import { badge, counted, empty, heading, keepFresh, mean, number, numberCell, seriesColour, table } from "./parts.js";
 
 const SIDE_BY_SIDE = 6;
+const PAINTING_MS = 200; // the long search waits for this, so as not to slow the first frame
 
 /** It opens on a few validations, since a long run has many. It then reads the others, and later any that are new. */
 export async function taskPage(params, signal) {
@@ -19,12 +20,16 @@ export async function taskPage(params, signal) {
     await Promise.all(places.map((at) => searchOn({ ...query, ...at }, Infinity, (part) => parts.push(part), signal)));
     return parts;
   };
-  let [columns, found, newest] = [[], [], null];
+  const columns = h("div", { class: "stack" });
+  let [shown, found, newest] = [[], [], null];
 
   const draw = async (parts) => {
     const rows = parts.flatMap(({ rows }) => rows);
     const steps = [...Map.groupBy(rows, ({ step }) => step)].sort(([a], [b]) => a - b);
-    if (columns.length < SIDE_BY_SIDE) columns = await firstTries(run, evenlySpaced(steps)); // after that, they stay
+    if (shown.length < Math.min(SIDE_BY_SIDE, steps.length)) {
+      shown = await firstTries(run, evenlySpaced(steps));
+      patch(columns, sideBySide(shown, caption));
+    }
     const nothing = newest !== null && empty("No validation has this task");
     patch(about, newest === null ? "Reading the validations of " : `${counted(steps.length, "validation")} of `);
     patch(content, damageNotice(parts), steps.length ? history(run, steps, columns) : nothing);
@@ -41,10 +46,11 @@ export async function taskPage(params, signal) {
   await draw(await search(evenlySpaced(await savedSteps()).map(atStep)));
   const whose = h("a", { href: link("curves", { run }) }, run);
   const title = heading(`${tag}, task ${seed}`, h("span", {}, about, whose));
-  return h("div", { class: "stack" }, title, keepFresh(refresh, signal, 0), content);
+  return h("div", { class: "stack" }, title, keepFresh(refresh, signal, PAINTING_MS), content);
 }
 
 const atStep = (step) => ({ step });
+const caption = ({ step, reward }) => [`Step ${step}`, `reward ${number(reward)}`];
 
 function evenlySpaced(all) {
   const length = Math.min(SIDE_BY_SIDE, all.length);
@@ -56,7 +62,7 @@ async function firstTries(run, steps) {
   return (await Promise.allSettled(steps.map(load))).flatMap(({ value }) => value ?? []);
 }
 
-function history(run, steps, episodes) {
+function history(run, steps, columns) {
   const scored = steps.filter(([, tries]) => meanReward(tries) !== null);
   const line = {
     name: "reward",
@@ -67,7 +73,7 @@ function history(run, steps, episodes) {
   const onPoint = (wanted) => (location.hash = episodeLink(run, steps.find(([step]) => step === wanted)[1][0]));
   return [
     scored.length > 0 && lineChart({ title: "Reward on this task", lines: [line], height: 130, onPoint }),
-    sideBySide(episodes, ({ step, reward }) => [`Step ${step}`, `reward ${number(reward)}`]),
+    columns,
     table(
       ["Validation", "Outcomes", "#Reward", "Summary"],
       h(
