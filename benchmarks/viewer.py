@@ -2,7 +2,8 @@
 
     python -m benchmarks.viewer [--steps 2000] [--keep FOLDER]
 
-A few real steps of league tic-tac-toe, mixed with Sokoban, are copied over and over to make the run.
+A few real steps of league tic-tac-toe, mixed with Sokoban, are copied over and over to make the run. Its
+checkpoint is evaluated twice, at two temperatures.
 """
 
 import argparse
@@ -28,7 +29,7 @@ REAL_STEPS = 10
 REPEATS = 3
 MIX = "{env_groups: 16, group_size: 8, env_configs: {tags: [TicTacToeDuel, SimpleSokoban], n_groups: [2, 14]}}"
 VALIDATION = "{env_groups: 128, group_size: 1, env_configs: {tags: [SimpleSokoban], n_groups: null}}"
-_OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 _UNTIL_PAINTED = """async (sign) => {
   while (!document.querySelector(`main ${sign}`)) await new Promise(requestAnimationFrame);
   await new Promise(requestAnimationFrame);
@@ -45,10 +46,15 @@ def pages(steps: int) -> dict[str, tuple[str, str]]:
         "episodes": ("episodes?run=long", "a.open"),
         "episodes of a step": (f"episodes?{at}", ".chip"),
         "episodes, filtered": ("episodes?run=long&tag=SimpleSokoban&outcome=success&min_reward=5", "a.open"),
+        "episodes, in flat groups": ("episodes?run=long&problem=flat", "[role=status]"),
         "episodes, with no match": ("episodes?run=long&text=nowhere", "[role=status]"),
         "group": (f"group?{at}&group=5", ".board"),
         "replay": (f"episode?{at}&line=100", ".board"),
         "task": ("task?run=long&tag=SimpleSokoban&seed={seed}", ".board"),
+        "compare two steps": ("compare?first=long", ".scores"),
+        "evaluation": ("evaluation?run=eval/cool.jsonl", ".scores"),
+        "episodes of an evaluation": ("episodes?run=eval/cool.jsonl", "a.open"),
+        "compare two evaluations": ("compare?first=eval/cool.jsonl&second=eval/warm.jsonl", ".board"),
         "league": ("league?run=long", ".plot canvas"),
         "play": ("play", ".primary:enabled"),
     }
@@ -59,6 +65,9 @@ def make_run(folder: Path, steps: int) -> Path:
     overrides += [f"trainer.local_log_dir={folder}", "trainer.experiment_name=long", "trainer.launcher=inline"]
     overrides += [f"trainer.total_training_steps={REAL_STEPS}", f"trainer.test_freq={REAL_STEPS}"]
     run = ragen.train("tic-tac-toe-league", overrides).run_dir
+    for name, temperature in (("cool", 0.5), ("warm", 1.0)):
+        output = f"output={{dir: '{folder / 'eval'}', filename: {name}.jsonl, append_timestamp: false}}"
+        ragen.evaluate(str(run), [output, f"actor_rollout_ref.rollout.val_kwargs.temperature={temperature}"])
     real = read_metrics(run)[-REAL_STEPS:]
     files = {line["step"]: list(run.glob(f"episodes/*_step_{line['step']}.*")) for line in real}
     with (run / "metrics.jsonl").open("a") as metrics:
@@ -125,7 +134,7 @@ def main() -> None:
         episodes, size = sum(file.read_bytes().count(b"\n") for file in files), sum(f.stat().st_size for f in files)
         print(f"\n{options.steps:,} steps, with {episodes:,} episodes in {size / 1e6:,.0f} MB of text\n")
         with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE)
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
             measure(browser, run, options.steps)
 
 
