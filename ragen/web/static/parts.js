@@ -4,8 +4,6 @@ import { get } from "./api.js";
 import { h, link } from "./dom.js";
 import { addressKeeper } from "./place.js";
 
-export { rewrite } from "./place.js";
-
 const TONES = { success: "good", error: "bad", overflow: "warn", running: "accent", finished: "good" };
 const REFRESH_MS = 3000;
 

@@ -22,16 +22,11 @@ export function addressKeeper(params, signal) {
     if (signal?.aborted) return;
     for (const name of Object.keys(changes)) params.delete(name);
     for (const [name, value] of queryOf(changes)) params.append(name, value);
-    if (!isNewView) return rewrite(params);
+    if (!isNewView) return history.replaceState(history.state, "", addressWith(params));
     leave();
     history.pushState(null, "", addressWith(params));
     entry = currentEntry();
   };
-}
-
-/** Changes the address without opening the page anew. */
-export function rewrite(params) {
-  history.replaceState(history.state, "", addressWith(params));
 }
 
 const addressWith = (params) => `${location.hash.split("?")[0] || "#/"}${params.size ? "?" : ""}${params}`;
