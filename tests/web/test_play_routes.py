@@ -13,12 +13,13 @@ from ragen import load_config
 from ragen.web.app import create_app
 from ragen.web.library import Library
 from ragen.web.play import routes
-from tests.engine.api.mock_api import MockApi, chat, refusing_address
+from ragen.web.play.saves import FORMAT_VERSION, SavedMove
+from tests.engine.api.mock_api import MockApi, chat, error, refusing_address
 from tests.llm_agent.scripted import play
 from tests.support import read_lines
+from tests.web.playing import answer, as_france, hanging
+from tests.web.store_games import SAVED_GAMES, shown
 from tests.web.stored import HOSTILE, train
-
-POWERS = ["AUSTRIA", "ENGLAND", "FRANCE", "GERMANY", "ITALY", "RUSSIA", "TURKEY"]
 
 
 class Browser:
@@ -69,10 +70,6 @@ def start(tmp_path):
 @pytest.fixture
 def api(start):
     return start()
-
-
-def as_france(bot="bot:random"):
-    return {"seat": "FRANCE", "players": dict.fromkeys(POWERS, bot) | {"FRANCE": "person"}, "horizon": 1}
 
 
 def test_a_persons_game_has_the_rewards_and_prompts_of_a_rollout(api):
@@ -258,3 +255,197 @@ def test_an_export_trains_a_model(api, tmp_path):
     run = train(tmp_path, "imitation", f"sft.source={exported['file']}", room, "trainer.val_before_train=false")
     first, second = (line["actor/sft_loss"] for line in read_lines(run / "metrics.jsonl"))
     assert second < first
+
+
+def duel(api, server):
+    return api.begin("TicTacToeDuel", seat="O", players={"O": "person", "X": f"server:{server.url} m"})
+
+
+def makers(view, seat):
+    return [move["player"] for move in view["record"] if move["seat"] == seat]
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (chat("<think>Let me see", finish="length"), "cut off"),
+        (chat(""), "was empty"),
+        (chat("I take the centre."), "no move in the form that the prompt asks for: <think>"),
+        (answer("Z9"), '"Z9" is not a legal move'),
+    ],
+)
+def test_a_forfeit_is_explained_and_can_be_taken_back(api, start, reply, cause):
+    with MockApi(reply, answer("B2")) as server:
+        game = f"games/{duel(api, server)['id']}"
+        lost = api(f"{game}/advance", {})
+        assert lost["summary"]["result"] == "win" and cause in lost["forfeit"]["fault"]
+        assert lost["forfeit"]["reply"] == reply.body["choices"][0]["message"]["content"]
+        assert "nothing was taken back" in api.refusal(f"{game}/take-back?version={lost['version'] - 1}", {})
+        resumed = api(f"{game}/take-back?version={lost['version']}", {})
+        assert resumed["version"] > lost["version"] and resumed["awaited"] == ["X"]
+        view = api(f"{game}/advance", {})
+    assert server.calls[0].body["seed"] != server.calls[1].body["seed"]
+    assert len(view["turn"]["legal_actions"]) == 8 and len(view["taken_back"]) == 1
+    assert start()(game) == view
+
+
+def test_only_a_models_forfeit_can_be_taken_back(api):
+    view = api.move(api.begin("TicTacToe", seed=2), actions=["Z9"])
+    assert view["is_over"] and view["forfeit"] is None and "not a legal move" in view["turns"][0]["fault"]
+    for route, body in {"take-back": {}, "players": {"players": {"": "server:http://127.0.0.1:1/v1 m"}}}.items():
+        assert "No model has forfeited" in api.refusal(f"games/{view['id']}/{route}", body)
+    assert api(f"games/{view['id']}") == view
+
+
+def test_a_watched_models_unknown_action_is_not_valid_and_forfeits_nothing(api):
+    with MockApi(answer("Jump")) as server:
+        view = api.advance(api.begin(players={"": f"server:{server.url} m"}))
+    assert view["turns"][0]["fault"] == '"Jump" is not a legal move here.' and not view["turns"][0]["is_valid"]
+    assert view["forfeit"] is None
+
+
+def test_a_bad_reply_in_diplomacy_is_explained_without_being_quoted(api):
+    with MockApi(chat("<orders>\nA VIE - MOS\nA BUD H\n</orders> A secret plan")) as server:
+        view = api.move(api.begin("Diplomacy", **as_france(AUSTRIA=f"server:{server.url} m")))
+        view = api(f"games/{view['id']}/advance", {})
+    [move] = [move for move in view["record"] if move["fault"]]
+    assert (move["seat"], move["phase"]) == ("AUSTRIA", "S1901M") and "1 illegal, 2 missing" in move["fault"]
+    assert "VIE - MOS" not in json.dumps(view) and "secret" not in json.dumps(view)
+
+
+def test_a_reply_that_hangs_is_asked_for_once_until_it_is_asked_for_again(api):
+    with hanging(answer("B2")) as server:
+        game = f"games/{duel(api, server)['id']}"
+        while not server.calls:
+            view = api(f"{game}/advance", {"wait": 0.05})
+        assert list(view["asking"]) == list(api(f"{game}/advance", {"wait": 0.05})["asking"]) == ["X"]
+        view = api(f"{game}/advance", {"again": True})
+    assert len(server.calls) == 2 and view["asking"] == {} and view["moves"] == 1
+
+
+def test_a_failure_between_two_requests_is_reported_by_the_second(api):
+    with hanging(error(404, "No such model.")) as server:
+        game = f"games/{duel(api, server)['id']}"
+        while not server.calls:
+            api(f"{game}/advance", {"wait": 0.05})
+        server.release.set()
+        while (response := api.ask(f"{game}/advance", {"wait": 0})).status_code == 200:
+            pass
+    assert "No such model" in response.json()["error"] and len(server.calls) == 1
+
+
+def test_a_late_reply_is_not_played_for_the_player_who_took_the_seat(api):
+    with hanging(answer("A1")) as server, MockApi(answer("C3")) as other:
+        game, player = f"games/{duel(api, server)['id']}", f"server:{other.url} other"
+        while not server.calls:
+            api(f"{game}/advance", {"wait": 0.05})
+        assert api(f"{game}/players", {"players": {"X": player}})["asking"] == {}
+        server.release.set()
+        view = api(f"{game}/advance", {})
+    assert makers(view, "X") == [player] and "A1" in view["turn"]["legal_actions"]
+
+
+@pytest.mark.parametrize(
+    ("players", "said"),
+    [
+        ({"Y": "bot:random"}, "no seat 'Y'"),
+        ({"X": "bot:clever"}, "clever"),
+        ({"X": "person"}, "Choose a bot, a checkpoint or a server"),
+        ({"X": "server:file:///tmp m"}, "address is refused"),
+        ({"X": "checkpoint:../elsewhere/global_step_1"}, ""),
+    ],
+)
+def test_a_player_who_cannot_play_takes_no_seat(api, players, said):
+    view = api.begin("TicTacToeDuel", seat="O", players={"O": "person", "X": "bot:random"})
+    assert said in api.refusal(f"games/{view['id']}/players", {"players": players})
+    assert api(f"games/{view['id']}") == view
+
+
+def test_a_seat_is_not_handed_over_in_the_middle_of_a_turn(api):
+    view = api.move(api.begin(), actions=["Up"], hold=True)
+    players = {"": "server:http://127.0.0.1:1/v1 m"}
+    assert "End it before" in api.refusal(f"games/{view['id']}/players", {"players": players})
+
+
+def test_an_export_names_who_made_each_turn_and_leaves_out_what_was_taken_back(api):
+    with MockApi(answer("B2"), answer("Z9")) as server:
+        model = f"server:{server.url} m"
+        view = api.begin("TicTacToeDuel", seat="X", players={"X": model, "O": "bot:minimax"})
+        view = api.advance(api.advance(view))
+    view = api.advance(api(f"games/{view['id']}/players", {"players": {"X": "bot:minimax"}}))
+    view = api(f"games/{view['id']}/players", {"players": {"X": "person"}})
+    while not view["is_over"]:
+        view = api.move(view, actions=view["turn"]["legal_actions"][:1], thought="Mine.")
+    chats, turns = api.export(view), view["turns"]
+    counts = [(model, 1), ("bot:minimax", 1), ("person", len(turns) - 2)]
+    assert [(chat["player"], chat["last_replies"]) for chat in chats] == counts
+    assert [(spell["player"], spell["moves"]) for spell in api("games")[0]["played_by"]["X"]] == counts
+    assert [chat["messages"][-1]["content"] for chat in chats] == [turns[at]["reply"] for at in (0, 1, -1)]
+    assert turns[1]["reply"] == f"<think></think><answer>{turns[1]['actions'][0]}</answer>"
+    assert "Z9" not in json.dumps([chat["messages"] for chat in chats]) and chats[0]["taken_back"] == 1
+
+
+def test_a_checkpoint_that_takes_a_seat_reads_the_text_of_anothers_moves_and_not_its_tokens():
+    move = SavedMove(seat="", player="checkpoint:a/best", saw="", text="Up", actions=["Up"], tokens=[5, 6])
+    assert move.turn("", "checkpoint:a/best").reply.tokens == [5, 6]
+    reply = move.turn("", "checkpoint:b/best").reply
+    assert (reply.tokens, reply.written.text) == ([], "Up")
+
+
+def test_games_that_cannot_be_opened_are_named_and_the_others_are_exported(api, tmp_path):
+    good, changed, cut = (api.move(api.begin(), actions=["Up"])["id"] for _ in range(3))
+    file = tmp_path / "play" / f"{changed}.json"
+    file.write_text(file.read_text().replace('"seed": 7', '"seed": 8'))
+    (tmp_path / "play" / f"{cut}.json").write_text('{"format_')
+    exported = api("exports", {"games": [changed, cut, "gone", good]})
+    assert [chat["game"] for chat in read_lines(exported["file"])] == [good]
+    causes = {changed: "cannot be replayed", cut: "is damaged", "gone": "no saved game"}
+    assert exported["left_out"].keys() == causes.keys()
+    assert all(cause in exported["left_out"][name] for name, cause in causes.items())
+    assert "cannot be replayed" in api.refusal("exports", {"games": [changed]})
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1), ids="format_{}".format)
+def stored(request, tmp_path):
+    """The folder of the games that RAGEN saved in one format. The server gets a copy."""
+    folder = SAVED_GAMES / f"format_{request.param}"
+    shutil.copytree(folder / "play", tmp_path / "play")
+    return folder
+
+
+def test_stored_games_open_as_they_were_shown_and_are_exported_without_being_rewritten(api, stored, tmp_path):
+    expected = json.loads((stored / "shown.json").read_text())
+    views = {game["id"]: api(f"games/{game['id']}") for game in api("games")}
+    assert {name: shown(view) for name, view in views.items()} == expected
+    assert all(game["version"] == views[game["id"]]["version"] for game in api("games"))
+    exported = api("exports", {"games": list(views)})
+    assert (exported["left_out"], exported["replies"]) == ({}, sum(len(game["turns"]) for game in expected.values()))
+    assert all(file.read_bytes() == (tmp_path / "play" / file.name).read_bytes() for file in stored.glob("play/*"))
+
+
+@pytest.mark.parametrize(("name", "seat"), [("duel", "X"), ("diplomacy", "AUSTRIA")])
+def test_a_stored_game_goes_on_and_gives_no_models_move_to_the_bot(api, start, stored, tmp_path, name, seat):
+    file = tmp_path / "play" / f"{name}.json"
+    old = json.loads(file.read_text())
+    view, players = api(f"games/{name}"), old["setup"]["players"]
+    first = next(move.get("player", "unknown") for move in old["moves"] if move["seat"] == seat)
+    assert makers(view, seat) == [first, players[seat]] and not first.startswith("bot:")
+    assert all(set(makers(view, other)) == {players[other]} for other in players.keys() - {seat})
+
+    view = api.move(view, actions=view["turn"]["legal_actions"][:1])
+    new = json.loads(file.read_text())
+    assert new["format_version"] == FORMAT_VERSION and start()(f"games/{name}") == view
+    assert all(before.items() <= after.items() for before, after in zip(old["moves"], new["moves"], strict=False))
+    assert [move["player"] for move in new["moves"] if move["seat"] == seat][:2] == [first, players[seat]]
+
+
+def test_a_stored_forfeit_is_explained_and_a_bot_can_take_over(api, stored):
+    assert api("games/forfeit")["forfeit"]["reply"] == "I resign."
+    view = api("games/forfeit/stand-in", {})
+    assert makers(view, "X") == ["bot:random"] and len(view["turn"]["legal_actions"]) == 8
+
+
+def test_a_game_from_a_newer_ragen_says_so(api, tmp_path):
+    file = tmp_path / "play" / f"{api.begin()['id']}.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": FORMAT_VERSION + 1}))
+    assert "from a newer RAGEN" in api.refusal(f"games/{file.stem}")

@@ -1,7 +1,7 @@
 """One game in play. Every reply, whoever wrote it, goes through the managers that a rollout uses."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from ragen.engine.interface import Request
 from ragen.env.multi_agent import BOT, RESULTS, check_names
@@ -14,21 +14,30 @@ from ragen.llm_agent.es_manager import EnvStateManager
 from ragen.llm_agent.fault_isolation import isolated_call
 from ragen.llm_agent.games.players import Lineup, MatchSpec
 from ragen.llm_agent.games.state import Seat
-from ragen.rollout import LEARNER, Reply, Turn
+from ragen.rollout import LEARNER, THINK, Reply, TextCompletion, Turn
 from ragen.seeds import derive_seed
 from ragen.settings.schema import Config
-from ragen.web.play.catalogue import DIPLOMACY
-from ragen.web.play.saves import ALONE, GameSetup, GameSummary, SavedGame, SavedMove, digest
+from ragen.web.play.catalogue import DIPLOMACY, default_bot
+from ragen.web.play.saves import ALONE, UNKNOWN, GameSetup, GameSummary, SavedGame, SavedMove, digest
 
 Result = TypeVar("Result")
 
 OPPONENT = "opponent"
-"""The lineup's name for every other seat's player. It is the same for all, so a bot can replace any of them."""
+"""The lineup's name for every other seat's player. It is the same for all, so any player can replace any other."""
 PHASES_IN_A_YEAR = 5
 
 
 class MoveRefused(RagenError):
     """The request was turned down before it changed anything, so the game can stay open."""
+
+
+class PlayedMove(NamedTuple):
+    """A move, with what the environment made of it."""
+
+    saved: SavedMove
+    turn: Turn
+    was_run: bool
+    """False where an environment with one seat knew none of its actions."""
 
 
 class Match:
@@ -42,14 +51,7 @@ class Match:
         self.config = _for_one_game(config, self.setup)
         self.contexts = ContextManager(self.config, None, "val")
         """It has no tokenizer, and serves all that is plain text: a person's replies, a server's, and the export."""
-        # With memory on, the manager would load an encoder that only a full notebook needs.
-        without_encoder = self.config.with_changes({"agent_proxy": {"memory": {"enable": False}}})
-        self._envs = EnvStateManager(without_encoder, self.setup.split)
-        try:
-            self._replay()
-        except BaseException:
-            self.close()
-            raise
+        self._open()
 
     @property
     def own(self) -> EnvState:
@@ -73,10 +75,17 @@ class Match:
     def request(self, seat: str, contexts: ContextManager) -> Request | None:
         """None where the context leaves no room for a reply."""
         agent, setup = self.agents[seat], self.setup
-        return contexts.get_lm_inputs(agent, derive_seed(setup.seed, setup.attempt, seat, len(agent.episode.turns)))
+        seed = derive_seed(setup.seed, setup.attempt, seat, len(agent.episode.turns))
+        retries = len(self.record.taken_back)  # with the same seed, a model would repeat the reply that was taken back
+        return contexts.get_lm_inputs(agent, derive_seed(seed, retries) if retries else seed)
 
     def read(self, seat: str, contexts: ContextManager, request: Request, reply: Reply) -> Turn:
         return self._isolated(lambda: contexts.get_env_inputs(self.agents[seat], request, reply))
+
+    def reply_with(self, actions: Sequence[str], thought: str = "") -> str:
+        """The text in which a model would give `actions`."""
+        form = self.contexts.format_of(self.setup.tag)
+        return (THINK + thought if form.thinks else form.prefill) + "".join(form.pieces(actions))
 
     def play(self, seat: str, turn: Turn) -> None:
         """Play and record a turn, and then those of the bots that are due."""
@@ -90,13 +99,39 @@ class Match:
             self._record(bots[0], self.bot_turn(bots[0]))
 
     def bot_turn(self, seat: str) -> Turn:
-        agent = self.agents[seat]
-        assert isinstance(agent, Seat)
-        return self._isolated(lambda: agent.bot_turn(self.setup.players[seat].removeprefix(BOT)))
+        """It is written as a model's reply, since it may be exported, or shown to a model that takes the seat."""
+        turn, form = self._bots_answer(seat), self.contexts.format_of(self.setup.tag)
+        if form.can_write or form.is_games_own:
+            turn.text = self.reply_with(turn.actions)
+        turn.observation, turn.reply.written = self.agents[seat].views[-1].observation, TextCompletion("", turn.text)
+        return turn
+
+    def hold(self, actions: list[str]) -> None:
+        """Keep the actions of a turn that the person has not ended."""
+        self.record.held = actions
+        self._count_change(self.setup.seat)
 
     def overflow(self) -> None:
         self.record.overflowed = True
-        self._isolated(lambda: self.instance.end("overflow"))
+        self._count_change(self.setup.seat)
+        self._end_by_overflow()
+
+    def take_back(self) -> None:
+        """Undo what ended the game: the last move, or the overflow of a context."""
+        if self.record.overflowed:
+            self.record.overflowed = False
+        else:
+            self.record.taken_back.append(self.record.moves.pop())
+        self._count_change(self.setup.seat)
+        self._reopen()
+
+    def change_players(self, players: Mapping[str, str]) -> None:
+        """Give seats to other players from now on. The moves so far keep those who made them."""
+        for seat, player in players.items():
+            self.setup.players[seat] = player
+            self._count_change(seat)
+        self._reopen()
+        self.play_bots()
 
     def ask(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call `function` with the environment."""
@@ -121,6 +156,21 @@ class Match:
     def close(self) -> None:
         self._envs.close()
 
+    def _open(self) -> None:
+        # With memory on, the manager would load an encoder that only a full notebook needs.
+        without_encoder = self.config.with_changes({"agent_proxy": {"memory": {"enable": False}}})
+        self._envs = EnvStateManager(without_encoder, self.setup.split)
+        self.played: list[PlayedMove] = []
+        try:
+            self._replay()
+        except BaseException:
+            self.close()
+            raise
+
+    def _reopen(self) -> None:
+        self.close()
+        self._open()
+
     def _replay(self) -> None:
         self._envs.matchmaker, self._envs.attempt = self._lineup, self.setup.attempt
         self.agents = {_seat_of(agent): agent for agent in self._envs.reset(self.setup.seed)}
@@ -133,9 +183,25 @@ class Match:
                     f"This game cannot be replayed: at move {number}, {self.setup.tag} shows something else than it "
                     "did. Restore the environment and its settings as they were, or delete the game."
                 )
-            self._step(move.seat, move.turn(self.agents[move.seat].views[-1].observation))
+            move.player = move.player or self._maker_in_format_1(move)
+            observation = self.agents[move.seat].views[-1].observation
+            self._step(move, move.turn(observation, self.setup.players[move.seat]))
         if self.record.overflowed:
-            self.overflow()
+            self._end_by_overflow()
+
+    def _maker_in_format_1(self, move: SavedMove) -> str:
+        """There, a seat could pass only from an opposing model to the tag's bot, whose moves follow from the seed."""
+        player = self.setup.players[move.seat]
+        may_stand_in = move.seat != self.setup.seat and player == default_bot(self.config, self.setup.tag)
+        return UNKNOWN if may_stand_in and move.text != self._bots_answer(move.seat).text else player
+
+    def _bots_answer(self, seat: str) -> Turn:
+        agent = self.agents[seat]
+        assert isinstance(agent, Seat)
+        return self._isolated(lambda: agent.bot_turn(self.setup.players[seat].removeprefix(BOT)))
+
+    def _end_by_overflow(self) -> None:
+        self._isolated(lambda: self.instance.end("overflow"))
 
     def _lineup(self, spec: MatchSpec) -> Lineup:
         return {seat: LEARNER if seat == self.setup.seat else OPPONENT for seat in spec.seats}
@@ -151,16 +217,24 @@ class Match:
             raise ConfigError(f"{tag} has one seat, and so no bots. Play it yourself, or choose a model.")
 
     def _record(self, seat: str, turn: Turn) -> None:
-        move = SavedMove.of(seat, self.agents[seat].views[-1].observation, turn)
-        self._step(seat, turn)
+        move = SavedMove.of(seat, self.setup.players[seat], self.agents[seat].views[-1].observation, turn)
+        self._step(move, turn)
         move.tool_calls = turn.tool_calls  # which have their results by now
         self.record.moves.append(move)
         if seat == self.setup.seat:
-            self.record.held, self.record.revision = [], self.record.revision + 1
+            self.record.held = []
+        self._count_change(seat)
 
-    def _step(self, seat: str, turn: Turn) -> None:
-        self._envs.step(self.agents[seat], turn)
+    def _count_change(self, seat: str) -> None:
+        self.record.version += 1
+        self.record.revision += seat == self.setup.seat
+
+    def _step(self, move: SavedMove, turn: Turn) -> None:
+        agent = self.agents[move.seat]
+        actions_before = agent.actions_taken
+        self._envs.step(agent, turn)
         self._raise_any_fault()
+        self.played.append(PlayedMove(move, turn, move.seat != ALONE or agent.actions_taken > actions_before))
 
     def _isolated(self, action: Callable[[], Result]) -> Result:
         results = isolated_call(self.instance, lambda _: [action()])

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ragen.llm_agent.context.reply_format import ReplyFormat
-from ragen.rollout import THINK, Reply, TextCompletion, Turn
+from ragen.rollout import Reply, TextCompletion, Turn
 from ragen.web.play.catalogue import DIPLOMACY
 from ragen.web.play.match import Match, MoveRefused
 from ragen.web.play.saves import MAX_ITEMS, PERSON, StrictModel
@@ -39,7 +39,7 @@ class PersonMove(StrictModel):
 
 def play_move(match: Match, answer: PersonMove) -> None:
     if match.setup.player != PERSON:
-        raise MoveRefused("This game is being watched, so it takes no moves. Start another to play yourself.")
+        raise MoveRefused("This game is being watched, so it takes no moves. Change its player to play yourself.")
     match.expect_own_turn(answer.revision)
     form = match.contexts.format_of(match.setup.tag)
     if answer.reply is not None:
@@ -50,7 +50,7 @@ def play_move(match: Match, answer: PersonMove) -> None:
     actions = match.record.held + _actions_of(match, form, answer)
     turn = _written(match, form, actions, answer.thought)
     if answer.hold and len(actions) < room_in_turn(match) and match.observation_after(actions) is not None:
-        match.record.held, match.record.revision = actions, match.record.revision + 1
+        match.hold(actions)
     else:
         match.play(match.setup.seat, turn)
 
@@ -75,8 +75,7 @@ def _written(match: Match, form: ReplyFormat, actions: list[str], thought: str) 
         raise MoveRefused("This turn has no action yet. Give one.")
     if len(actions) > (room := room_in_turn(match)):
         raise MoveRefused(f"This turn has room for {room} action{'s' * (room > 1)}, not {len(actions)}. Give fewer.")
-    opening = THINK + thought.strip() if form.thinks else form.prefill
-    turn = _read(match, opening + "".join(form.pieces(actions)))
+    turn = _read(match, match.reply_with(actions, thought.strip()))
     if turn.actions != actions:
         raise MoveRefused(
             "That would be read as another answer, since it holds one of the reply's own tags. Remove it."

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import ValidationError
@@ -21,6 +21,7 @@ from ragen.settings.schema.api import ApiConfig, ServerConfig
 from ragen.web.play.catalogue import CHECKPOINT, Catalogue, default_bot
 from ragen.web.play.match import Match, MoveRefused
 from ragen.web.play.models import LoadedModels
+from ragen.web.play.record import forfeit_of
 from ragen.web.play.saves import MAX_ITEMS, PERSON, GameSetup
 from ragen.web.play.sessions import GameSession
 
@@ -29,12 +30,18 @@ if TYPE_CHECKING:
 
 MAX_YEARS = 99
 MAX_NAME = 4_000
+SERVER = "server:"
+_TYPED = f"{API}typed"
+_KEY_ADVICE = "A server that needs a key goes under agent_proxy.api_players, in the file of `ragen ui --config-name`."
+_QUICK_RETRIES = {"max_retries": 1, "outage_timeout_s": 10.0}
+"""Fail soon: a person is waiting, and can ask again."""
 
 
 class _PendingTurn(NamedTuple):
     """A request that is out with a model, and what is needed to play its reply."""
 
     seat: str
+    player: str
     turns_before: int
     contexts: ContextManager
     request: Request
@@ -51,12 +58,15 @@ class Players:
         """What can be found wrong with a new game before any player is loaded or asked."""
         if (setup.horizon or 0) > MAX_YEARS:
             raise ConfigError(f"A game may last {MAX_YEARS} years. Give a lower horizon.")
-        if max(map(len, (setup.config, setup.tag, setup.seat, *setup.players, *setup.players.values()))) > MAX_NAME:
+        self.check_players(setup, setup.players)
+
+    def check_players(self, setup: GameSetup, players: Mapping[str, str]) -> None:
+        if max(map(len, (setup.config, setup.tag, setup.seat, *players, *players.values()))) > MAX_NAME:
             raise ConfigError(f"The name of a config, tag, seat or player may have {MAX_NAME:,} characters.")
-        if len(setup.players) > MAX_ITEMS:
+        if len(players) > MAX_ITEMS:
             raise ConfigError(f"A game may have {MAX_ITEMS:,} seats.")
         config = self._catalogue.config(setup.config, setup.tag)
-        for seat, player in setup.players.items():
+        for seat, player in players.items():
             if player.startswith(CHECKPOINT):
                 self._catalogue.checkpoint(player)
             elif player.startswith((API, SERVER)):
@@ -66,26 +76,31 @@ class Players:
                     f"'{player}' cannot play {seat or setup.tag}. Choose a bot, a checkpoint or a server."
                 )
 
-    async def advance(self, session: GameSession, revision: int | None) -> None:
+    async def advance(self, session: GameSession, revision: int | None, wait: float | None) -> None:
         """Have each opponent that is due reply once. With `revision`, the watched player replies too.
 
-        Replies are saved as they come, so the failure of one player costs no other's.
+        Replies are saved as they come, so the failure of one player costs no other's. Those that take longer than
+        `wait` seconds are still awaited when this returns.
         """
-        async with session.generating:
-            seats = await session.do(functools.partial(_seats_to_ask, revision=revision))
-            asked = (self._ask(session, player, theirs) for player, theirs in seats.items())
-            _raise_first(await asyncio.gather(*asked, return_exceptions=True))
+        asked_before = session.awaited.seats()  # one of these may reply while the game's thread lists who is due
+        due = await session.do(functools.partial(_seats_to_ask, revision=revision))
+        asked = asked_before | session.awaited.seats()
+        for player, theirs in due.items():
+            if seats := [seat for seat in theirs if seat not in asked]:
+                session.awaited.start(seats, self._ask(session, player, seats))
+        await session.awaited.wait(wait)
 
     async def _ask(self, session: GameSession, player: str, seats: list[str]) -> None:
         replies: Sequence[Reply | BaseException]
+        config = await session.do(lambda match: match.config)
         if player.startswith(CHECKPOINT):
             folder = self._catalogue.checkpoint(player)
             tokenizer = await self.models.tokenizer(folder)
-            fitted_config = await self.models.fitted_config(folder, await session.do(lambda match: match.config))
-            pending = await session.do(lambda match: _pending_turns(match, seats, tokenizer, fitted_config))
+            fitted_config = await self.models.fitted_config(folder, config)
+            pending = await session.do(lambda match: _pending_turns(match, player, seats, tokenizer, fitted_config))
             replies = await self.models.replies(folder, [pending_turn.request for pending_turn in pending])
         else:
-            config, pending = await session.do(lambda match: (match.config, _pending_turns(match, seats, None)))
+            pending = await session.do(lambda match: _pending_turns(match, player, seats, None, config))
             replies = await _server_replies(config, player, [pending_turn.request for pending_turn in pending])
         for pending_turn, reply in zip(pending, replies, strict=True):
             if isinstance(reply, Reply):
@@ -93,13 +108,36 @@ class Players:
         _raise_first(replies)
 
 
-def stand_in(match: Match, version: int | None) -> None:
-    """Replace the opponents that are to move by the tag's bot, for the rest of the game, as when a server is down."""
+def stand_in(match: Match, version: int | None) -> list[str]:
+    """Give the tag's bot the seats of the opponents that are to move, or of the one that forfeited."""
     if version not in (None, match.record.version):
         raise MoveRefused("The game has moved on since this page showed it, so no bot took over.")
+    seats = [forfeit["seat"]] if (forfeit := forfeit_of(match)) else match.due()
+    bot = default_bot(match.config, match.setup.tag)
+    return change_players(match, {seat: bot for seat in seats if seat != match.setup.seat})
+
+
+def change_players(match: Match, players: Mapping[str, str]) -> list[str]:
+    """Returns the seats that have changed hands. If the game was forfeited, it goes on from before the forfeit."""
     setup = match.setup
-    setup.players |= {seat: default_bot(match.config, setup.tag) for seat in match.due() if seat != setup.seat}
-    match.play_bots()
+    if strangers := players.keys() - setup.players.keys():
+        raise MoveRefused(f"{setup.tag} has no seat '{min(strangers)}'. {suggest(min(strangers), setup.players)}")
+    changed = {seat: player for seat, player in players.items() if player != setup.players[seat]}
+    if setup.seat in changed and match.record.held:
+        raise MoveRefused("This turn has actions already. End it before another player takes your seat.")
+    if changed:
+        if match.is_over:
+            take_back(match)
+        match.change_players(changed)
+    return list(changed)
+
+
+def take_back(match: Match, version: int | None = None) -> None:
+    if version not in (None, match.record.version):
+        raise MoveRefused("The game has moved on since this page showed it, so nothing was taken back.")
+    if forfeit_of(match) is None:
+        raise MoveRefused("No model has forfeited this game, so it stays as it is. Start another.")
+    match.take_back()
 
 
 def _seats_to_ask(match: Match, revision: int | None) -> dict[str, list[str]]:
@@ -118,39 +156,36 @@ def _seats_to_ask(match: Match, revision: int | None) -> dict[str, list[str]]:
 
 
 def _pending_turns(
-    match: Match, seats: list[str], tokenizer: "PreTrainedTokenizerBase | None", config: Config | None = None
+    match: Match, player: str, seats: list[str], tokenizer: "PreTrainedTokenizerBase | None", config: Config
 ) -> list[_PendingTurn]:
-    contexts, pending = ContextManager(config or match.config, tokenizer, "val"), []
-    for seat in (seat for seat in seats if seat in match.due()):
+    contexts, pending = ContextManager(config, tokenizer, "val"), []
+    for seat in (seat for seat in seats if _is_to_move(match, seat, player)):
         if (request := match.request(seat, contexts)) is not None:
-            pending.append(_PendingTurn(seat, len(match.agents[seat].episode.turns), contexts, request))
+            pending.append(_PendingTurn(seat, player, len(match.agents[seat].episode.turns), contexts, request))
         elif seat == match.setup.seat:
             match.overflow()
             return []
         else:
             limit = contexts.config.actor_rollout_ref.rollout.max_model_len
-            raise RagenError(f"The context of {seat} has outgrown these settings' {limit} tokens. Let a bot take over.")
+            raise RagenError(f"The context of {seat} has outgrown these settings' {limit} tokens. Change its player.")
     return pending
 
 
 def _answer(match: Match, pending_turn: _PendingTurn, reply: Reply) -> None:
-    """A bot may have taken the seat while the reply was being written."""
-    seat, turns_before, contexts, request = pending_turn
-    if seat in match.due() and len(match.agents[seat].episode.turns) == turns_before:
+    seat, player, turns_before, contexts, request = pending_turn
+    if _is_to_move(match, seat, player) and len(match.agents[seat].episode.turns) == turns_before:
         match.play(seat, match.read(seat, contexts, request, reply))
+
+
+def _is_to_move(match: Match, seat: str, player: str) -> bool:
+    """Another player may have taken the seat since this one was asked."""
+    return seat in match.due() and match.setup.players[seat] == player
 
 
 def _raise_first(results: Sequence[object]) -> None:
     for result in results:
         if isinstance(result, BaseException):
             raise RagenError(str(result)) if isinstance(result, RequestFailed) else result
-
-
-SERVER = "server:"
-_TYPED = f"{API}typed"
-_KEY_ADVICE = "A server that needs a key goes under agent_proxy.api_players, in the file of `ragen ui --config-name`."
-_QUICK_RETRIES = {"max_retries": 1, "outage_timeout_s": 10.0}
-"""Fail soon: a person is waiting, and can ask again."""
 
 
 def _check_server(config: Config, player: str) -> None:

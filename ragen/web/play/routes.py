@@ -5,20 +5,20 @@ import contextlib
 import functools
 import json
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import FileResponse
+from pydantic import Field
 
-from ragen.data_export.records import transcripts_of
-from ragen.errors import RagenError
-from ragen.llm_agent.context.chat import unmarked
+from ragen.errors import RagenError, describe_fault
 from ragen.sweeps.overrides import for_shell
 from ragen.web.library import Library, NotFound
 from ragen.web.play.catalogue import Catalogue
 from ragen.web.play.match import Match
 from ragen.web.play.person import PersonMove, play_move
-from ragen.web.play.players import Players, stand_in
+from ragen.web.play.players import Players, change_players, stand_in, take_back
+from ragen.web.play.record import chats_of
 from ragen.web.play.saves import GameSetup, GameStore, SavedGame, StrictModel, new_name, save
 from ragen.web.play.sessions import GameSessions
 from ragen.web.play.view import view_of
@@ -26,6 +26,14 @@ from ragen.web.play.view import view_of
 
 class AdvanceRequest(StrictModel):
     revision: int | None = None
+    wait: Annotated[float, Field(ge=0)] | None = None
+    """Answer after this many seconds at the latest, with the replies that have come by then."""
+    again: bool = False
+    """Give up on the replies that are awaited, and ask anew."""
+
+
+class PlayersRequest(StrictModel):
+    players: dict[str, str]
 
 
 class ExportRequest(StrictModel):
@@ -46,6 +54,8 @@ def play_router(library: Library, config_name: str | None) -> APIRouter:
         "POST /games/{name}/moves": play.move,
         "POST /games/{name}/advance": play.advance,
         "POST /games/{name}/stand-in": play.stand_in,
+        "POST /games/{name}/players": play.change_players,
+        "POST /games/{name}/take-back": play.take_back,
         "GET /games/{name}/hint": play.hint,
         "POST /exports": play.export,
         "GET /exports/{name}": play.download,
@@ -86,7 +96,10 @@ class _PlayRoutes:
             return await self.show(session.name)
 
     async def show(self, name: str) -> Response:
-        return _json({"id": name, **await self._do(name, view_of)})
+        with self._sessions.visit(name) as session:
+            # Read first: a reply that comes meanwhile is then in the view, or is still said to be awaited.
+            asking = session.awaited.seconds_by_seat()
+            return _json({"id": name, "asking": asking, **await session.do(view_of)})
 
     async def delete(self, name: str, version: int | None = None) -> Response:
         with self._sessions.visit(name) as session:
@@ -99,25 +112,45 @@ class _PlayRoutes:
 
     async def advance(self, name: str, asked: AdvanceRequest) -> Response:
         with self._sessions.visit(name) as session:
-            await self._players.advance(session, asked.revision)
+            if asked.again:
+                session.awaited.cancel()
+            await self._players.advance(session, asked.revision, asked.wait)
         return await self.show(name)
 
     async def stand_in(self, name: str, version: int | None = None) -> Response:
-        await self._do(name, functools.partial(stand_in, version=version))
+        with self._sessions.visit(name) as session:
+            session.awaited.cancel(await session.do(functools.partial(stand_in, version=version)))
+        return await self.show(name)
+
+    async def change_players(self, name: str, asked: PlayersRequest) -> Response:
+        with self._sessions.visit(name) as session:
+            setup = await session.do(lambda match: match.setup)
+            await asyncio.to_thread(self._players.check_players, setup, asked.players)
+            session.awaited.cancel(await session.do(lambda match: change_players(match, asked.players)))
+        return await self.show(name)
+
+    async def take_back(self, name: str, version: int | None = None) -> Response:
+        await self._do(name, functools.partial(take_back, version=version))
         return await self.show(name)
 
     async def hint(self, name: str) -> Response:
         return _json(await self._do(name, Match.hint))
 
     async def export(self, asked: ExportRequest) -> Response:
-        games = [await self._do(name, functools.partial(_chats_of, name=name)) for name in dict.fromkeys(asked.games)]
+        games, left_out = [], {}
+        for name in dict.fromkeys(asked.games):
+            try:
+                games.append(await self._do(name, functools.partial(chats_of, name=name)))
+            except Exception as error:  # whatever is wrong with one game, the others are exported
+                left_out[name] = str(error) if isinstance(error, RagenError | OSError) else describe_fault(error)
         if not (chats := [chat for game in games for chat in game]):
-            raise RagenError("There is no turn to export yet. Play one first.")
+            causes = " ".join(f"Game {name:.100}: {cause}" for name, cause in left_out.items())
+            raise RagenError(causes or "There is no turn to export yet. Play one first.")
         file = self._saves.export_file(new_name())
         await asyncio.to_thread(save, file, "".join(json.dumps(chat) + "\n" for chat in chats))
         counts = {"games": sum(map(bool, games)), "replies": sum(chat["last_replies"] for chat in chats)}
         command = f"ragen train {for_shell('sft.source', str(file))}"
-        return _json({"id": file.stem, "file": str(file), "command": command, **counts})
+        return _json({"id": file.stem, "file": str(file), "command": command, "left_out": left_out, **counts})
 
     def download(self, name: str) -> Response:
         if not (file := self._saves.export_file(name)).is_file():
@@ -132,18 +165,3 @@ class _PlayRoutes:
 def _json(value: Any) -> Response:
     """As ASCII, since a model's text may hold half a character, which UTF-8 cannot."""
     return Response(json.dumps(value), media_type="application/json")
-
-
-def _chats_of(match: Match, name: str) -> list[dict[str, Any]]:
-    """The page's own seat's turns, as chats for SFT: one in all if the history only grows, or else one a turn."""
-    setup, summary = match.setup, match.summary()
-    about = {"game": name, "tag": setup.tag, "seed": match.own.episode.seed, "split": setup.split}
-    about |= {"seat": setup.seat or None, "player": setup.player, "outcome": summary.outcome, "reward": summary.reward}
-    return [
-        {
-            "messages": [message | {"content": unmarked(message["content"])} for message in transcript.messages],
-            "last_replies": transcript.replies,
-            **about,
-        }
-        for transcript in transcripts_of(match.own, match.contexts, with_tokens=False)
-    ]

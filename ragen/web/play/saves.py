@@ -1,6 +1,7 @@
 """Saved games, and the files of `<folder>/play/` that hold them and their exports."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -19,8 +20,10 @@ from ragen.tracking.atomic_writes import write_atomically
 from ragen.tracking.reading import json_object
 from ragen.web.library import Library, NotFound
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PERSON = "person"
+UNKNOWN = "unknown"
+"""Who made a move, where a game of format 1 shows only that it was not the bot that holds the seat now."""
 ALONE = ""
 """The seat of an environment that has only one."""
 MAX_ITEMS = 1_000
@@ -46,7 +49,7 @@ class GameSetup(StrictModel):
     seat: str = ALONE
     """The one that the page shows, and whose turns are exported."""
     players: dict[str, str] = {ALONE: PERSON}
-    """By seat: `person`, `bot:NAME`, `checkpoint:RUN/FOLDER`, `api:NAME` or `server:ADDRESS MODEL`."""
+    """Who holds each seat now: `person`, `bot:NAME`, `checkpoint:RUN/FOLDER`, `api:NAME` or `server:ADDRESS MODEL`."""
 
     @property
     def player(self) -> str:
@@ -57,6 +60,8 @@ class SavedMove(StrictModel):
     """One turn as it was read, so that no model and no tokenizer is needed to play it again."""
 
     seat: str
+    player: str | None = None
+    """Who made it. Format 1 did not say, and `Match` works it out as it replays such a game."""
     saw: str
     """A digest of the observation."""
     text: str
@@ -70,14 +75,16 @@ class SavedMove(StrictModel):
     """A checkpoint's, which its later contexts hold unchanged."""
 
     @classmethod
-    def of(cls, seat: str, observation: str, turn: Turn) -> Self:
+    def of(cls, seat: str, player: str, observation: str, turn: Turn) -> Self:
         fields = {name: getattr(turn, name) for name in ("text", "actions", "penalty", "feedback", "notes")}
         fields |= {"finish_reason": turn.reply.finish_reason, "tokens": turn.reply.tokens}
-        return cls(seat=seat, saw=digest(observation), tool_calls=turn.tool_calls, **fields)
+        return cls(seat=seat, player=player, saw=digest(observation), tool_calls=turn.tool_calls, **fields)
 
-    def turn(self, observation: str) -> Turn:
-        reply = Reply(finish_reason=self.finish_reason, written=None if self.tokens else TextCompletion("", self.text))
-        for token in self.tokens:
+    def turn(self, observation: str, player: str) -> Turn:
+        """The turn for the history of `player`, who holds the seat now. Another's tokens would mean nothing to it."""
+        tokens = self.tokens if player == self.player else []
+        reply = Reply(finish_reason=self.finish_reason, written=None if tokens else TextCompletion("", self.text))
+        for token in tokens:
             reply.append(token)
         calls = [ToolCall(**asdict(call)) for call in self.tool_calls]
         read = self.model_dump(include={"text", "actions", "penalty", "feedback", "notes"})
@@ -99,18 +106,27 @@ class SavedGame(StrictModel):
     format_version: int = FORMAT_VERSION
     setup: GameSetup
     moves: list[SavedMove] = []
+    taken_back: list[SavedMove] = []
+    """Replies that forfeited the game, and were withdrawn so that it could go on."""
     held: list[str] = []
     """The actions of a turn that the person has begun."""
     overflowed: bool = False
     """The watched model's context left no room for a reply."""
     revision: int = 0
     """Counts what the page's own seat has done. A request that names an older one is refused."""
+    version: int = 0
+    """It grows with every change to the game, so it tells whether a page has seen the game as it is now."""
     summary: GameSummary = GameSummary()
 
-    @property
-    def version(self) -> int:
-        """It grows with anything that any seat does, so it tells whether a page has seen the game as it is now."""
-        return len(self.moves) + self.revision + self.overflowed
+    def played_by(self) -> dict[str, list[dict[str, Any]]]:
+        """For each seat, those who have held it in order, each with its count of moves. The last holds it now."""
+        seats = {}
+        for seat, present in self.setup.players.items():
+            makers = [move.player or present for move in self.moves if move.seat == seat]
+            counts = [(player, len(list(moves))) for player, moves in itertools.groupby(makers)]
+            counts += [] if makers[-1:] == [present] else [(present, 0)]
+            seats[seat] = [{"player": player, "moves": count} for player, count in counts]
+        return seats
 
 
 def digest(observation: str) -> str:
@@ -145,7 +161,7 @@ class GameStore:
         content = json_object(self._existing(name).read_bytes())
         if content is None:
             raise _damaged(name, "it is not whole JSON")
-        if content.get("format_version") != FORMAT_VERSION:
+        if content.get("format_version") not in range(1, FORMAT_VERSION + 1):
             if isinstance(content.get("format_version"), int):
                 raise DataError(f"play/{name}.json is from a newer RAGEN. Upgrade to open it.")
             raise _damaged(name, "it has no format_version")
@@ -156,6 +172,9 @@ class GameStore:
             raise _damaged(name, f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
         if record.setup.seat not in record.setup.players:
             raise _damaged(name, "its own seat has no player")
+        if record.format_version == 1:  # the file stays as it is until the game goes on
+            record.format_version = FORMAT_VERSION
+            record.version = len(record.moves) + record.revision + record.overflowed
         return record
 
     def write(self, name: str, record: SavedGame) -> None:
@@ -179,7 +198,9 @@ class GameStore:
         entry = {"id": name, "saved": self._existing(name).stat().st_mtime}
         try:
             record = self.read(name)
-            return entry | record.model_dump(include={"setup", "summary"}) | {"version": record.version}
+            return (
+                entry | record.model_dump(include={"setup", "summary", "version"}) | {"played_by": record.played_by()}
+            )
         except (DataError, PermissionError) as error:
             return entry | {"damaged": str(error)}
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 from ragen.errors import RagenError
 from ragen.web.play.catalogue import Catalogue
@@ -11,6 +13,57 @@ from ragen.web.play.match import Match, MoveRefused, Result
 from ragen.web.play.saves import GameStore, SavedGame
 
 MAX_OPEN = 8
+
+
+class _Ask(NamedTuple):
+    task: asyncio.Task[None]
+    since: float
+
+
+class AwaitedReplies:
+    """The replies that models are writing for one game, by seat. Use it only from the event loop.
+
+    They outlive the request that asked for them. So two tabs wait for the same reply, no request stays open for as
+    long as a server hangs, and a failure is kept until a request has reported it.
+    """
+
+    def __init__(self) -> None:
+        self._asks: dict[str, _Ask] = {}
+
+    def seats(self) -> set[str]:
+        return set(self._asks)
+
+    def seconds_by_seat(self) -> dict[str, int]:
+        """How long each seat has been waited for."""
+        return {seat: round(time.monotonic() - ask.since) for seat, ask in self._asks.items()}
+
+    def start(self, seats: Sequence[str], asking: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(asking)
+        task.add_done_callback(self._forget_unless_failed)
+        self._asks |= dict.fromkeys(seats, _Ask(task, time.monotonic()))
+
+    async def wait(self, seconds: float | None) -> None:
+        """Wait for all of them, or at most for `seconds`. Then raise the first failure, if there is one."""
+        if tasks := [ask.task for ask in self._asks.values()]:
+            await asyncio.wait(tasks, timeout=seconds)
+        finished = [task for task in tasks if task.done() and not task.cancelled()]
+        self._forget(finished)
+        for task in finished:
+            task.result()
+
+    def cancel(self, seats: Iterable[str] | None = None) -> None:
+        """Give up on the replies for `seats`, or on all. Seats that were asked together are given up together."""
+        tasks = [self._asks[seat].task for seat in (self._asks if seats is None else seats) if seat in self._asks]
+        self._forget(tasks)
+        for task in tasks:
+            task.cancel()
+
+    def _forget_unless_failed(self, task: asyncio.Task[None]) -> None:
+        if task.cancelled() or task.exception() is None:
+            self._forget([task])
+
+    def _forget(self, tasks: Sequence[asyncio.Task[None]]) -> None:
+        self._asks = {seat: ask for seat, ask in self._asks.items() if ask.task not in tasks}
 
 
 class GameSession:
@@ -22,8 +75,7 @@ class GameSession:
     def __init__(self, name: str, saves: GameStore, catalogue: Catalogue) -> None:
         self.name = name
         self.open_requests = 0
-        self.generating = asyncio.Lock()
-        """Held while models write, so that two tabs do not ask for the same reply."""
+        self.awaited = AwaitedReplies()
         self._saves, self._catalogue = saves, catalogue
         self._thread = ThreadPoolExecutor(1, f"game {name}")
         self._match: Match | None = None
@@ -38,8 +90,10 @@ class GameSession:
 
     async def delete(self, version: int | None) -> None:
         await asyncio.wrap_future(self._thread.submit(self._saves.remove, self.name, version))
+        self.awaited.cancel()
 
     def close(self, wait: bool = False) -> None:
+        self.awaited.cancel()
         self._thread.submit(self._drop)
         self._thread.shutdown(wait)
 

@@ -7,11 +7,11 @@ from ragen.llm_agent import env_calls
 from ragen.llm_agent.context.chat import unmarked
 from ragen.llm_agent.env_calls import Observation
 from ragen.llm_agent.games import game_calls
-from ragen.rollout import Turn
 from ragen.web.boards import board_of
 from ragen.web.play.catalogue import DIPLOMACY
-from ragen.web.play.match import Match
+from ragen.web.play.match import Match, PlayedMove
 from ragen.web.play.person import room_in_turn
+from ragen.web.play.record import fault_of, forfeit_of, moves_of
 from ragen.web.play.saves import ALONE
 
 
@@ -23,6 +23,11 @@ def view_of(match: Match) -> dict[str, Any]:
         "revision": match.record.revision,
         "version": match.record.version,
         "moves": len(match.record.moves),
+        "record": moves_of(match),
+        "played_by": match.record.played_by(),
+        "taken_back": [{"seat": move.seat, "player": move.player} for move in match.record.taken_back],
+        "forfeit": forfeit_of(match),
+        "is_greedy": match.contexts.sampling(()).temperature == 0,
         "summary": match.summary().model_dump(),
         "is_over": match.is_over,
         "awaited": [seat for seat in due if seat != setup.seat],
@@ -31,7 +36,7 @@ def view_of(match: Match) -> dict[str, Any]:
         "observation": seen.observation,
         "images": {mark: image.data_url() for mark, image in images_in(seen.observation).items()},
         "board": _board(match, seen.observation),
-        "turns": [_turn(match, turn) for turn in own.episode.turns],
+        "turns": [_turn(match, move) for move in match.played if move.saved.seat == setup.seat],
         "standings": match.ask(game_calls.standings) if is_game and match.is_over else None,
         "turn": _open_turn(match, seen) if setup.seat in due else None,
     }
@@ -73,15 +78,18 @@ def _open_turn(match: Match, seen: Observation) -> dict[str, Any]:
     }
 
 
-def _turn(match: Match, turn: Turn) -> dict[str, Any]:
+def _turn(match: Match, move: PlayedMove) -> dict[str, Any]:
+    turn, fault = move.turn, fault_of(match, move)
     return {
+        "player": move.saved.player,
         "observation": turn.observation,
         "board": _board(match, turn.observation),
         "reply": unmarked(turn.text),
         "actions": turn.actions,
         "tool_calls": [{"name": call.name, "result": call.result} for call in turn.tool_calls],
         "reward": turn.reward,
-        "is_valid": bool(turn.tool_calls or (turn.actions and turn.info.get("action_is_valid", True))),
+        "is_valid": fault is None,
+        "fault": fault,
     }
 
 
