@@ -10,21 +10,23 @@ import { pressForm } from "./play-press.js";
 import { promptOf, turnList } from "./play-turns.js";
 
 export function diplomacyTable(game, signal) {
-  const { view, geometry } = game;
+  const { view, geometry, address } = game;
   const { phases, press, last_year: lastYear } = view.diplomacy;
   const { seat } = view.setup;
   const [now, isMine] = [phases.length - 1, Boolean(view.turn) && !game.isWatched];
   const [stepper, mapBox, lookBack] = [h("div", { class: "row" }), h("div"), h("div", { class: "stack" })];
   const pad = isMine && !press?.is_open ? new OrderPad(game, () => show(now), signal) : null;
+  const usual = game.isWatched && now > 0 && !press?.is_open ? now - 1 : now;
   let shown;
 
   function show(index) {
     shown = Math.max(0, Math.min(now, index));
     const [phase, isNow] = [phases[shown], shown === now];
+    address.update({ phase: shown === usual ? null : phase.name });
     const drafted = pad && isNow ? { ...phase, orders: { [seat]: pad.orders } } : phase;
     fill(mapBox, drawMap(geometry, drafted, pad && isNow ? pad.mapOptions : {}));
     const step = (id, label, sign, by, disabled) =>
-      h("button", { id, "aria-label": label, disabled, onclick: () => show(shown + by) }, sign);
+      h("button", { id, class: "repeats", "aria-label": label, disabled, onclick: () => show(shown + by) }, sign);
     const title = isNow && view.is_over ? "The final position" : phaseInWords(phase.name);
     const note = isNow
       ? h("span", { class: "muted" }, `last year ${lastYear}`)
@@ -37,7 +39,7 @@ export function diplomacyTable(game, signal) {
       note,
     );
     if (pad) pad.toolbar.hidden = !isNow;
-    const centres = section("Supply centres", standings(phase.state, seat, notesOn(view)));
+    const centres = section("Supply centres", standings(phase.state, seat, notesOn(view, isNow ? null : phase.name)));
     refill(
       lookBack,
       centres,
@@ -47,11 +49,13 @@ export function diplomacyTable(game, signal) {
     );
   }
 
-  show(game.isWatched && now > 0 && !press?.is_open ? now - 1 : now);
+  // The address names the phase to open with. From then on, each move leads back to the present.
+  const named = game.table.hasChildNodes() ? -1 : phases.findIndex(({ name }) => name === address.params.get("phase"));
+  show(named < 0 ? usual : named);
   onKeys({ "[": () => show(shown - 1), "]": () => show(shown + 1) }, signal);
   const form = isMine && h("div", { class: "card" }, pad ? pad.form : pressForm(game));
   const mail = press && h("div", { class: "card stack" }, promises(press), mailbox(phases, seat));
-  const record = h("div", { class: "card stack" }, promptOf(view, game.kept), turnList(view));
+  const record = h("div", { class: "card stack" }, game.players, promptOf(game), turnList(game));
   const chart = h(
     "div",
     { class: "stack tight" },
@@ -67,10 +71,13 @@ export function diplomacyTable(game, signal) {
   );
 }
 
-function notesOn({ setup, diplomacy }) {
-  const note = ([power, player]) => {
-    const relation = diplomacy.press?.relations[power];
-    return [power, [relation !== "neutral" && relation, playerName(player)].filter(Boolean).join(" · ")];
+/** For each power, who played it in `phase`, or with null, who plays it now and how it stands with the person. */
+function notesOn({ setup, diplomacy, record }, phase) {
+  const note = ([power, present]) => {
+    const moves = record.filter((move) => move.seat === power && move.phase === phase);
+    const players = phase ? new Set(moves.map(({ player }) => player)) : [present];
+    const relation = !phase && diplomacy.press?.relations[power];
+    return [power, [relation !== "neutral" && relation, ...[...players].map(playerName)].filter(Boolean).join(" · ")];
   };
   return Object.fromEntries(Object.entries(setup.players).map(note));
 }
@@ -100,7 +107,7 @@ function mailbox(phases, seat) {
     h("p", { class: "muted small" }, phaseInWords(name)),
     messageList(messages, seat),
   ];
-  const all = h("div", { class: "stack tight mailbox", tabindex: 0 }, bundles.map(bundle));
+  const all = h("div", { class: "stack tight mailbox", id: "mailbox", tabindex: 0 }, bundles.map(bundle));
   return section(
     "Messages",
     bundles.length ? all : h("p", { class: "muted" }, "None yet. They arrive when everyone has written."),

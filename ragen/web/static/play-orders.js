@@ -2,7 +2,8 @@
 
 import { parseOrder, provinceOf } from "./diplomacy-notation.js";
 import { fill, h, onKeys } from "./dom.js";
-import { counted, field, keyHint, option, refill, turnForm } from "./play-parts.js";
+import { counted, field } from "./parts.js";
+import { keyHint, option, refill, turnForm } from "./play-parts.js";
 
 const KINDS = { H: "Hold", "-": "Move", S: "Support", C: "Convoy", R: "Retreat", B: "Build", D: "Disband" };
 const KEYS = { H: "h", "-": "m", S: "s", C: "c", R: "m", D: "d" };
@@ -19,14 +20,16 @@ function clicksOf({ helped, to }) {
 }
 
 export class OrderPad {
-  #given = new Map(); // by province
-  #draft = null; // the order that is being clicked together: its province, its kind, and the clicks so far
+  #given; // by province
+  #partial = null; // the order that is being clicked together: its province, its kind, and the clicks so far
 
   /** `redraw` is called whenever the map should change. */
   constructor(game, redraw, signal) {
     const { legal_orders: legal, orders_due: due, builds, phases } = game.view.diplomacy;
     Object.assign(this, { game, redraw, due, builds, stage: phases.at(-1).name.at(-1) });
     this.legal = new Map(Object.entries(legal).map(([province, orders]) => [province, orders.map(parseOrder)]));
+    const isLegal = ([province, order]) => legal[province]?.includes(order);
+    this.#given = new Map(game.draft.values.orders?.filter(isLegal));
     this.selects = new Map([...this.legal.keys()].map((province) => [province, this.#select(province)]));
     this.toolbar = h("div", { class: "row toolbar", role: "toolbar", "aria-label": "The order" });
     this.count = h("span", { class: "muted small" });
@@ -46,7 +49,7 @@ export class OrderPad {
 
   get mapOptions() {
     const marked = (provinces, mark) => Object.fromEntries([...provinces].map((province) => [province, mark]));
-    const chosen = this.#draft ? [this.#draft.province, ...this.#draft.clicks] : [];
+    const chosen = this.#partial ? [this.#partial.province, ...this.#partial.clicks] : [];
     const marks = {
       ...marked(this.legal.keys(), this.stage === "A" ? "target" : "ready"),
       ...marked(this.#targets(), "target"),
@@ -56,22 +59,22 @@ export class OrderPad {
   }
 
   #click(province) {
-    const draft = this.#draft;
-    if (this.#targets().includes(province)) return this.#set({ ...draft, clicks: [...draft.clicks, province] });
+    const partial = this.#partial;
+    if (this.#targets().includes(province)) return this.#set({ ...partial, clicks: [...partial.clicks, province] });
     if (!this.legal.has(province)) return this.#set(null);
     if (this.stage === "A" && this.#given.has(province)) return this.#give(province, "");
-    if (province === draft?.province && this.stage === "M") return this.#begin("H");
+    if (province === partial?.province && this.stage === "M") return this.#begin("H");
     this.#set({ province, kind: { M: "-", R: "R", A: this.builds > 0 ? "B" : "D" }[this.stage], clicks: [] });
   }
 
   #begin(kind) {
-    if (kind) this.#set({ ...this.#draft, kind, clicks: [] });
+    if (kind) this.#set({ ...this.#partial, kind, clicks: [] });
   }
 
-  #set(draft) {
-    this.#draft = draft;
+  #set(partial) {
+    this.#partial = partial;
     const whole = this.#whole();
-    if (whole.length === 1) return this.#give(draft.province, whole[0].text);
+    if (whole.length === 1) return this.#give(partial.province, whole[0].text);
     this.#drawPanels();
     this.redraw();
   }
@@ -81,30 +84,31 @@ export class OrderPad {
     this.#given.delete(province);
     if (order && this.#given.size === this.due) this.#given.delete(this.#given.keys().next().value);
     if (order) this.#given.set(province, order);
+    this.game.draft.update({ orders: [...this.#given] });
     this.#set(null);
   }
 
   #candidates() {
-    if (!this.#draft) return [];
-    const { province, kind, clicks } = this.#draft;
+    if (!this.#partial) return [];
+    const { province, kind, clicks } = this.#partial;
     return this.legal
       .get(province)
       .filter((order) => order.kind === kind && clicks.every((click, at) => clicksOf(order)[at] === click));
   }
 
   #targets() {
-    return this.#candidates().flatMap((order) => clicksOf(order)[this.#draft.clicks.length] ?? []);
+    return this.#candidates().flatMap((order) => clicksOf(order)[this.#partial.clicks.length] ?? []);
   }
 
   /** Those that need no further click. Several differ by a coast or the kind of unit. A land route beats a convoy. */
   #whole() {
-    const whole = this.#candidates().filter((order) => clicksOf(order).length === this.#draft.clicks.length);
+    const whole = this.#candidates().filter((order) => clicksOf(order).length === this.#partial.clicks.length);
     return whole.filter((order) => !whole.some(({ text }) => order.text === `${text} VIA`));
   }
 
   #kinds() {
     return Object.keys(KINDS).filter((kind) =>
-      this.legal.get(this.#draft?.province)?.some((order) => order.kind === kind),
+      this.legal.get(this.#partial?.province)?.some((order) => order.kind === kind),
     );
   }
 
@@ -112,7 +116,7 @@ export class OrderPad {
     for (const [province, select] of this.selects) select.value = this.#given.get(province) ?? "";
     fill(this.count, `${this.#given.size} of ${this.due}`);
     this.submit.disabled = this.builds < 0 && this.#given.size < this.due;
-    refill(this.toolbar, this.#draft ? this.#draftTools() : h("span", { class: "muted" }, this.#invitation()));
+    refill(this.toolbar, this.#partial ? this.#orderTools() : h("span", { class: "muted" }, this.#invitation()));
   }
 
   #invitation() {
@@ -120,8 +124,8 @@ export class OrderPad {
     return this.builds > 0 ? "Click a home centre to build there." : "Click a unit to disband it.";
   }
 
-  #draftTools() {
-    const { province, kind, clicks } = this.#draft;
+  #orderTools() {
+    const { province, kind, clicks } = this.#partial;
     const whole = this.#whole();
     if (whole.length) {
       const choice = ({ text }, index) =>
@@ -178,7 +182,7 @@ export class OrderPad {
         h("code", {}, this.builds > 0 ? province : this.legal.get(province)[0].unit),
         select,
       );
-    const thought = h("textarea", { id: "thought", rows: 2 });
+    const thought = this.game.draft.textarea("thought");
     const analysis =
       (diplomacy.analyses || turn.thinks) && field("Analysis (optional, private, and exported)", thought);
     const send = () => this.game.send({ orders: this.orders, thought: thought.value });

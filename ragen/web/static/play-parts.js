@@ -1,8 +1,15 @@
 // Small things that the parts of the Play page share.
 
-import { post } from "./api.js";
-import { fill, h, link } from "./dom.js";
+import { drawBoard } from "./boards.js";
+import { fill, h } from "./dom.js";
 
+export const PERSON = "person";
+export const ARROWS = {
+  ArrowUp: { sign: "↑", names: ["up", "north"], by: [-1, 0] },
+  ArrowLeft: { sign: "←", names: ["left", "west"], by: [0, -1] },
+  ArrowDown: { sign: "↓", names: ["down", "south"], by: [1, 0] },
+  ArrowRight: { sign: "→", names: ["right", "east"], by: [0, 1] },
+};
 const OUTCOMES = {
   success: ["Solved", "good"],
   failure: ["Not solved", "bad"],
@@ -15,32 +22,37 @@ const OUTCOMES = {
 
 export const gamePath = (id) => `/api/play/games/${encodeURIComponent(id)}`;
 export const rounded = (number) => String(Number(number.toFixed(2)));
-export const counted = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 export const seatName = (seat) => seat.replace(/^[A-Z]{2,}$/, (name) => name[0] + name.slice(1).toLowerCase());
+export const isBot = (player) => player.startsWith("bot:");
+export const isModel = (player) => player !== PERSON && !isBot(player);
 
-export async function beginGame(setup) {
-  const game = await post("/api/play/games", setup);
-  location.hash = link("play", { game: game.id });
+/** The address and the model of a typed server, or null for any other player. */
+export function serverOf(player) {
+  const [, address, model] = /^server:(\S*) (.*)$/s.exec(player) ?? [];
+  return address ? { address, model } : null;
 }
 
 export function playerName(player) {
   const [, kind, name] = /^(\w+):(.*)$/s.exec(player) ?? [];
   if (kind === "checkpoint") return name.replace("/global_step_", ", step ").replace("/league/", ", league ");
-  if (kind === "server") return name.slice(name.indexOf(" ") + 1);
-  return name ?? "You";
+  return serverOf(player)?.model ?? name ?? (player === PERSON ? "You" : "an unrecorded model");
 }
 
-export function opponentsOf({ seat, players }) {
-  return [...new Set(Object.entries(players).flatMap(([other, player]) => (other === seat ? [] : playerName(player))))];
+/** Those who have held a seat, in order. */
+const namesOf = (spells) => spells.map(({ player }) => playerName(player)).join(", then ");
+
+export function ownPlayersOf({ setup: { seat }, played_by: seats }) {
+  return namesOf(seats[seat]) + (seat && ` as ${seatName(seat)}`);
+}
+
+export function opponentsOf({ setup, played_by: seats }) {
+  const names = Object.entries(seats).flatMap(([seat, spells]) => (seat === setup.seat ? [] : namesOf(spells)));
+  return [...new Set(names)].join("; ");
 }
 
 /** Its words and its tone. */
 export function outcomeOf({ outcome, result }) {
   return OUTCOMES[result ?? outcome] ?? ["In play", "accent"];
-}
-
-export function field(label, control) {
-  return h("label", { class: "field" }, h("span", {}, label), control);
 }
 
 export function option(value, label, chosen) {
@@ -60,23 +72,43 @@ export function problem(error, ...buttons) {
   );
 }
 
-/** `fill`, after which the keyboard is where it was, or else on what asks for it. */
+/** The game's board. `onCell(row, column)` makes its cells buttons. */
+export function playBoard(view, onCell) {
+  const board = drawBoard(view.board, { onCell, before: view.turns.at(-1)?.board ?? undefined });
+  board.querySelectorAll(".cell").forEach((cell, index) => (cell.id = `cell-${index}`));
+  return board;
+}
+
+/**
+ * `fill`, after which the page and each box with an id are scrolled as they were, and the keyboard is where it was, or
+ * else on what asks for it. A child may be a function, for content that takes elements out of the old.
+ */
 export function refill(element, ...children) {
   const focused = element.contains(document.activeElement) && document.activeElement.id;
-  fill(element, children);
+  const boxes = [...element.querySelectorAll("[id]")].filter((box) => box.scrollTop > 0);
+  const [tops, pageTop] = [boxes.map((box) => [box.id, box.scrollTop]), scrollY];
+  fill(
+    element,
+    children.map((child) => (typeof child === "function" ? child() : child)),
+  );
+  if (!element.isConnected) return;
+  for (const [id, top] of tops) document.getElementById(id)?.scrollTo({ top });
+  if (scrollY !== pageTop) scrollTo({ top: pageTop });
   const wanted = (focused && document.getElementById(focused)) || element.querySelector("[autofocus]");
   wanted?.focus({ preventScroll: true });
 }
 
-/** A form that Ctrl+Enter also sends. A double click's second half would land on the next turn's button. */
+/** A form that is sent by its button or by Ctrl+Enter, and never by Enter in one of its fields. */
 export function turnForm(send, ...children) {
   const onsubmit = (event) => (event.preventDefault(), send());
-  const onclick = (event) => event.detail > 1 && event.target.closest(".primary") && event.preventDefault();
   const onkeydown = (event) => {
-    if (event.key === "Enter" && event.repeat) event.preventDefault();
-    else if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.currentTarget.requestSubmit();
+    if (event.key !== "Enter") return;
+    const sends = event.ctrlKey || event.metaKey;
+    const isHeldDown = event.repeat && !event.target.matches("textarea"); // it would press the next turn's button too
+    if (sends || isHeldDown || event.target.matches("input, select")) event.preventDefault();
+    if (sends && !event.repeat) event.currentTarget.requestSubmit();
   };
-  return h("form", { class: "stack tight", onsubmit, onclick, onkeydown }, children);
+  return h("form", { class: "stack tight", onsubmit, onkeydown }, children);
 }
 
 /** It opens at once, and is gone once it closes. */
@@ -85,4 +117,5 @@ export function showDialog(title, ...content) {
   fill(dialog, h("form", { class: "stack", method: "dialog" }, h("h2", {}, title), content));
   document.querySelector("main").append(dialog);
   dialog.showModal();
+  return dialog;
 }

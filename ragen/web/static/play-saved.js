@@ -2,42 +2,40 @@
 
 import { fileAddress, get, post, remove } from "./api.js";
 import { fill, h, link } from "./dom.js";
-import {
-  counted,
-  gamePath,
-  opponentsOf,
-  outcomeOf,
-  playerName,
-  problem,
-  rounded,
-  seatName,
-  showDialog,
-} from "./play-parts.js";
+import { counted } from "./parts.js";
+import { gamePath, opponentsOf, outcomeOf, ownPlayersOf, problem, rounded, showDialog } from "./play-parts.js";
+import { discardDraft } from "./play-state.js";
 
 const PAGE = 50;
 
-export async function savedGames() {
+/** The address keeps the ticks, as `chosen`, and how many games are `shown`. */
+export async function savedGames(address) {
   const element = h("section", { class: "stack tight", "aria-label": "Saved games" });
-  const chosen = new Set();
-  let [games, shown] = [await get("/api/play/games"), PAGE];
+  let games = await get("/api/play/games");
+  let shown = Math.max(PAGE, Number(address.params.get("shown")) || 0);
+  const exportable = () => games.filter((game) => game.summary?.turns).map(({ id }) => id);
+  const chosen = new Set(address.params.getAll("chosen").filter((id) => exportable().includes(id)));
+  const all = h("input", {
+    type: "checkbox",
+    "aria-label": "Choose all",
+    onchange: () => choose(exportable(), all.checked),
+  });
   const exportButton = h("button", { onclick: () => exportGames([...chosen]) }, "Export as SFT data");
   const choose = (ids, isChosen) => {
     for (const id of ids) isChosen ? chosen.add(id) : chosen.delete(id);
     for (const box of element.querySelectorAll("tbody input")) box.checked = chosen.has(box.value);
+    all.checked = chosen.size > 0 && chosen.size === exportable().length;
+    all.indeterminate = chosen.size > 0 && !all.checked;
     exportButton.disabled = !chosen.size;
+    address.update({ chosen: [...chosen], shown: shown > PAGE ? shown : null });
   };
   const forget = (id) => {
     games = games.filter((game) => game.id !== id);
     chosen.delete(id);
+    discardDraft(id);
     draw();
   };
   const draw = () => {
-    const playable = games.filter((game) => game.summary?.turns).map(({ id }) => id);
-    const all = h("input", {
-      type: "checkbox",
-      "aria-label": "Choose all",
-      onchange: () => choose(playable, all.checked),
-    });
     const names = ["Environment", "Player", "Opponents", "Result"].map((name) => h("th", {}, name));
     const head = h(
       "tr",
@@ -102,8 +100,8 @@ function row(game, choose, forget) {
       h("input", { type: "checkbox", value: id, "aria-label": `Choose ${id}`, disabled: !summary.turns, onchange }),
     ),
     h("td", {}, open, h("span", { class: "muted small" }, ` seed ${setup.seed}`)),
-    h("td", {}, playerName(setup.players[setup.seat]), setup.seat && ` as ${seatName(setup.seat)}`),
-    h("td", {}, opponentsOf(setup).join(", ")),
+    h("td", {}, ownPlayersOf(game)),
+    h("td", {}, opponentsOf(game)),
     h("td", {}, h("span", { class: `badge ${tone}` }, words)),
     h("td", { class: "number" }, summary.turns),
     h("td", { class: "number" }, rounded(summary.reward)),
@@ -130,9 +128,13 @@ function askToDelete({ id, version }, forget) {
   );
 }
 
+let isExporting = false;
+
 export async function exportGames(ids) {
+  if (isExporting) return;
+  isExporting = true;
   try {
-    const { id, command, games, replies } = await post("/api/play/exports", { games: ids });
+    const { id, command, games, replies, left_out: leftOut } = await post("/api/play/exports", { games: ids });
     const href = await fileAddress(`/api/play/exports/${id}`);
     const download = h("a", { class: "button primary", href, download: `${id}.jsonl`, autofocus: true }, "Download");
     showDialog(
@@ -143,11 +145,20 @@ export async function exportGames(ids) {
         `${counted(replies, "turn")} of ${counted(games, "game")}, with the prompts that training shows. To train on them:`,
       ),
       h("pre", { class: "command" }, command),
+      leftOutNotice(Object.entries(leftOut)),
       h("div", { class: "row" }, download, h("button", {}, "Close")),
     );
   } catch (error) {
     showFailure("Nothing was exported", error);
   }
+  isExporting = false;
+}
+
+function leftOutNotice(causes) {
+  if (!causes.length) return null;
+  const title = h("strong", {}, `${counted(causes.length, "game")} could not be exported.`);
+  const lines = causes.map(([id, cause]) => h("p", {}, h("code", {}, id), ": ", cause));
+  return h("div", { class: "notice warn stack tight left-out", role: "alert" }, title, lines);
 }
 
 function showFailure(title, error) {

@@ -1,36 +1,31 @@
-// The form for a new game. `?run=`, `?tag=` and `?seed=` fill it in.
+// The form for a new game. The address keeps every choice, and `?run=` chooses a run's settings and checkpoint.
 
-import { get } from "./api.js";
-import { fill, h } from "./dom.js";
-import { beginGame, field, option, playerName, problem, refill, seatName } from "./play-parts.js";
+import { get, post } from "./api.js";
+import { fill, h, link } from "./dom.js";
+import { field } from "./parts.js";
+import { PERSON, option, playerName, problem, refill, seatName } from "./play-parts.js";
+import { TYPED, offeredPlayers, playerSelect, serverFields, withServer } from "./play-players.js";
 
-const PERSON = "person";
-const TYPED = "server";
+const PRESETS = "presets"; // in the address, for the config whose id is empty
 const FAMILIES = {
   Puzzles: ["sokoban", "frozen_lake", "sudoku", "spatial", "gymnasium", "textarena", "bandit"],
   Games: ["diplomacy", "diplomacy_press", "tic_tac_toe", "tic_tac_toe_duel", "textarena_multiplayer"],
   "Maths, code and the web": ["countdown", "metamathqa", "gsm8k", "reasoning_gym", "code_exec", "lean", "webshop"],
 };
 
-export async function setupForm(params) {
-  const form = new SetupForm(await get("/api/play/choices"), params);
-  await form.open(params.get("run"));
+export async function setupForm(address) {
+  const form = new SetupForm(await get("/api/play/choices"), address);
+  await form.open();
   return form.element;
 }
 
 class SetupForm {
-  player = PERSON;
-  opponents = {};
-  server = { address: "", model: "" };
   tags = [];
   details = null;
   #latest = 0;
 
-  constructor(choices, params) {
-    this.choices = choices;
-    this.config = choices.configs[0].id;
-    this.tag = params.get("tag");
-    this.seed = params.get("seed") ?? Math.floor(Math.random() * 1e6);
+  constructor(choices, address) {
+    Object.assign(this, { choices, address });
     this.picker = h("div", { class: "stack" });
     this.options = h("div", { class: "stack" });
     this.notice = h("div");
@@ -39,21 +34,68 @@ class SetupForm {
     const side = h("div", { class: "card stack" }, this.options, this.notice, this.start);
     this.element = h(
       "form",
-      { class: "setup", "aria-label": "New game", onsubmit },
+      { class: "setup", "aria-label": "New game", onsubmit, oninput: () => this.save(), onchange: () => this.save() },
       h("div", { class: "card" }, this.picker),
       side,
     );
   }
 
-  async open(run) {
-    const checkpoint = this.choices.checkpoints.find(({ config }) => config === `run:${run}`);
-    if (this.choices.configs.some(({ id }) => id === `run:${run}`)) this.config = `run:${run}`;
-    this.player = checkpoint?.player ?? PERSON;
-    await this.load();
+  /** Take the choices from the address, and say which of them are no longer to be had. */
+  async open() {
+    const { configs, checkpoints } = this.choices;
+    const given = Object.fromEntries(this.address.params);
+    const config = given.config === PRESETS ? "" : (given.config ?? (given.run && `run:${given.run}`));
+    const ofRun = given.run && checkpoints.find((checkpoint) => checkpoint.config === config)?.player;
+    const seated = Object.entries(given).filter(([name]) => name.startsWith("seat-"));
+    Object.assign(this, {
+      config: configs.some(({ id }) => id === config) ? config : configs[0].id,
+      tag: given.tag,
+      player: given.player ?? ofRun,
+      seat: given.seat,
+      opponents: Object.fromEntries(seated.map(([name, player]) => [name.slice("seat-".length), player])),
+      server: { address: given.address ?? "", model: given.model ?? "" },
+      years: given.years,
+      seed: given.seed ?? Math.floor(Math.random() * 1e6),
+      split: ["train", "val"].includes(given.split) ? given.split : null,
+    });
+    this.address.update({ seed: this.seed });
+    await this.load({ saves: false });
+    if (!this.details) return;
+    const players = [given.player, ...seated.map(([, player]) => player)];
+    const missing = new Set([
+      config != null && config !== this.config && `the settings of ${config.replace(/^run:/, "") || PRESETS}`,
+      given.tag !== this.tag && given.tag,
+      ...players.map((player) => player && !this.isOffered(player) && playerName(player)),
+    ]);
+    const names = [...missing].filter(Boolean).join("; ");
+    const message = `This link names what is not here: ${names}. The form shows other choices in their place.`;
+    if (names) fill(this.notice, h("p", { class: "notice warn", role: "alert" }, message));
+  }
+
+  /** Write the choices to the address. Those that are as usual are left out. */
+  save() {
+    const unless = (usual, value) => (value === usual ? null : value);
+    const earlier = [...this.address.params.keys()].filter((name) => name === "run" || name.startsWith("seat-"));
+    const seats = Object.entries(this.opponents).map(([seat, player]) => [
+      `seat-${seat}`,
+      unless(this.details?.bot, player),
+    ]);
+    this.address.update({
+      ...Object.fromEntries(earlier.map((name) => [name, null])),
+      config: unless(this.choices.configs[0].id, this.config) === null ? null : this.config || PRESETS,
+      tag: this.tag,
+      seed: this.seed,
+      player: unless(PERSON, this.player),
+      seat: this.seat,
+      ...Object.fromEntries(seats),
+      ...this.server,
+      years: this.years,
+      split: this.split,
+    });
   }
 
   /** Only the latest of several loads that overlap is shown. */
-  async load({ onlyDetails = false } = {}) {
+  async load({ onlyDetails = false, saves = true } = {}) {
     const number = ++this.#latest;
     this.start.disabled = true;
     try {
@@ -74,6 +116,7 @@ class SetupForm {
     this.start.disabled = !this.details;
     this.drawOptions();
     if (!onlyDetails) this.drawPicker();
+    if (saves) this.save();
   }
 
   takeTags(tags) {
@@ -81,12 +124,13 @@ class SetupForm {
     if (!tags.some(({ tag }) => tag === this.tag)) this.tag = (tags.find(({ own }) => own) ?? tags[0]).tag;
   }
 
+  isOffered(player) {
+    return [PERSON, TYPED, ...Object.values(offeredPlayers(this.choices, this.details)).flat()].includes(player);
+  }
+
   takeDetails(details) {
-    const isOffered = (player) =>
-      !/^(bot|api):/.test(player) || [...details.bots, ...details.api_players].includes(player);
-    const kept = (player, usual) => (player && isOffered(player) ? player : usual);
+    const kept = (player, usual) => (this.isOffered(player) ? player : usual);
     this.details = details;
-    this.horizon = details.horizon;
     this.player = kept(this.player, PERSON);
     this.seat = [this.seat, "FRANCE", details.seats[0]].find((seat) => details.seats.includes(seat)) ?? "";
     this.opponents = Object.fromEntries(details.seats.map((seat) => [seat, kept(this.opponents[seat], details.bot)]));
@@ -141,16 +185,16 @@ class SetupForm {
     const player = field("Player", this.playerSelect("player", this.player, choose, { withPerson: true }));
     const splits = [option("train", "Training", this.usedSplit), option("val", "Validation", this.usedSplit)];
     const split = h("select", { id: "split", onchange: (event) => (this.split = event.target.value) }, splits);
-    const horizon =
-      this.horizon != null && field("Years", this.input(this, "horizon", { type: "number", min: 1, max: 99 }));
-    const seed = field("Seed", this.input(this, "seed", { type: "number", min: 0, max: Number.MAX_SAFE_INTEGER }));
+    const horizon = this.horizon != null && field("Years", this.numberInput("years", this.horizon, 1, 99));
+    const seed = field("Seed", this.numberInput("seed", this.seed, 0, Number.MAX_SAFE_INTEGER));
+    const hasServer = [this.player, ...this.others.map((seat) => this.opponents[seat])].includes(TYPED);
     const task = h("div", { class: "fields" }, horizon, seed, !this.seat && field("Tasks", split));
     refill(
       this.options,
       title,
       h("div", { class: "fields" }, player, this.seat && this.seatField()),
       this.seat && this.opponentFields(),
-      this.serverFields(),
+      hasServer && serverFields(this.server),
       task,
     );
   }
@@ -158,6 +202,11 @@ class SetupForm {
   /** What a person plays may be trained on, so they get no validation task unless they ask. */
   get usedSplit() {
     return this.split ?? (this.player === PERSON ? "train" : "val");
+  }
+
+  /** Null where the game has none. */
+  get horizon() {
+    return this.details.horizon == null ? null : Number(this.years || this.details.horizon);
   }
 
   get others() {
@@ -185,75 +234,27 @@ class SetupForm {
     const each = this.others.map((seat) =>
       field(seatName(seat), this.playerSelect(`seat-${seat}`, this.opponents[seat], seatAll([seat]))),
     );
-    const ontoggle = (event) => (this.showsEach = event.target.open);
-    const more = h(
-      "details",
-      { open: this.showsEach, ontoggle },
-      h("summary", { class: "small" }, "Choose one by one"),
-      h("div", { class: "fields" }, each),
-    );
+    const more = this.address.details("seats", "Choose one by one", h("div", { class: "fields" }, each));
     return h("div", { class: "stack tight" }, field("Opponents", all), more);
   }
 
-  playerSelect(id, chosen, choose, { withPerson = false } = {}) {
-    const group = (label, players, ...more) =>
-      players.length + more.length > 0 &&
-      h(
-        "optgroup",
-        { label },
-        players.map((player) => option(player, playerName(player), chosen)),
-        more,
-      );
-    return h(
-      "select",
-      { id, onchange: (event) => choose(event.target.value) },
-      chosen === null && h("option", { selected: true, disabled: true }, "Several"),
-      withPerson && option(PERSON, "You", chosen),
-      group("Bots", this.details.bots),
-      group(
-        "Checkpoints",
-        this.choices.checkpoints.map(({ player }) => player),
-      ),
-      group("Servers", this.details.api_players, option(TYPED, "A server's address…", chosen)),
-    );
+  playerSelect(id, ...choice) {
+    return playerSelect(id, offeredPlayers(this.choices, this.details), ...choice);
   }
 
-  serverFields() {
-    if (![this.player, ...this.others.map((seat) => this.opponents[seat])].includes(TYPED)) return null;
-    const address = this.input(this.server, "address", { type: "url", placeholder: "http://localhost:8000/v1" });
-    return h(
-      "div",
-      { class: "fields" },
-      field("OpenAI-compatible address", address),
-      field("Model", this.input(this.server, "model")),
-    );
-  }
-
-  input(owner, key, attributes) {
-    return h("input", {
-      id: key,
-      value: owner[key],
-      required: true,
-      oninput: (event) => (owner[key] = event.target.value),
-      ...attributes,
-    });
+  numberInput(id, value, min, max) {
+    const oninput = (event) => (this[id] = event.target.value);
+    return h("input", { id, type: "number", value, min, max, required: true, oninput });
   }
 
   async begin() {
-    const named = (player) => (player === TYPED ? `server:${this.server.address.trim()} ${this.server.model}` : player);
-    const seated = Object.entries({ ...this.opponents, [this.seat]: this.player });
-    const players = Object.fromEntries(seated.map(([seat, player]) => [seat, named(player)]));
-    const numbers = { seed: Number(this.seed), horizon: this.horizon == null ? null : Number(this.horizon) };
+    const { config, tag, seat, horizon } = this;
+    const players = withServer({ ...this.opponents, [seat]: this.player }, this.server);
+    const setup = { config, tag, seat, horizon, players, seed: Number(this.seed), split: this.usedSplit };
     fill(this.start, "Starting…").disabled = true;
     try {
-      await beginGame({
-        config: this.config,
-        tag: this.tag,
-        split: this.usedSplit,
-        seat: this.seat,
-        players,
-        ...numbers,
-      });
+      const { id } = await post("/api/play/games", setup);
+      if (this.element.isConnected) location.hash = link("play", { game: id });
     } catch (error) {
       fill(this.notice, problem(error));
       fill(this.start, "Start").disabled = false;
