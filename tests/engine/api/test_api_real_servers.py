@@ -1,14 +1,7 @@
 """Evaluation against two processes of `transformers serve`, with a real model."""
 
-import os
-import socket
-import subprocess
-import sys
-import time
 from collections import Counter
-from typing import NamedTuple
 
-import httpx2
 import pytest
 
 import ragen
@@ -16,51 +9,16 @@ from ragen.engine.api.client import ApiClient
 from ragen.errors import RagenError
 from ragen.model.source import fetch
 from tests.engine.api.mock_api import API, ask, engine_for, request
+from tests.engine.api.real_server import CONTEXT, real_servers
 from tests.support import SMOLLM, read_lines
 
 pytestmark = pytest.mark.large
-CONTEXT = 600
-
-
-class Served(NamedTuple):
-    url: str
-    process: subprocess.Popen
-
-
-def start(model, log):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} --device cpu --dtype float32 --max-model-len {CONTEXT}".split()
-    quiet = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1", "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", model, *options]
-    with log.open("w") as output:
-        process = subprocess.Popen(command, env=os.environ | quiet, stdout=output, stderr=subprocess.STDOUT)
-    return Served(f"http://127.0.0.1:{port}/v1", process)
-
-
-def wait_until_up(server, log):
-    deadline = time.monotonic() + 600
-    while server.process.poll() is None and time.monotonic() < deadline:
-        try:
-            return httpx2.get(server.url.replace("/v1", "/health"), trust_env=False).raise_for_status()
-        except httpx2.HTTPError:
-            time.sleep(0.3)
-    return pytest.fail(f"transformers serve did not start:\n{log.read_text()[-2000:]}")
 
 
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
-    logs = [tmp_path_factory.mktemp("serve") / "log" for _ in range(2)]
-    started = [start(fetch(SMOLLM), log) for log in logs]
-    try:
-        for server, log in zip(started, logs, strict=True):
-            wait_until_up(server, log)
+    with real_servers(fetch(SMOLLM), tmp_path_factory.mktemp("serve"), count=2) as started:
         yield started
-    finally:
-        for server in started:
-            server.process.kill()
-            server.process.wait()
 
 
 def test_real_servers(servers, tmp_path, monkeypatch):
