@@ -488,6 +488,13 @@ def test_the_board_is_not_squeezed(page, begin, width):
     assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
+def test_on_a_narrow_page_the_orders_follow_the_map(page, begin):
+    page.set_viewport_size({"width": 390, "height": 900})
+    begin("Diplomacy", **as_france())
+    tops = [page.locator(part).bounding_box()["y"] for part in ("svg.map", "#submit", ".seats")]
+    assert tops == sorted(tops) and page.evaluate("document.documentElement.scrollWidth") == 390
+
+
 def test_the_form_and_the_ticks_are_kept_in_the_address(page, begin, set_up):
     name = begin("SimpleSokoban", "Up", opens=False)
     set_up("SimpleSokoban")

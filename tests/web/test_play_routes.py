@@ -289,6 +289,34 @@ def test_a_forfeit_is_explained_and_can_be_taken_back(api, start, reply, cause):
     assert start()(game) == view
 
 
+def test_a_forfeit_is_explained_in_a_game_that_allows_a_second_try(api):
+    first, second = api("tag?tag=TextArenaDuel")["seats"]
+    with MockApi(answer("nonsense")) as server:
+        view = api.begin("TextArenaDuel", seat=second, players={first: f"server:{server.url} m", second: "person"})
+        if view["turn"]:
+            view = api.move(view, actions=view["turn"]["legal_actions"][:1])
+        for _ in range(2):
+            assert not view["is_over"]
+            view = api(f"games/{view['id']}/advance", {})
+    assert view["forfeit"]["fault"] == '"nonsense" is not a legal move here.'
+    assert makers(api(f"games/{view['id']}/stand-in", {}), first)[-1] == "bot:random"
+
+
+@pytest.mark.large
+def test_a_checkpoint_takes_a_persons_seat_and_hands_it_back_when_its_context_is_full(api, start, tmp_path):
+    train(tmp_path, "lake", "agent_proxy.max_turn=3", "actor_rollout_ref.rollout.max_model_len=200")
+    model = {"players": {"": "checkpoint:lake/global_step_2"}}
+    view = api.move(api.begin(config="run:lake"), actions=["Up"])
+    view = api.advance(api(f"games/{view['id']}/players", model))
+    assert makers(view, "") == ["person", model["players"][""]]
+
+    view = api.advance(api.begin("LargeSudoku", config="run:lake", **model))
+    assert view["summary"]["outcome"] == "overflow" and "no room for a reply" in view["forfeit"]["fault"]
+    assert start()(f"games/{view['id']}") == view
+    view = api(f"games/{view['id']}/players", {"players": {"": "person"}})
+    assert makers(api.move(view, actions=["erase 1,1"]), "") == ["person"]
+
+
 def test_only_a_models_forfeit_can_be_taken_back(api):
     view = api.move(api.begin("TicTacToe", seed=2), actions=["Z9"])
     assert view["is_over"] and view["forfeit"] is None and "not a legal move" in view["turns"][0]["fault"]

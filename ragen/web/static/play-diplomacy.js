@@ -63,12 +63,8 @@ export function diplomacyTable(game, signal) {
     mapBox,
     mapKey(),
   );
-  const side = h("div", { class: "stack" }, form, mail, h("div", { class: "card" }, lookBack));
-  return h(
-    "div",
-    { class: "diplomacy" },
-    h("div", { class: "war-table" }, h("div", { class: "stack" }, chart, record), side),
-  );
+  const side = h("div", { class: "stack beside" }, form, mail, h("div", { class: "card" }, lookBack));
+  return h("div", { class: "diplomacy" }, h("div", { class: "war-table" }, chart, side, record));
 }
 
 /** For each power, who played it in `phase`, or with null, who plays it now and how it stands with the person. */

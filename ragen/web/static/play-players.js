@@ -62,7 +62,7 @@ export function playerList(game) {
       { title: player },
       index > 0 && "then ",
       h("span", { class: "player-name" }, playerName(player)),
-      h("span", { class: "muted small" }, ` ${counted(moves, "move")}`),
+      h("span", { class: "muted small" }, ` · ${counted(moves, "move")}`),
     );
   const row = ([seat, spells]) => h("li", {}, seat && h("span", {}, seatName(seat)), h("div", {}, spells.map(spell)));
   const change =

@@ -101,10 +101,10 @@ function row(game, choose, forget) {
     ),
     h("td", {}, open, h("span", { class: "muted small" }, ` seed ${setup.seed}`)),
     h("td", {}, ownPlayersOf(game)),
-    h("td", {}, opponentsOf(game)),
+    h("td", { class: "opponents" }, opponentsOf(game)),
     h("td", {}, h("span", { class: `badge ${tone}` }, words)),
-    h("td", { class: "number" }, summary.turns),
-    h("td", { class: "number" }, rounded(summary.reward)),
+    h("td", { class: "number count" }, summary.turns),
+    h("td", { class: "number count" }, rounded(summary.reward)),
     ending,
   );
 }

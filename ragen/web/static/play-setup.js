@@ -153,7 +153,7 @@ class SetupForm {
     const tile = ({ tag }) => {
       const onchange = () => ((this.tag = tag), this.load({ onlyDetails: true }));
       const radio = h("input", { type: "radio", name: "tag", id: `tag-${tag}`, checked: tag === this.tag, onchange });
-      return h("label", { class: "tile" }, radio, tag);
+      return h("label", { class: "tile", title: tag }, radio, tag);
     };
     const familyOf = ({ type, own }) =>
       own ? "In these settings" : (Object.keys(FAMILIES).find((name) => FAMILIES[name].includes(type)) ?? "Others");

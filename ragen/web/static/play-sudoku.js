@@ -72,5 +72,5 @@ export function sudokuControls(game, stage, act, signal) {
   const numbers = Array.from({ length: size }, (_, index) => index + 1);
   const pad = numbers.map((number) => h("button", { id: `number-${number}`, onclick: () => write(number) }, number));
   const eraser = h("button", { id: "erase", onclick: () => write(null) }, "Erase", keyHint("⌫"));
-  return [status, h("div", { class: "row actions" }, pad, eraser)];
+  return [status, h("div", { class: "row actions numbers" }, pad, eraser)];
 }

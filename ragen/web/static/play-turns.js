@@ -64,7 +64,7 @@ function turnItem(turn, number, address) {
     h("span", { class: "number" }, `reward ${rounded(turn.reward)}`),
   );
   const calls = turn.tool_calls.map(({ name, result }) => h("pre", { class: "muted" }, `${name}: ${result}`));
-  const seen = !turn.board && address.details(`turn-${number}`, "What it answered", h("pre", {}, turn.observation));
+  const seen = !turn.board && address.details(`turn-${number}`, "The observation", h("pre", {}, turn.observation));
   return h(
     "li",
     {},
