@@ -434,8 +434,7 @@ def test_every_number_of_a_large_sudoku_is_entered_by_keyboard(page, begin, fold
     expect(page.get_by_text("The numbers go from 1 to 16, so 17 was not placed.")).to_be_visible()
     for key in [*"10111213141516", "9", "1", "Escape", "1", "Enter", "1", "ArrowRight", "ArrowLeft", "Backspace"]:
         page.keyboard.press(key)
-    while len(played()) < 11:
-        page.wait_for_timeout(50)
+    expect(page.get_by_text("This turn,")).to_contain_text("erase")
     cell = f"{row + 1},{column + 1}"
     assert played() == [*(f"place {number} at {cell}" for number in [*range(10, 17), 9, 1, 1]), f"erase {cell}"]
     page.keyboard.press("ArrowDown")

@@ -22,7 +22,7 @@ defaults: [tic-tac-toe-league, _self_]
 model_path: random:llama  # for a Qwen, the server would look for Qwen's chat template in the reply
 league: {enable: false}
 algorithm: {adv_estimator: grpo}
-agent_proxy: {parsers: [{type: xml, tag: answer}]}  # so that it learns to write <answer> itself: a server has no prefill
+agent_proxy: {parsers: [{type: xml, tag: answer}]}  # it must write <answer> itself, as a server has no prefill
 actor_rollout_ref:
   actor: {optim: {lr: 3e-3}}
   rollout: {val_kwargs: {do_sample: false}}

@@ -79,7 +79,7 @@ class Game {
     this.#isSending = false;
   }
 
-  /** Keys come faster than answers. `answerTo(view)` is asked in its turn, and gives nothing if it no longer applies. */
+  /** Keys come faster than answers. `answerTo(view)` is asked in its turn, and may find nothing to play. */
   queue(answerTo) {
     this.#moves = this.#moves.then(() => {
       const answer = this.view.turn && answerTo(this.view);

@@ -137,13 +137,10 @@ export async function exportGames(ids) {
     const { id, command, games, replies, left_out: leftOut } = await post("/api/play/exports", { games: ids });
     const href = await fileAddress(`/api/play/exports/${id}`);
     const download = h("a", { class: "button primary", href, download: `${id}.jsonl`, autofocus: true }, "Download");
+    const amount = `${counted(replies, "turn")} of ${counted(games, "game")}`;
     showDialog(
       "Exported as SFT data",
-      h(
-        "p",
-        {},
-        `${counted(replies, "turn")} of ${counted(games, "game")}, with the prompts that training shows. To train on them:`,
-      ),
+      h("p", {}, `${amount}, with the prompts that training shows. To train on them:`),
       h("pre", { class: "command" }, command),
       leftOutNotice(Object.entries(leftOut)),
       h("div", { class: "row" }, download, h("button", {}, "Close")),
