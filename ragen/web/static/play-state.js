@@ -1,7 +1,7 @@
 // What outlives a reload: the view, which is kept in the address, and drafts, which are kept in the browser's storage.
 
-import { h, queryOf } from "./dom.js";
-import { rewrite } from "./parts.js";
+import { h } from "./dom.js";
+import { addressKeeper } from "./place.js";
 import { remembered } from "./theme.js";
 
 const DRAFTS = "play drafts";
@@ -9,18 +9,9 @@ const MAX_DRAFTS = 50;
 
 /** The parameters of the page's address, which each part of the page reads and updates. */
 export class Address {
-  #signal;
-
   constructor(params, signal) {
     this.params = params;
-    this.#signal = signal;
-  }
-
-  /** A list gives its parameter several times, and null removes it. */
-  update(changes) {
-    for (const name of Object.keys(changes)) this.params.delete(name);
-    for (const [name, value] of queryOf(changes)) this.params.append(name, value);
-    if (!this.#signal.aborted) rewrite(this.params);
+    this.update = addressKeeper(params, signal);
   }
 
   /** A `details` element that is open if the address has `open=name`. */

@@ -9,7 +9,6 @@ import { Address } from "./play-state.js";
 export async function playPage(params, signal) {
   const address = new Address(params, signal);
   document.addEventListener("click", dropSecondClick, { capture: true, signal });
-  document.addEventListener("keydown", keepKeyInDialog, { capture: true, signal });
   const isGame = params.has("game");
   const page = await (isGame ? gamePage : lobby)(address, signal);
   // The frame takes these for one page, and would leave a game scrolled as far as the list that it was opened from.
@@ -32,9 +31,4 @@ function dropSecondClick(event) {
   if (event.detail < 2 || !event.target.closest("main") || event.target.closest(".repeats")) return;
   event.preventDefault();
   event.stopPropagation();
-}
-
-/** No shortcut sees a key while a dialog is open. Tab, Enter, Escape and typing need no listener, and still work. */
-function keepKeyInDialog(event) {
-  if (document.querySelector("dialog[open]")) event.stopPropagation();
 }
