@@ -143,10 +143,11 @@ def _plan_command(options: Namespace) -> None:
 
 def _train_and_advise(train: Train, config: Config) -> Mapping[str, float]:
     result = train(config)
-    if (checkpoint := result.checkpoint) is not None:
+    if (checkpoint := result.best or result.checkpoint) is not None:
         if config.sft.source:
             print(f"\nTo start RL from this model, train with:\n\n  {for_shell('model_path', str(checkpoint))}")
-        print(f"\nTo evaluate the checkpoint, run:\n\n  {_own_command()} eval {shlex.quote(str(checkpoint))}\n")
+        which = "best checkpoint" if result.best else "checkpoint"
+        print(f"\nTo evaluate the {which}, run:\n\n  {_own_command()} eval {shlex.quote(str(checkpoint))}\n")
     return result.metrics
 
 

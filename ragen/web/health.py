@@ -60,7 +60,7 @@ def _errors(curves: Curves) -> Check:
     if not any(f"{prefix}/errors" in curves for prefix, _ in _MODES.values()):
         return Check(name, "unknown", "Not measured", "No episodes have been counted.")
     if not failed:
-        return Check(name, "good", "None", "No episode ended in an error.")
+        return Check(name, "good", "None found", "No episode ended in an error.")
     links = {f"{n:,} in {_MODES[mode][1]}": {"mode": mode, "outcome": "error"} for mode, n in failed.items()}
     figure = _counted(sum(failed.values()), "episode")
     return Check(name, "warn", figure, "An episode that ends in an error counts as a loss.", links)
@@ -73,7 +73,7 @@ def _cut_off(curves: Curves, has_steps: bool = True) -> Check:
         return Check(name, "unknown", "Not measured", "No metric counts the replies that reach response_length.")
     (_, tag), worst = max(shares.items(), key=lambda item: item[1].values.max())
     if (share := worst.values.max()) <= 0:
-        return Check(name, "good", "None", "No reply reached response_length.")
+        return Check(name, "good", "None found", "No reply reached response_length.")
     affected = {prefix for (prefix, _), curve in shares.items() if curve.values.any()}
     links = {
         f"In {word}": {"mode": mode, "problem": "cut_off"}
@@ -100,7 +100,7 @@ def _flat_groups(run: ServedRun) -> Check:
         return Check(name, "unknown", "Not measured", "No recent step has saved a group of two or more episodes.")
     when = f"step {steps[0]}" if len(steps) == 1 else f"steps {steps[0]} to {steps[-1]}"
     if not flat:
-        return Check(name, "good", "None", f"Scores differ within every group of {when}.")
+        return Check(name, "good", "None found", f"Scores differ within every group of {when}.")
     alike = f"Every episode scored the same in {flat:,} of the {groups:,} groups of {when}."
     detail = f"{alike} Of those, {solved:,} solved the task."
     state: Literal["minor", "warn"] = "warn" if flat - solved >= MANY_FLAT * groups else "minor"
@@ -122,7 +122,7 @@ def _drift(curves: Curves, dtype: str) -> Check:
         return Check(name, "unknown", "Not measured", "No step has compared the engine's log-probs and the trainer's.")
     rounding = f"the {limit:g} a token that rounding in {dtype} explains"
     if not (count := int((gap.values > limit).sum())):
-        return Check(name, "good", "None", f"The engine's log-probs match the trainer's, within {rounding}.")
+        return Check(name, "good", "None found", f"The engine's log-probs match the trainer's, within {rounding}.")
     detail = f"In {_counted(count, 'step')}, the engine's log-probs and the trainer's differ by more than {rounding}."
     step = int(gap.steps[gap.values.argmax()])
     links = {f"Step {step}, the worst": {"mode": "train", "step": step}}
@@ -134,7 +134,7 @@ def _collapse(curves: Curves) -> Check:
     if WARNING not in curves:
         return Check(name, "unknown", "Not measured", "The collapse monitor has not run.")
     if not warnings:
-        return Check(name, "good", "None", "The collapse monitor has not warned.")
+        return Check(name, "good", "None found", "The collapse monitor has not warned.")
     signs = dict.fromkeys(itertools.chain.from_iterable(warning["signs"] for warning in warnings))
     detail = " ".join([*(_SIGNS.get(sign, sign) for sign in signs), "The charts shade these steps."])
     links = {

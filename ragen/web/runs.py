@@ -53,7 +53,7 @@ def summary(run: ServedRun) -> dict[str, Any]:
         "created": manifest.get("created"),
         "command": manifest.get("command"),
         "model": config.get("actor_rollout_ref.model.path"),
-        "algorithm": "sft" if config.get("sft.source") else config.get("algorithm.adv_estimator"),
+        "algorithm": _algorithm(config),
         "seed": config.get("trainer.seed"),
         "has_league": (run.path / "league" / "registry.json").is_file(),
         "problems": problems,
@@ -68,6 +68,7 @@ def details(run: ServedRun) -> dict[str, Any]:
         row["problems"].append(f"metrics.jsonl is damaged, and the curves leave out {damaged:,} of its lines.")
     return row | {
         "tags": sorted(tags),
+        "best_step": int(best.values[-1]) if (best := curves.get("best/step")) else None,
         "metrics": sorted(curves),
         "health": health_of_run(run, curves, _dtype(run, config)),
         "warnings": collapse_warnings(curves),
@@ -123,6 +124,20 @@ def without_other_tags(config: Mapping[str, Any], played: set[str]) -> dict[str,
     defined = {key.split(".")[1] for key in config if key.startswith("custom_envs.")}
     others = tuple(f"custom_envs.{tag}." for tag in defined - played) if played else ()
     return {key: value for key, value in config.items() if not key.startswith(others)}
+
+
+def _algorithm(config: Mapping[str, Any]) -> str:
+    """The estimator, and what tells apart the presets that share one. A config does not keep its preset's name."""
+    if config.get("sft.source"):
+        return "sft"
+    estimator, loss = config.get("algorithm.adv_estimator"), config.get("algorithm.policy_loss")
+    parts = (
+        estimator,
+        loss not in (None, "ppo") and f"{loss} loss",
+        config.get("algorithm.filter_groups.enable") and "dynamic sampling",
+        config.get("teacher.path") and estimator != "distill" and "teacher",
+    )
+    return " + ".join(str(part) for part in parts if part)
 
 
 def _dtype(run: ServedRun, config: Mapping[str, Any]) -> str:

@@ -15,8 +15,9 @@ from ragen.sweeps.sweep import progress_of
 from ragen.tracking.run_folder import best_record
 from ragen.trainer.epochs import with_steps_of_epochs
 from ragen.web.library import Library
-from ragen.web.runs import summary
-from tests.support import PPO, results_of, small_config
+from ragen.web.runs import details, summary
+from tests.manual.commands import ragen as command
+from tests.support import PPO, SMALL_RUN, results_of, small_config
 
 OPTIM = "actor_rollout_ref.actor.optim"
 BEST = "trainer={experiment_name: run, total_training_steps: 6, test_freq: 1, best_metric: success}"
@@ -91,6 +92,12 @@ def test_the_best_checkpoint_evaluates_to_its_score(train, tmp_path):
     result, _ = train(BEST, "trainer={total_training_steps: 3, best_metric: val-env/episode_score}")
     scores = ragen.evaluate(str(result.run_dir / "best"), [f"output.dir={tmp_path}/eval"])
     assert scores["val-env/episode_score"] == result.metrics["best/value"]
+
+
+def test_the_console_and_the_viewer_point_to_the_best_checkpoint(scripted, tmp_path):
+    said = command("train", "--config-name", "tiny", *SMALL_RUN, BEST, f"trainer.local_log_dir={tmp_path}")
+    assert said.split()[-2:] == ["eval", str(tmp_path / "run" / "best" / "actor")]
+    assert details(Library(tmp_path).run("run"))["best_step"] == 6
 
 
 def test_patience_ends_a_run_until_it_is_raised(train, scripted, tmp_path):

@@ -50,7 +50,7 @@ def test_an_evaluation_is_listed_beside_the_runs_with_its_scores_and_episodes(pa
     expect(page.locator("#evaluations a.open")).to_have_text([SECOND, FIRST])
     expect(page.locator("#evaluations tr", has_text=FIRST)).to_contain_text(f"{success} FrozenLake")
     page.get_by_role("link", name=FIRST).click()
-    expect(page.locator(".check .figure")).to_have_text(["None", "None"])
+    expect(page.locator(".check .figure")).to_have_text(["None found", "None found"])
     expect(page.locator(".scores tr", has_text="FrozenLake").locator("td")).to_contain_text(["8", success])
     page.get_by_role("link", name="FrozenLake").click()
     episodes = read_lines(folder / FIRST)

@@ -308,3 +308,13 @@ def test_the_report_command_writes_into_the_run_and_refuses_other_folders(folder
     assert ragen("report", folder / "faster") == f"Wrote {folder / 'faster' / 'report.html'}\n"
     with pytest.raises(ConfigError, match=r"is not a run.*such as .*agent"):
         write_report(folder)
+
+
+def test_numbers_round_as_on_the_console_and_close_ticks_differ(page, url):
+    page.goto(url)
+    labels = page.evaluate("""async () => {
+      const from = (file) => import(new URL(file, document.querySelector("script[type=module]").src));
+      const [{ number }, { tickLabels }] = await Promise.all([from("parts.js"), from("chart.js")]);
+      return [number(0.3125), tickLabels([1.35, 1.355, 1.3600000000000001])];
+    }""")
+    assert labels == [f"{0.3125:.3f}", ["1.35", "1.355", "1.36"]]

@@ -11,7 +11,7 @@ from tests.engine.api.mock_api import MockApi, chat, error
 from tests.support import read_lines
 from tests.web.playing import answer, as_france, hanging
 from tests.web.store_games import SAVED_GAMES
-from tests.web.stored import HOSTILE
+from tests.web.stored import HOSTILE, train
 
 pytestmark = pytest.mark.large
 expect.set_options(timeout=30_000)
@@ -523,6 +523,15 @@ def test_a_bookmark_of_what_is_gone_says_so(page, url):
     expect(page.get_by_role("alert")).to_contain_text("There is no saved game deleted.")
     page.get_by_role("link", name="All games").click()
     expect(page.get_by_role("button", name="Start")).to_be_enabled()
+
+
+def test_a_checkpoint_that_never_played_the_game_is_pointed_out(page, serving, tmp_path):
+    train(tmp_path, "lake")
+    with serving(tmp_path) as url:
+        page.goto(f"{url}#/play?tag=TicTacToeDuel")
+        page.locator("#opponents").select_option("checkpoint:lake/global_step_2")
+        expect(page.get_by_role("alert")).to_contain_text("was not trained on TicTacToeDuel")
+        expect(page.get_by_role("alert")).to_contain_text("choose lake under Settings")
 
 
 def test_back_skips_a_game_that_was_discarded(page, set_up):

@@ -74,14 +74,14 @@ def export(page, *games):
     return page.locator(".command").inner_text(), read_lines(download.value.path())
 
 
-def test_games_against_a_real_server_are_exported_and_trained_on(page, url, tmp_path, settings):
+def test_games_against_a_real_server_are_exported_and_trained_on(page, url, tmp_path):
     def moves(game):
         return json.loads((tmp_path / "play" / f"{game}.json").read_text())["moves"]
 
     def train(command, name, steps, *overrides):
         """The loss at each step, and the last checkpoint."""
         run = f"trainer={{local_log_dir: '{tmp_path}', experiment_name: {name}, total_training_steps: {steps}}}"
-        ragen(*shlex.split(command)[1:], run, *overrides, "--config-name", settings)
+        ragen(*shlex.split(command)[1:], run, *overrides)
         losses = [line["actor/sft_loss"] for line in read_lines(tmp_path / name / "metrics.jsonl")]
         return losses, str(tmp_path / name / f"global_step_{steps}" / "actor")
 

@@ -16,6 +16,7 @@ from ragen.web.play import routes
 from ragen.web.play.saves import FORMAT_VERSION, SavedMove
 from tests.engine.api.mock_api import MockApi, chat, error, refusing_address
 from tests.llm_agent.scripted import play
+from tests.manual.commands import ragen
 from tests.support import read_lines
 from tests.web.playing import answer, as_france, hanging
 from tests.web.store_games import SAVED_GAMES, shown
@@ -137,8 +138,17 @@ def test_an_exports_command_keeps_its_path_as_text(tmp_path):
     with TestClient(create_app(Library(folder)), "http://localhost") as client:
         api = Browser(client)
         exported = api("exports", {"games": [api.move(api.begin(), actions=["Up"])["id"]]})
-    _, _, override = shlex.split(exported["command"])
-    assert load_config("tiny", [override]).sft.source == exported["file"]
+    _, _, _, preset, *overrides = shlex.split(exported["command"])
+    config = load_config(preset, overrides)
+    assert (config.sft.source, config.es_manager.val.env_configs.tags) == (exported["file"], ["SimpleSokoban"])
+
+
+def test_an_exports_command_starts_a_new_run_with_the_settings_of_the_game(api, tmp_path):
+    train(tmp_path, "lake")
+    view = api.move(api.begin("FrozenLake", config="run:lake"), actions=["Up"])
+    exported = api("exports", {"games": [view["id"]]})
+    ragen(*shlex.split(exported["command"])[1:])
+    assert read_lines(tmp_path / f"sft-{exported['id']}" / "metrics.jsonl")[-1]["actor/sft_loss"] > 0
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,9 @@ from fastapi.testclient import TestClient
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from ragen import load_config
 from ragen.tracking.episodes import read_episodes
+from ragen.tracking.manifest import write_config
 from ragen.web import search
 from ragen.web.app import create_app
 from ragen.web.episodes import StepEpisodes
@@ -294,6 +296,15 @@ def test_no_page_reads_more_than_a_few_steps_episodes_before_it_opens(run, get, 
     assert read == {0, 35, 36, 37, 38, 39}
 
 
+@pytest.mark.parametrize(
+    ("preset", "shown"),
+    [("grpo", "grpo"), ("dapo", "grpo + dynamic sampling"), ("gspo", "grpo + gspo loss")],
+)
+def test_presets_that_share_an_estimator_are_told_apart(run, get, preset, shown):
+    write_config(run / "config.yaml", load_config("tiny", [f"algorithm={preset}"]))
+    assert get("run")["algorithm"] == shown
+
+
 def health(get, name):
     return next((check["state"], check["figure"]) for check in get("run")["health"] if check["name"] == name)
 
@@ -301,14 +312,14 @@ def health(get, name):
 @pytest.mark.parametrize(
     ("name", "metrics", "expected"),
     [
-        ("Errors", {}, ("good", "None")),
+        ("Errors", {}, ("good", "None found")),
         ("Errors", {"train/errors": 5, "val-env/errors": 2}, ("warn", "7 episodes")),
-        ("Cut-off replies", {}, ("good", "None")),
+        ("Cut-off replies", {}, ("good", "None found")),
         ("Cut-off replies", {"train/FrozenLake/truncated": 0.04}, ("minor", "4%")),
         ("Cut-off replies", {"val-env/FrozenLake/truncated": 0.05}, ("warn", "5%")),
-        ("Drift", {"rollout/logprob_gap_mean": 0.001}, ("good", "None")),
+        ("Drift", {"rollout/logprob_gap_mean": 0.001}, ("good", "None found")),
         ("Drift", {"rollout/logprob_gap_mean": 0.002}, ("warn", "0.002 a token")),
-        ("Collapse", {}, ("good", "None")),
+        ("Collapse", {}, ("good", "None found")),
         ("Collapse", {"collapse/warning": 1}, ("warn", "1 warning")),
     ],
 )
@@ -320,7 +331,7 @@ def test_a_health_check_warns_from_its_threshold(run, get, name, metrics, expect
 @pytest.mark.parametrize(
     ("flat", "outcome", "expected"),
     [
-        (0, "failure", ("good", "None")),
+        (0, "failure", ("good", "None found")),
         (1, "failure", ("minor", "25%")),
         (2, "failure", ("warn", "50%")),
         (4, "success", ("minor", "100%")),

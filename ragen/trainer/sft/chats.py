@@ -79,7 +79,7 @@ def fitting_episodes(found: Iterable[tuple[str, list[Turn]]], contexts: "Context
             too_long[0],
             advice,
         )
-    log.info("Imitating %d chats from %s.", len(episodes), path)
+    log.info("Imitating the chats of %s, %d in all.", path, len(episodes))
     return episodes
 
 

@@ -83,7 +83,7 @@ def check_suit_the_model(episodes: Sequence[Episode], contexts: "ContextManager"
             f"A turn of {run} takes {longest} tokens, and this run's contexts end at {limit}. Raise "
             "actor_rollout_ref.rollout.max_model_len, if the model has that many positions."
         )
-    log.info("Imitating %d episodes from %s.", len(episodes), run)
+    log.info("Imitating episodes of %s, %d in all.", run, len(episodes))
 
 
 def _is_usable(episode: Episode, config: SftConfig) -> bool:

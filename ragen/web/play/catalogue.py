@@ -87,6 +87,12 @@ class Catalogue:
         players = self._own.agent_proxy.api_players if self._own else {}
         return config.with_changes({"agent_proxy": {"api_players": players}})
 
+    def config_name(self, source: str, tag: str) -> str:
+        """What `--config-name` takes to give the settings of `config`."""
+        if source.startswith(RUN):
+            return str(self._library.run(source.removeprefix(RUN)).file("config.yaml"))
+        return self._config_name if source and self._config_name else preset_of(tag, shipped_tags())
+
     def checkpoint(self, player: str) -> Path:
         """The folder of a `checkpoint:` player's weights."""
         if not (named := _CHECKPOINT.fullmatch(player)):

@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import functools
 import json
+import shlex
 from collections.abc import AsyncIterator, Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, FastAPI, Response
@@ -149,8 +151,18 @@ class _PlayRoutes:
         file = self._saves.export_file(new_name())
         await asyncio.to_thread(save, file, "".join(json.dumps(chat) + "\n" for chat in chats))
         counts = {"games": sum(map(bool, games)), "replies": sum(chat["last_replies"] for chat in chats)}
-        command = f"ragen train {for_shell('sft.source', str(file))}"
+        command = await self._do(chats[0]["game"], functools.partial(self._training_command, file=file))
         return _json({"id": file.stem, "file": str(file), "command": command, "left_out": left_out, **counts})
+
+    def _training_command(self, match: Match, file: Path) -> str:
+        """A new run that imitates `file` under the game's settings, and validates on the game's tag."""
+        tag = match.setup.tag
+        words = ["ragen", "train", "--config-name", self._catalogue.config_name(match.setup.config, tag)]
+        words += [
+            f"trainer.experiment_name=sft-{file.stem}",
+            f"es_manager.val.env_configs={{tags:[{tag}],n_groups:null}}",
+        ]
+        return f"{shlex.join(words)} {for_shell('sft.source', str(file))}"
 
     def download(self, name: str) -> Response:
         if not (file := self._saves.export_file(name)).is_file():

@@ -24,9 +24,9 @@ export function lineChart({ id, title, note, lines, levels = [], shades = [], he
     };
     if (low?.length === steps.length && high?.length === steps.length)
       bands.push({ series: [add(high, { width: 0 }), add(low, { width: 0 })], fill: paint(colour, 14) });
-    if (smoothing > 0) add(values, { stroke: paint(colour, 22) });
     const points = { show: steps.length < FEW_POINTS, size: steps.length > 1 ? 5 : 8, fill: paint(colour) };
-    add(heights, { label: name, stroke: paint(colour), width: 2, points });
+    if (smoothing > 0) add(values, { stroke: paint(colour, 22), points }); // a dot is always a value that was logged
+    add(heights, { label: name, stroke: paint(colour), width: 2, ...(smoothing > 0 ? {} : { points }) });
   }
   const data = uPlot.join(tables);
   const [first, last] = extent(data[0]);
@@ -122,7 +122,7 @@ function optionsOf({ series, bands, xRange, yRange, height = HEIGHT }) {
     scales: { x: { time: false, range: xRange }, y: { range: yRange } },
     axes: [
       { ...axis, size: 22, grid: { show: false }, values: (_, ticks) => ticks.map(stepLabel) },
-      { ...axis, space: 24, grid: { stroke: paint("var(--line)"), width: 1 }, values: (_, ticks) => ticks.map(number) },
+      { ...axis, space: 24, grid: { stroke: paint("var(--line)"), width: 1 }, values: (_, ticks) => tickLabels(ticks) },
     ],
     padding: [8, 16, 0, 0],
     legend: { show: false },
@@ -190,6 +190,12 @@ export function padded([low, high]) {
   const isLevel = high - low <= 1e-9 * Math.abs(high);
   const room = (isLevel ? Math.abs(high) || 1 : high - low) * 0.05;
   return [low === 0 ? 0 : low - room, high + room];
+}
+
+/** Ticks that lie close together get the digits that tell them apart. */
+export function tickLabels(ticks) {
+  const usual = ticks.map(number);
+  return new Set(usual).size === usual.length ? usual : ticks.map((tick) => String(Number(tick.toPrecision(12))));
 }
 
 const stepLabel = (step) => (Number.isInteger(step) && step >= 0 ? step : null);

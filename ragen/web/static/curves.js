@@ -18,6 +18,7 @@ const USUAL = {
   "rollout/in_group_std": "Spread of returns in a group",
   "actor/entropy": "Entropy",
   "actor/sft_loss": "Fine-tuning loss",
+  "actor/teacher_kl": "KL to the teacher",
   "actor/grad_norm": "Gradient norm",
   "critic/vf_loss": "Value loss",
   "league/elo": "Elo",
@@ -74,7 +75,8 @@ function title(runs) {
   }
   const [run] = runs;
   const step = run.step != null && `step ${run.step} of ${run.total_steps ?? "?"}`;
-  const facts = [step, run.model, run.algorithm, ...run.tags];
+  const best = run.best_step != null && `best at step ${run.best_step}`;
+  const facts = [step, best, run.model, run.algorithm, ...run.tags];
   const pages = [
     button("Episodes", link("episodes", { run: run.name })),
     button("Compare steps", run.validated_at != null && link("compare", { first: run.name })),

@@ -11,7 +11,8 @@ export function number(value) {
   if (typeof value !== "number") return "–";
   const size = Math.abs(value);
   if (size !== 0 && (size < 1e-3 || size >= 1e7)) return value.toExponential(1);
-  return value.toLocaleString("en", size >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 });
+  const digits = size >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };
+  return value.toLocaleString("en", { ...digits, roundingMode: "halfEven" }); // as Python does, on the console
 }
 
 export function extent(values) {

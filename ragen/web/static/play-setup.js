@@ -136,7 +136,7 @@ class SetupForm {
     this.opponents = Object.fromEntries(details.seats.map((seat) => [seat, kept(this.opponents[seat], details.bot)]));
   }
 
-  /** A checkpoint plays best under the prompts and the tag that it was trained with. */
+  /** A checkpoint plays best under the prompts and the tag that it was trained with. Where it cannot, this says so. */
   async follow(player, { always }) {
     const config = this.choices.checkpoints.find((checkpoint) => checkpoint.player === player)?.config;
     this.drawOptions();
@@ -145,8 +145,13 @@ class SetupForm {
     const type = this.tags.find(({ tag }) => tag === this.tag)?.type;
     const own = (await get("/api/play/tags", { config }).catch(() => [])).filter((entry) => entry.own);
     const alike = own.find(({ tag }) => tag === this.tag) ?? own.find((entry) => entry.type === type);
-    if (alike || always) [this.config, this.tag] = [config, (alike ?? own[0])?.tag];
+    const trainedOn = alike ?? (always && own[0]);
+    if (trainedOn) [this.config, this.tag] = [config, trainedOn.tag];
     await this.load();
+    if (trainedOn || !this.details) return;
+    const warning = `${playerName(player)} was not trained on ${this.tag}, so it may not make valid moves.`;
+    const advice = `For the prompts and limits that it knows, choose ${config.replace(/^run:/, "")} under Settings.`;
+    fill(this.notice, h("p", { class: "notice warn", role: "alert" }, `${warning} ${advice}`));
   }
 
   drawPicker() {

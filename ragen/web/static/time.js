@@ -15,6 +15,7 @@ const NAMES = {
   save_checkpoint: "Checkpoints",
   other: "Everything else",
   values: "Values",
+  teacher: "Teacher",
   adv: "Advantages",
   model_rewards: "Model rewards",
   publish: "Sending weights",
