@@ -30,7 +30,7 @@ from ragen.settings.presets import CONFIG_DIR, PARTS_OF_BASE
 from ragen.settings.schema import Config
 from ragen.settings.schema.kinds import Section
 from ragen.settings.secrets import escaped
-from ragen.settings.stored import register_checkpoint_config, run_of
+from ragen.settings.stored import register_checkpoint_config, register_run_settings, run_of
 from ragen.settings.task_tag import UserInput
 from ragen.settings.validation import validate
 
@@ -85,6 +85,8 @@ def _is_own_config(file: Path) -> bool:
 def locate(config_name: str) -> tuple[Path, str]:
     """The folder and name of a config given as a preset's name, a YAML file, or a run or checkpoint folder."""
     path = Path(config_name).expanduser()
+    if path.name == "config.yaml" and (path.parent / "run.json").is_file():
+        return CONFIG_DIR, register_run_settings(path.parent.resolve())
     if path.suffix == ".yaml" and path.is_file():
         return path.resolve().parent, path.name
     if path.suffix.lower() in (".yaml", ".yml") and path.is_file():

@@ -94,6 +94,14 @@ def register_run_config(path: Path) -> str:
     return _RUN_CONFIG
 
 
+def register_run_settings(run: Path) -> str:
+    """Make a config of the run's `config.yaml`, from which to start another run, and return its name."""
+    stored = usable_config(run)
+    _restore_links(stored)
+    ConfigStore.instance().store(_RUN_CONFIG, stored)
+    return _RUN_CONFIG
+
+
 def _run_to_resume(path: Path) -> Path:
     if (run := run_of(path)) is None or not path.is_dir():
         raise ConfigError(

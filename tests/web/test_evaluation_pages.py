@@ -32,9 +32,9 @@ def url(serving, folder):
 
 
 def shown_success(folder):
-    """The first evaluation's on FrozenLake, to three digits. A browser rounds a half up."""
+    """The first evaluation's on FrozenLake, to three digits."""
     metrics = json.loads((folder / "eval/mixed.metrics.json").read_text())
-    return f"{metrics['val-env/FrozenLake/success'] * (1 + 1e-9):.3g}"
+    return f"{metrics['val-env/FrozenLake/success']:.3g}"
 
 
 def means_by_task(file, value):

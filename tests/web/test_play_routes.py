@@ -143,12 +143,16 @@ def test_an_exports_command_keeps_its_path_as_text(tmp_path):
     assert (config.sft.source, config.es_manager.val.env_configs.tags) == (exported["file"], ["SimpleSokoban"])
 
 
-def test_an_exports_command_starts_a_new_run_with_the_settings_of_the_game(api, tmp_path):
-    train(tmp_path, "lake")
+def test_an_exports_command_starts_a_new_run_with_the_settings_of_the_game(api, tmp_path, monkeypatch):
+    run = train(tmp_path, "lake")
+    monkeypatch.chdir(tmp_path)
     view = api.move(api.begin("FrozenLake", config="run:lake"), actions=["Up"])
     exported = api("exports", {"games": [view["id"]]})
     ragen(*shlex.split(exported["command"])[1:])
     assert read_lines(tmp_path / f"sft-{exported['id']}" / "metrics.jsonl")[-1]["actor/sft_loss"] > 0
+    assert not (tmp_path / "outputs").exists(), "Hydra wrote a folder of its own"
+    another = load_config(str(run / "config.yaml"), ["model_path=random:llama"])
+    assert another.actor_rollout_ref.model.path == "random:llama"
 
 
 @pytest.mark.parametrize(
