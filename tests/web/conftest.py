@@ -40,6 +40,13 @@ def stored_runs(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def url(serving, folder):
+    """The viewer's link, for the `folder` of the module that asks."""
+    with serving(folder) as address:
+        yield address
+
+
 @pytest.fixture
 def visit(page, url):
     """`visit(page_name, **params)` opens a page of the viewer at `url`. It may ask no other server for anything."""

@@ -25,12 +25,6 @@ def folder(stored_runs, tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def url(serving, folder):
-    with serving(folder) as address:
-        yield address
-
-
 def shown_success(folder):
     """The first evaluation's on FrozenLake, to three digits."""
     metrics = json.loads((folder / "eval/mixed.metrics.json").read_text())

@@ -33,12 +33,6 @@ def folder(stored_runs, tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def url(serving, folder):
-    with serving(folder) as address:
-        yield address
-
-
 def stored(folder, run, mode):
     """From the newest step back, each with its `place` and the `scores` of its group."""
     files = {int(file.stem.rpartition("_")[2]): file for file in (folder / run).glob(f"episodes/{mode}_step_*.jsonl")}

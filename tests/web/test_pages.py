@@ -32,12 +32,6 @@ def folder(stored_runs, tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def url(serving, folder):
-    with serving(folder) as address:
-        yield address
-
-
 def drawn(board):
     return board.locator(".cell").evaluate_all("cells => cells.map((cell) => cell.getAttribute('class'))")
 

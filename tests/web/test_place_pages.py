@@ -26,12 +26,6 @@ def folder(stored_runs, tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def url(serving, folder):
-    with serving(folder) as address:
-        yield address
-
-
 @pytest.fixture
 def live(folder):
     """A run that a test may add steps to."""

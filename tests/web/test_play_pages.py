@@ -22,12 +22,6 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("played")
 
 
-@pytest.fixture(scope="module")
-def url(serving, folder):
-    with serving(folder) as address:
-        yield address
-
-
 @pytest.fixture
 def set_up(page, url):
     def choose(tag, seed=7):
